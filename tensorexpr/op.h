@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fusewire {
+
+/// What an expression node computes. `evaluate` is the reference for each.
+///
+/// Apart from `Load`, every operation is total: none traps, so any may be computed early or for a
+/// masked lane. Operands have one dtype, which is also the result's, unless stated. Floats follow
+/// IEEE 754, round after every node, and keep NaN, infinity, signed zero and subnormals.
+enum class Op : uint8_t {
+  Constant,
+  Symbol,    ///< Fixed for a whole call: a size, a stride or a scalar argument.
+  Variable,  ///< Bound by a statement: a loop's counter or a reduction's accumulator.
+  Load,      ///< Operands: the indices, then a predicate. Where that is false, it is 0, unread.
+  Shuffle,   ///< (value, Index thread): that thread's value. It must be in the same warp of 32.
+
+  /// As c10 converts. To `Bool` is `!= 0`. Reduced floats convert by way of `Float32`, to nearest
+  /// even. A float truncates to `Int64` (for `Int64`, `Index` and `UInt8`) or else to `Int32`, and
+  /// then wraps; out of that range it gives what the device's own instruction gives.
+  Cast,
+  Bitcast,  ///< Between dtypes of one size, other than `Bool` and `Index`.
+
+  // Arithmetic: not on `Bool`. Integer division and remainder by 0 give 0, and MIN / -1 wraps.
+  Add,
+  Sub,
+  Mul,
+  Div,       ///< Integers truncate. Not on `Index`.
+  Rem,       ///< Has the dividend's sign, like C's `%` and `fmod`. Not on `Index`.
+  FloorDiv,  ///< Integers only.
+  FloorMod,  ///< Integers only. Has the divisor's sign.
+  Neg,
+  Abs,
+  Min,  ///< Integers only: for floats, a `Select` states what NaN and zeros do.
+  Max,
+
+  // Comparisons give `Bool`, and take it too (false < true). With a NaN only `Ne` is true.
+  Eq,
+  Ne,
+  Lt,
+  Le,
+
+  // On `Bool` and tensor integers.
+  And,
+  Or,
+  Xor,
+  Not,
+  ShiftLeft,   ///< Not on `Bool`. The count is taken modulo the width.
+  ShiftRight,  ///< Likewise. Arithmetic for signed dtypes.
+
+  Select,  ///< (Bool condition, if true, if false). Both sides are evaluated.
+
+  // From here on, `Float32` and `Float64` only. These are exact or correctly rounded:
+  Fma,
+  Sqrt,
+  Floor,
+  Ceil,
+  Trunc,
+  Round,  ///< Ties go to even.
+  CopySign,
+  NextAfter,
+
+  // These are approximate, and each back end has its own:
+  Rsqrt,
+  Exp,
+  Exp2,
+  Expm1,
+  Log,
+  Log2,
+  Log10,
+  Log1p,
+  Sin,
+  Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Tanh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Erf,
+  Erfc,
+  Lgamma,
+  Pow,
+  Atan2,
+  Hypot,
+};
+
+constexpr bool isComparison(Op op) {
+  return op >= Op::Eq && op <= Op::Le;
+}
+
+constexpr bool isFloatFunction(Op op) {
+  return op >= Op::Fma;
+}
+
+/// Lower case. A float function has the name of C's double version, so `Round` is "rint".
+std::string_view nameOf(Op op);
+
+/// The number of operands. A `Load` has one more for each index.
+int arityOf(Op op);
+
+/// Roughly the vector instructions that `op` takes in float32. Only schedules depend on it.
+int costOf(Op op);
+
+}  // namespace fusewire

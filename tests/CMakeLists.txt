@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+
+# One program for each stage that is built and has C++ tests, from the folder of the same name.
+foreach(stage tensorexpr loopnest llvm_codegen cuda_codegen)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.cpp)
+  if(TARGET ${stage} AND sources)
+    add_executable(${stage}_test ${sources})
+    target_compile_options(${stage}_test PRIVATE -O0) # Builds three times as fast.
+    target_link_libraries(${stage}_test PRIVATE ${stage} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${stage} COMMAND ${stage}_test --gtest_brief=1)
+  endif()
+endforeach()
