@@ -23,4 +23,10 @@ struct Kernel {
   bool allowContraction = false;
 };
 
+/// The `GpuBlock` loop that is the body of a GPU kernel; null for a CPU kernel.
+inline const For* blockLoopOf(const Kernel& kernel) {
+  const auto* loop = kernel.body.as<For>();
+  return loop != nullptr && loop->kind == LoopKind::GpuBlock ? loop : nullptr;
+}
+
 }  // namespace fusewire

@@ -1,0 +1,30 @@
+#pragma once
+
+// The GPU back end. It links nothing from CUDA: the driver and NVRTC are opened when first needed.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorexpr/backend.h"
+
+namespace fusewire {
+
+/// Compiles GPU kernels for one device, and launches them in its primary context, as torch does.
+/// Throws an `InternalError` that names the cause and a remedy if the driver or NVRTC is missing.
+std::unique_ptr<Backend> makeCudaBackend(int deviceIndex);
+
+/// CUDA C that includes no header. Its one `extern "C"` function takes the buffers, then the
+/// scalars.
+std::string generateCuda(const Kernel& kernel);
+
+struct ComputeCapability {
+  int major = 0;
+  int minor = 0;
+};
+
+/// A cubin, or PTX for a device that this NVRTC does not know. It needs no driver and no GPU.
+std::vector<char> compileCuda(const std::string& source, ComputeCapability capability,
+                              bool allowContraction);
+
+}  // namespace fusewire
