@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "tensorexpr/dtype.h"
+#include "tensorexpr/interval.h"
 #include "tensorexpr/op.h"
 #include "tensorexpr/scalar.h"
 
@@ -64,14 +64,6 @@ struct Buffer {
   static Buffer flat(std::string name, DType dtype);
 
   bool operator==(const Buffer&) const = default;
-};
-
-/// Inclusive bounds. The limits of `int64_t` stand for "unbounded".
-struct Interval {
-  int64_t min = std::numeric_limits<int64_t>::min();
-  int64_t max = std::numeric_limits<int64_t>::max();
-
-  bool operator==(const Interval&) const = default;
 };
 
 struct ExprNode {

@@ -24,6 +24,7 @@ enum class Op : uint8_t {
   Bitcast,  ///< Between dtypes of one size, other than `Bool` and `Index`.
 
   // Arithmetic: not on `Bool`. Integer division and remainder by 0 give 0, and MIN / -1 wraps.
+  // On `Index`, the simplifier takes a divisor not to be 0.
   Add,
   Sub,
   Mul,
