@@ -1,0 +1,99 @@
+#include "tensorexpr/lowering/lowering.h"
+
+#include <algorithm>
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
+
+namespace fusewire {
+namespace {
+
+bool isEmpty(const Stage& stage) {
+  return std::ranges::any_of(stage.sizes, [](const Expr& size) { return size.is(0); });
+}
+
+Piece makePiece(const Exprs& extents, DType dtype, const Formula& element) {
+  Piece piece{.start = Exprs(extents.size(), indexConstant(0)), .variables = variablesFor(extents)};
+  piece.value = cast(dtype, element(indicesOf(piece.variables)));
+  return piece;
+}
+
+}  // namespace
+
+Tensor Lowering::compute(TensorType type, const Formula& element) {
+  Stage stage = makeStage(std::move(type));
+  if (!isEmpty(stage)) {
+    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, element));
+  }
+  return add(std::move(stage));
+}
+
+Tensor Lowering::join(TensorType type, int64_t dim, std::span<const Tensor> parts) {
+  Stage stage = makeStage(std::move(type));
+  Expr start = indexConstant(0);
+  for (const Tensor& part : parts) {
+    Exprs extents = stage.sizes;
+    extents[dim] = part.sizes()[dim];
+    if (isEmpty(stage) || assume().holds(eq(extents[dim], 0))) {
+      continue;
+    }
+    const auto element = [&](const Exprs& indices) { return part.at(indices); };
+    stage.pieces.push_back(makePiece(extents, stage.buffer.dtype, element));
+    stage.pieces.back().start[dim] = start;
+    start = start + extents[dim];
+  }
+  return add(std::move(stage));
+}
+
+void Lowering::check(Device device, const Exprs& sizes, const Formula& condition) {
+  const Exprs noStrides(sizes.size(), indexConstant(0));
+  Stage stage = makeStage({DType::Bool, device, sizes, noStrides});
+  if (isEmpty(stage)) {
+    return;
+  }
+  stage.isCheck = true;
+  stage.pieces.push_back(makePiece(stage.sizes, DType::Bool, condition));
+  const Expr& value = stage.pieces.front().value;
+  if (value->uniform) {
+    refuseUnless(assume().holds(value), "eager raises for these values");
+  } else {
+    stages_.push_back(std::move(stage));
+  }
+}
+
+void Lowering::overwrite(const Tensor& target, const Tensor& value) {
+  Storage& storage = target.storage();
+  refuseUnless(!storage.input, "it writes to an input of the group");
+  refuseUnless(target.layout() == storage.layout && target.dtype() == storage.contents.dtype,
+               "it writes through a view");
+  const Tensor contents =
+      compute({target.dtype(), target.device(), target.sizes(), target.strides()},
+              [&](const Exprs& indices) { return value.at(indices); });
+  storage.contents = contents.storage().contents;
+  storage.hostValue = contents.storage().hostValue;
+}
+
+Stage Lowering::makeStage(TensorType type) const {
+  for (Expr& size : type.sizes) {
+    if (assume().holds(eq(size, 0))) {
+      size = indexConstant(0);
+    }
+  }
+  return {.buffer = {"t" + std::to_string(stages_.size()), type.dtype, std::move(type.strides)},
+          .sizes = std::move(type.sizes),
+          .device = type.device};
+}
+
+Tensor Lowering::add(Stage stage) {
+  auto storage = std::make_shared<Storage>(
+      Storage{.device = stage.device,
+              .layout = {stage.sizes, stage.buffer.strides, indexConstant(0)},
+              .contents = stage.buffer});
+  if (stage.sizes.empty() && stage.device.isCpu() && stage.pieces.front().value->uniform) {
+    storage->hostValue = stage.pieces.front().value;
+  }
+  stages_.push_back(std::move(stage));
+  return Tensor(std::move(storage));
+}
+
+}  // namespace fusewire

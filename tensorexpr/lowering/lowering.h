@@ -1,0 +1,65 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tensorexpr/assumptions.h"
+#include "tensorexpr/lowering/tensor.h"
+
+namespace fusewire {
+
+/// A tensor that an operator makes.
+struct TensorType {
+  DType dtype = DType::Float32;
+  Device device;
+  Exprs sizes;
+  Exprs strides;  ///< Dense and without overlap, in any order.
+};
+
+/// The global state of torch that changes what an operator returns.
+struct Ambient {
+  DType defaultFloat = DType::Float32;
+  bool cpuAutocast = false;
+  bool cudaAutocast = false;
+};
+
+/// Collects the stages of a subgraph while its operators are lowered, in order.
+class Lowering {
+ public:
+  Lowering(Assumptions& assumptions, Ambient ambient)
+      : assumptions_(&assumptions), ambient_(ambient) {}
+
+  Assumptions& assume() const { return *assumptions_; }
+  const Ambient& ambient() const { return ambient_; }
+
+  /// A fresh tensor. `element` is called at once, or not at all if the tensor is empty, and its
+  /// result is cast to the tensor's dtype.
+  Tensor compute(TensorType type, const Formula& element);
+
+  /// A fresh tensor that holds `parts` one after another along `dim`, cast to its dtype. They
+  /// have its sizes in all other dimensions.
+  Tensor join(TensorType type, int64_t dim, std::span<const Tensor> parts);
+
+  /// Has the call run again in ATen, to raise eager's exception, unless `condition` is true at all
+  /// indices within `sizes`. On a GPU it is a device assertion.
+  void check(Device device, const Exprs& sizes, const Formula& condition);
+
+  /// Makes `value`, cast, the contents of `target` and so of all its views. Refuses unless `target`
+  /// is the whole of a tensor that this lowering made. They have the same sizes.
+  void overwrite(const Tensor& target, const Tensor& value);
+
+  const std::vector<Stage>& stages() const { return stages_; }
+
+  /// Drops the stages after the first `count`, which a refused operator left.
+  void truncate(size_t count) { stages_.resize(count); }
+
+ private:
+  Stage makeStage(TensorType type) const;
+  Tensor add(Stage stage);
+
+  Assumptions* assumptions_;
+  Ambient ambient_;
+  std::vector<Stage> stages_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,100 @@
+#include "tensorexpr/lowering/tensor.h"
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
+
+namespace fusewire {
+namespace {
+
+/// The element that lies `position` elements after the first one of the storage's own tensor.
+Expr readAtPosition(const Storage& storage, const Expr& position) {
+  if (storage.hostValue.defined()) {
+    return storage.hostValue;
+  }
+  if (storage.input) {
+    return load(storage.contents, {position});
+  }
+  Exprs indices;
+  for (size_t dim = 0; dim < storage.layout.sizes.size(); ++dim) {
+    const Expr steps = floorDiv(position, storage.layout.strides[dim]);
+    indices.push_back(floorMod(steps, storage.layout.sizes[dim]));
+  }
+  return load(storage.contents, std::move(indices));
+}
+
+Formula stridedReader(const std::shared_ptr<Storage>& storage, const Layout& layout) {
+  const Expr start = layout.offset - storage->layout.offset;
+  return [storage, start, strides = layout.strides](const Exprs& indices) {
+    return readAtPosition(*storage, start + linearIndex(indices, strides));
+  };
+}
+
+Formula baseReader(const std::shared_ptr<Storage>& storage) {
+  if (storage->input) {
+    return stridedReader(storage, storage->layout);
+  }
+  return [storage](const Exprs& indices) {
+    return storage->hostValue.defined() ? storage->hostValue : load(storage->contents, indices);
+  };
+}
+
+}  // namespace
+
+Tensor::Tensor(std::shared_ptr<Storage> storage, bool isWrappedNumber)
+    : Tensor(State{.dtype = storage->contents.dtype,
+                   .layout = storage->layout,
+                   .read = baseReader(storage),
+                   .isWrappedNumber = isWrappedNumber,
+                   .isBase = true}) {
+  state_->storage = std::move(storage);
+}
+
+Expr Tensor::numel() const {
+  return product(sizes());
+}
+
+Expr Tensor::hostValue() const {
+  if (rank() != 0 || !device().isCpu()) {
+    return {};
+  }
+  const Expr value = at({});
+  return value->uniform ? value : Expr();
+}
+
+Tensor Tensor::view(Layout layout, const IndexMap& toThis) const {
+  // Strides give an input's addresses directly, without the divisions of a reshape's map.
+  if (storage().input && dtype() == storage().contents.dtype) {
+    return stridedView(std::move(layout));
+  }
+  // Shared, or each view in a chain would copy all those before it.
+  const auto parent = std::make_shared<const Formula>(state_->read);
+  return reinterpreted(dtype(), std::move(layout), [parent, toThis](const Exprs& indices) {
+    return (*parent)(toThis(indices));
+  });
+}
+
+Tensor Tensor::stridedView(Layout layout) const {
+  refuseUnless(dtype() == storage().contents.dtype, "it is a strided view of another dtype");
+  Formula read = stridedReader(state_->storage, layout);
+  return reinterpreted(dtype(), std::move(layout), std::move(read));
+}
+
+Tensor Tensor::reinterpreted(DType dtype, Layout layout, Formula read) const {
+  return Tensor(State{.storage = state_->storage,
+                      .dtype = dtype,
+                      .layout = std::move(layout),
+                      .read = std::move(read),
+                      .isDetached = isDetached()});
+}
+
+Tensor Tensor::detached() const {
+  Tensor result = reinterpreted(dtype(), layout(), state_->read);
+  result.state_->isDetached = true;
+  return result;
+}
+
+void Tensor::become(const Tensor& view) {
+  *state_ = *view.state_;
+}
+
+}  // namespace fusewire

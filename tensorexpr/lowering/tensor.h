@@ -1,0 +1,104 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "tensorexpr/stage.h"
+
+namespace fusewire {
+
+/// Where a tensor's elements lie in its storage, exactly as eager would report it.
+///
+/// A size that is 0 in this call is the constant 0 once `Lowering` has seen it. A symbolic size
+/// whose bounds allow it may be 1.
+struct Layout {
+  Exprs sizes;
+  Exprs strides;
+  Expr offset;
+
+  bool operator==(const Layout&) const = default;
+};
+
+/// The memory that a tensor and its views share.
+struct Storage {
+  Device device;
+  Layout layout;  ///< Of the tensor that came with it: an input, or an operator's result.
+  /// Which of the plan's tensor inputs it belongs to, if any.
+  std::optional<size_t> input;
+  /// What it holds now: an input's flat buffer, which starts at `layout.offset`, or a stage's.
+  Buffer contents;
+  /// The one element of a 0-dim CPU tensor, if the host can compute it.
+  Expr hostValue;
+};
+
+/// A function from indices, one for each dimension, to an element.
+using Formula = std::function<Expr(const Exprs& indices)>;
+
+/// A tensor during lowering. Like `at::Tensor` it is a handle: copies are the same object.
+class Tensor {
+ public:
+  /// From a view's indices to those of the tensor that it is a view of.
+  using IndexMap = std::function<Exprs(const Exprs& indices)>;
+
+  /// The tensor that comes with `storage`.
+  explicit Tensor(std::shared_ptr<Storage> storage, bool isWrappedNumber = false);
+
+  DType dtype() const { return state_->dtype; }
+  Device device() const { return state_->storage->device; }
+  const Layout& layout() const { return state_->layout; }
+  const Exprs& sizes() const { return layout().sizes; }
+  const Exprs& strides() const { return layout().strides; }
+  const Expr& offset() const { return layout().offset; }
+  int64_t rank() const { return std::ssize(sizes()); }
+  Expr numel() const;
+  Storage& storage() const { return *state_->storage; }
+
+  /// A Python number in a tensor, as tracing leaves them. It promotes as a number does.
+  bool isWrappedNumber() const { return state_->isWrappedNumber; }
+  /// Whether `detach` stands between this and its storage's own tensor.
+  bool isDetached() const { return state_->isDetached; }
+  /// Whether this is the object that came with the storage, and still has that layout.
+  bool isBase() const { return state_->isBase; }
+
+  /// An element as it is now: a later in-place operator does not change the result.
+  Expr at(const Exprs& indices) const { return state_->read(indices); }
+
+  /// The uniform value of a 0-dim CPU tensor, or null if a kernel has to read it.
+  Expr hostValue() const;
+
+  /// A new object on the same storage. `layout` and `toThis` must say the same thing.
+  Tensor view(Layout layout, const IndexMap& toThis) const;
+
+  /// A view for which there is no simple index map. `layout` must stay within the storage's own.
+  Tensor stridedView(Layout layout) const;
+
+  /// A view as another dtype, in whose elements `layout` counts. `read` is called at each use, and
+  /// must get its bits from `at` of a `view` of this tensor.
+  Tensor reinterpreted(DType dtype, Layout layout, Formula read) const;
+
+  Tensor detached() const;
+
+  /// What `squeeze_` and the like do: this object becomes `view`, for all who hold it.
+  void become(const Tensor& view);
+
+  bool isSameObject(const Tensor& other) const { return state_ == other.state_; }
+  bool sharesStorage(const Tensor& other) const { return &storage() == &other.storage(); }
+
+ private:
+  struct State {
+    std::shared_ptr<Storage> storage;
+    DType dtype = DType::Float32;
+    Layout layout;
+    Formula read;
+    bool isWrappedNumber = false;
+    bool isDetached = false;
+    bool isBase = false;
+  };
+
+  explicit Tensor(State state) : state_(std::make_shared<State>(std::move(state))) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,14 @@
+#include "tensorexpr/lowering/value.h"
+
+#include "tensorexpr/errors.h"
+
+namespace fusewire {
+
+void Value::refuse() const {
+  if (const auto* unsupported = std::get_if<Unsupported>(&contents_)) {
+    throw Refusal("an argument is " + unsupported->what);
+  }
+  throw Refusal("this overload has no lowering");
+}
+
+}  // namespace fusewire

@@ -1,0 +1,132 @@
+#include "tensorexpr/operators/table.h"
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/families.h"
+
+namespace fusewire {
+namespace {
+
+using Form = OperatorForm::Form;
+
+/// By name, and by whether the operator involves tensors.
+using Table = std::map<std::pair<std::string_view, bool>, Operator>;
+
+Table makeTable() {
+  const std::vector<Operators> families = {};
+  Table table;
+  for (const Operators& family : families) {
+    for (const Operator& entry : family) {
+      const bool isNew =
+          table.emplace(std::pair(entry.name, entry.kind != OperatorKind::Scalar), entry).second;
+      ensure(isNew, "an operator has one entry");
+    }
+  }
+  return table;
+}
+
+const Operator* findEntry(std::string_view name, bool involvesTensors) {
+  // Never destroyed, since a thread may be compiling while the process exits.
+  static const Table& table = *new Table(makeTable());
+  const auto found = table.find({name, involvesTensors});
+  return found == table.end() ? nullptr : &found->second;
+}
+
+/// "aten::add" for "aten::add_", and "aten::__and__" for "aten::__iand__".
+std::optional<std::string> withoutInPlaceMark(std::string_view name) {
+  constexpr std::string_view kAugmented = "aten::__i";
+  if (name.starts_with(kAugmented) && name.ends_with("__")) {
+    return "aten::__" + std::string(name.substr(kAugmented.size()));
+  }
+  if (name.ends_with('_') && !name.ends_with("__")) {
+    return std::string(name.substr(0, name.size() - 1));
+  }
+  return std::nullopt;
+}
+
+/// Whether an in-place operator may store a result of dtype `from` in a tensor of dtype `to`.
+bool canStore(DType from, DType to) {
+  return isFloat(to) || from == DType::Bool || (isInteger(from) && to != DType::Bool);
+}
+
+/// Eager raises for some overlaps of an operand with the target, and for others its result depends
+/// on the order of its loops.
+void refuseOverlap(const Call& call, const Tensor& target) {
+  for (const Argument& argument : call.arguments()) {
+    if (argument.value.is<Tensor>()) {
+      const auto& operand = argument.value.as<Tensor>();
+      const bool isTarget =
+          operand.layout() == target.layout() && operand.dtype() == target.dtype();
+      refuseUnless(isTarget || !operand.sharesStorage(target), "an operand overlaps the target");
+    }
+  }
+}
+
+Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
+  Tensor target = call.get(size_t{0}).as<Tensor>();
+  if (result.isSameObject(target)) {
+    return target;
+  }
+  if (kind == OperatorKind::View) {
+    refuseUnless(!target.storage().input, "it changes the layout of an input of the group");
+    target.become(result);
+    return target;
+  }
+  refuseUnless(canStore(result.dtype(), target.dtype()), "the result does not fit the dtype");
+  refuseUnless(result.device() == target.device(), "the result is on another device");
+  refuseUnless(result.rank() == target.rank(), "the result does not fit the sizes");
+  for (int64_t dim = 0; dim < target.rank(); ++dim) {
+    refuseUnless(call.assume().match(result.sizes()[dim], target.sizes()[dim]),
+                 "the result does not fit the sizes");
+  }
+  refuseOverlap(call, target);
+  call.lowering().overwrite(target, result);
+  return target;
+}
+
+}  // namespace
+
+std::optional<OperatorForm> findOperator(std::string_view name, bool involvesTensors) {
+  if (const Operator* entry = findEntry(name, involvesTensors)) {
+    return OperatorForm{entry, Form::Plain};
+  }
+  if (!involvesTensors) {
+    return std::nullopt;
+  }
+  if (const std::optional<std::string> plain = withoutInPlaceMark(name)) {
+    const Operator* entry = findEntry(*plain, true);
+    if (entry != nullptr && entry->kind != OperatorKind::Query) {
+      return OperatorForm{entry, Form::InPlace};
+    }
+  }
+  constexpr std::string_view kCopy = "_copy";
+  if (name.ends_with(kCopy)) {
+    const Operator* entry = findEntry(name.substr(0, name.size() - kCopy.size()), true);
+    if (entry != nullptr && entry->kind == OperatorKind::View) {
+      return OperatorForm{entry, Form::Copy};
+    }
+  }
+  return std::nullopt;
+}
+
+Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments) {
+  const size_t stagesBefore = lowering.stages().size();
+  try {
+    Call call(lowering, std::move(arguments));
+    Value result = op.entry->lower(call);
+    call.requireAllRead();
+    refuseUnless(op.form != Form::Copy, "the _copy forms have no lowering");
+    if (op.form == Form::InPlace) {
+      return applyInPlace(call, op.entry->kind, result.as<Tensor>());
+    }
+    return result;
+  } catch (const Refusal&) {
+    lowering.truncate(stagesBefore);
+    throw;
+  }
+}
+
+}  // namespace fusewire

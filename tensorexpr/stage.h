@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorexpr/stmt.h"
+
+namespace fusewire {
+
+struct Device {
+  enum class Kind : uint8_t { Cpu, Cuda };
+
+  Kind kind = Kind::Cpu;
+  int index = -1;  ///< -1 for the CPU, and for "the current GPU" in an operator's argument.
+
+  bool isCpu() const { return kind == Kind::Cpu; }
+  bool operator==(const Device&) const = default;
+};
+
+/// A box of a stage's elements: the one at `start + variables` is `value`.
+struct Piece {
+  Exprs start;
+  Exprs variables;  ///< One for each dimension; their limits are the box's extents.
+  Expr value;       ///< Loads inputs and earlier stages.
+};
+
+/// A tensor expression: what one operator computes. Whether it is ever stored is decided later.
+struct Stage {
+  Buffer buffer;  ///< Dense, with the strides that eager's result has.
+  Exprs sizes;
+  Device device;
+  /// They tile the stage, and none is empty. Only a join has several, in order along one dimension.
+  std::vector<Piece> pieces;
+  /// The values are conditions that must all be true, whether or not anything reads the result.
+  bool isCheck = false;
+};
+
+/// The loop variables of a box, named by dimension.
+Exprs variablesFor(std::span<const Expr> extents);
+
+/// The same as indices: 0 stands in for a variable that has no other value.
+Exprs indicesOf(std::span<const Expr> variables);
+
+}  // namespace fusewire
