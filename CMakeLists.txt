@@ -6,8 +6,14 @@ option(FUSEWIRE_TORCH "Build libfusewire.so; without it, only the compiler core 
 option(FUSEWIRE_TESTS "Build the C++ tests" OFF)
 
 include(cmake/Settings.cmake)
+if(FUSEWIRE_TORCH)
+  include(cmake/Torch.cmake)
+endif()
 
 add_subdirectory(tensorexpr)
+if(FUSEWIRE_TORCH)
+  add_subdirectory(passes)
+endif()
 
 if(FUSEWIRE_TESTS)
   enable_testing()

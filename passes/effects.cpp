@@ -1,0 +1,110 @@
+#include "passes/effects.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_set>
+
+namespace fusewire {
+
+using torch::jit::Block;
+using torch::jit::Node;
+using torch::jit::Value;
+
+namespace {
+
+bool isAtenOperatorIn(const Node* node, const std::unordered_set<std::string_view>& names) {
+  return node->kind().is_aten() && names.contains(node->kind().toUnqualString());
+}
+
+/// Whether `node` can return an argument, or a view of one, though its schema does not say so.
+bool hidesAlias(const Node* node) {
+  static const std::unordered_set<std::string_view> kNames = {
+      "_unsafe_view",    "alpha_dropout",     "atleast_1d",     "atleast_2d",
+      "atleast_3d",      "broadcast_tensors", "cartesian_prod", "conj_physical",
+      "dequantize",      "dropout",           "einsum",         "feature_alpha_dropout",
+      "feature_dropout", "meshgrid",          "sum_to_size",    "to_dense",
+      "type_as",         "unsafe_chunk",      "unsafe_split",   "unsafe_split_with_sizes"};
+  return isAtenOperatorIn(node, kNames);
+}
+
+/// Whether `node` can update running statistics without alias analysis knowing.
+bool hidesWrite(const Node* node) {
+  static const std::unordered_set<std::string_view> kNames = {
+      "_batch_norm_impl_index", "batch_norm_update_stats", "cudnn_batch_norm", "miopen_batch_norm",
+      "native_batch_norm"};
+  return isAtenOperatorIn(node, kNames);
+}
+
+void appendWithNestedNodes(Node* node, std::vector<Node*>& nodes) {
+  nodes.push_back(node);
+  for (Block* block : node->blocks()) {
+    for (Node* inner : block->nodes()) {
+      appendWithNestedNodes(inner, nodes);
+    }
+    nodes.push_back(block->return_node());
+  }
+}
+
+}  // namespace
+
+std::vector<Node*> withNestedNodes(Node* node) {
+  std::vector<Node*> nodes;
+  appendWithNestedNodes(node, nodes);
+  return nodes;
+}
+
+Effects::Effects(const std::shared_ptr<torch::jit::Graph>& graph) : aliases_(graph) {
+  for (Node* outermost : graph->nodes()) {
+    for (Node* node : withNestedNodes(outermost)) {
+      if (node->kind() == c10::prim::Constant) {
+        constants_.push_back(node->output());
+      } else if (hidesAlias(node)) {
+        std::ranges::copy(node->inputs(), std::back_inserter(hiddenAliases_));
+        std::ranges::copy(node->outputs(), std::back_inserter(hiddenAliases_));
+      }
+    }
+  }
+}
+
+std::vector<Value*> Effects::writes(Node* node) const {
+  std::vector<Value*> written;
+  for (Node* inner : withNestedNodes(node)) {
+    for (Value* input : inner->inputs()) {
+      if (hidesWrite(inner) || aliases_.writesToAlias(inner, torch::jit::ValueSet{input})) {
+        written.push_back(input);
+      }
+    }
+  }
+  return written;
+}
+
+bool Effects::hasSideEffects(Node* node) {
+  return std::ranges::any_of(withNestedNodes(node), [](const Node* inner) {
+    return inner->hasSideEffects() || inner->isNondeterministic();
+  });
+}
+
+bool Effects::mayOverlap(at::ArrayRef<Value*> left, at::ArrayRef<Value*> right) const {
+  return !left.empty() && !right.empty() && aliases_.mayContainAlias(left, right);
+}
+
+bool Effects::mayBeOneOf(const Value* value, at::ArrayRef<Value*> others) const {
+  return std::ranges::any_of(others,
+                             [&](const Value* other) { return aliases_.mayAlias(value, other); });
+}
+
+bool Effects::mayHaveHiddenAlias(at::ArrayRef<Value*> values) const {
+  return mayOverlap(values, hiddenAliases_);
+}
+
+torch::jit::ValueSet Effects::writtenConstants() const {
+  torch::jit::ValueSet written;
+  for (const Value* constant : constants_) {
+    if (aliases_.hasWriters(constant)) {
+      written.insert(constant);
+    }
+  }
+  return written;
+}
+
+}  // namespace fusewire

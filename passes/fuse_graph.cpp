@@ -1,0 +1,41 @@
+#include "passes/fuse_graph.h"
+
+#include <torch/csrc/jit/passes/lower_tuples.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+#include <torch/csrc/jit/runtime/profiling_record.h>
+
+#include "passes/effects.h"
+#include "passes/outline.h"
+#include "passes/runs.h"
+#include "passes/strict_fusion.h"
+
+namespace fusewire {
+
+c10::Symbol pureGroupKind() {
+  static const auto kKind = c10::Symbol::fromQualString("fusewire::FusionGroup");
+  return kKind;
+}
+
+c10::Symbol conservativeGroupKind() {
+  static const auto kKind = c10::Symbol::fromQualString("fusewire::ConservativeFusionGroup");
+  return kKind;
+}
+
+size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy) {
+  torch::jit::ProfilingRecord::removeProfilingNodes(graph->block());
+  torch::jit::RemoveTensorTypeSpecializations(graph);
+  torch::jit::LowerSimpleTuples(graph);
+
+  // Alias analysis goes stale with the first change, so all decisions come before it.
+  const Effects effects(graph);
+  const std::vector<Run> runs = findRuns(graph->block(), policy, effects);
+  const torch::jit::ValueSet writtenConstants = effects.writtenConstants();
+  for (const Run& run : runs) {
+    outline(run, writtenConstants);
+  }
+
+  enforceStrictFusion(graph->block(), policy);
+  return runs.size();
+}
+
+}  // namespace fusewire

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <torch/csrc/jit/ir/alias_analysis.h>
+
+#include "passes/runs.h"
+
+namespace fusewire {
+
+/// Replaces the nodes of `run` by one group node, of the pure kind where that is true. Constants
+/// are copied into the group, except `writtenConstants`, which become inputs.
+void outline(const Run& run, const torch::jit::ValueSet& writtenConstants);
+
+}  // namespace fusewire

@@ -1,0 +1,167 @@
+#include "passes/runs.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace fusewire {
+
+using torch::jit::Block;
+using torch::jit::Node;
+using torch::jit::Value;
+
+namespace {
+
+using NodeSet = std::unordered_set<const Node*>;
+
+bool usesAnyOf(Node* node, const NodeSet& producers) {
+  return std::ranges::any_of(node->inputs(),
+                             [&](const Value* input) { return producers.contains(input->node()); });
+}
+
+void insertProducersOf(Node* node, NodeSet& producers) {
+  for (Node* inner : withNestedNodes(node)) {
+    for (const Value* input : inner->inputs()) {
+      producers.insert(input->node());
+    }
+  }
+}
+
+/// A stretch of consecutive nodes that is being scanned, and the run within it.
+class Stretch {
+ public:
+  explicit Stretch(const Effects& effects) : effects_(&effects) {}
+
+  /// Takes the next node, or returns false if it ends the stretch.
+  bool add(Node* node, NodeRole role) {
+    if (role == NodeRole::Unfusible) {
+      const bool isMovable = node->kind().is_aten() || node->kind() == c10::prim::GetAttr;
+      if (!isMovable || !canGoAhead(node)) {
+        return false;
+      }
+    } else if (role == NodeRole::Free && canGoAhead(node)) {
+      undecided_.insert(node);
+    } else {
+      addMember(node);
+      workCount_ += role == NodeRole::Work ? 1 : 0;
+    }
+    nodes_.push_back(node);
+    return true;
+  }
+
+  int workCount() const { return workCount_; }
+  int fusibleCount() const { return static_cast<int>(members_.size() + undecided_.size()); }
+
+  /// The members, with those undecided nodes that belong with them. Needs at least one member.
+  Run finish() {
+    while (!members_.contains(nodes_.back())) {
+      nodes_.pop_back();
+    }
+    dropWhatOutsidersUse();
+    admitWhatMembersUse();
+    Run run;
+    for (Node* node : nodes_) {
+      if (members_.contains(node) || usesAnyOf(node, members_)) {
+        members_.insert(node);
+        run.push_back(node);
+      }
+    }
+    return run;
+  }
+
+ private:
+  void addMember(Node* node) {
+    members_.insert(node);
+    const std::vector<Value*> writes = effects_->writes(node);
+    written_.insert(written_.end(), writes.begin(), writes.end());
+    // A check that raises must still come before the operator that it protects.
+    isBarrier_ =
+        isBarrier_ || Effects::hasSideEffects(node) || effects_->mayHaveHiddenAlias(writes);
+  }
+
+  /// Whether `node` gives the same result, and changes nothing, if it runs before the members.
+  bool canGoAhead(Node* node) const {
+    if (!node->blocks().empty() || usesAnyOf(node, members_)) {
+      return false;
+    }
+    if (node->kind() == c10::prim::GetAttr) {
+      return !effects_->mayBeOneOf(node->input(), written_);  // It reads no tensor data.
+    }
+    return !isBarrier_ && !Effects::hasSideEffects(node) && effects_->writes(node).empty() &&
+           !effects_->mayOverlap(node->inputs(), written_);
+  }
+
+  void dropWhatOutsidersUse() {
+    NodeSet usedOutside;
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      if (usedOutside.contains(*node)) {
+        undecided_.erase(*node);
+      }
+      if (!members_.contains(*node) && !undecided_.contains(*node)) {
+        insertProducersOf(*node, usedOutside);
+      }
+    }
+  }
+
+  void admitWhatMembersUse() {
+    NodeSet usedInside;
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      if (undecided_.contains(*node) && usedInside.contains(*node)) {
+        members_.insert(*node);
+      }
+      if (members_.contains(*node)) {
+        insertProducersOf(*node, usedInside);
+      }
+    }
+  }
+
+  const Effects* effects_;
+  std::vector<Node*> nodes_;
+  NodeSet members_;
+  NodeSet undecided_;  ///< `Free` nodes that may join or go ahead.
+  std::vector<Value*> written_;
+  bool isBarrier_ = false;
+  int workCount_ = 0;
+};
+
+std::vector<Run> findRunsOfOneBlock(Block* block, const FusionPolicy& policy,
+                                    const Effects& effects) {
+  std::vector<Run> runs;
+  Stretch stretch(effects);
+  const auto endStretch = [&] {
+    if (stretch.workCount() >= std::max(policy.minGroupSize, 1)) {
+      runs.push_back(stretch.finish());
+    }
+    stretch = Stretch(effects);
+  };
+  for (Node* node : block->nodes()) {
+    if (node->kind() == c10::prim::Constant) {
+      continue;
+    }
+    if (!stretch.add(node, policy.roleOf(node)) || stretch.fusibleCount() >= policy.maxGroupSize) {
+      endStretch();
+    }
+  }
+  endStretch();
+  return runs;
+}
+
+}  // namespace
+
+std::vector<Run> findRuns(Block* block, const FusionPolicy& policy, const Effects& effects) {
+  std::vector<Run> runs = findRunsOfOneBlock(block, policy, effects);
+  NodeSet taken;
+  for (const Run& run : runs) {
+    taken.insert(run.begin(), run.end());
+  }
+  for (Node* node : block->nodes()) {
+    if (taken.contains(node)) {
+      continue;
+    }
+    for (Block* inner : node->blocks()) {
+      std::ranges::move(findRuns(inner, policy, effects), std::back_inserter(runs));
+    }
+  }
+  return runs;
+}
+
+}  // namespace fusewire
