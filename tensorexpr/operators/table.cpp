@@ -6,6 +6,7 @@
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/promotion.h"
 
 namespace fusewire {
 namespace {
@@ -47,11 +48,6 @@ std::optional<std::string> withoutInPlaceMark(std::string_view name) {
   return std::nullopt;
 }
 
-/// Whether an in-place operator may store a result of dtype `from` in a tensor of dtype `to`.
-bool canStore(DType from, DType to) {
-  return isFloat(to) || from == DType::Bool || (isInteger(from) && to != DType::Bool);
-}
-
 /// Eager raises for some overlaps of an operand with the target, and for others its result depends
 /// on the order of its loops.
 void refuseOverlap(const Call& call, const Tensor& target) {
@@ -75,7 +71,7 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
     target.become(result);
     return target;
   }
-  refuseUnless(canStore(result.dtype(), target.dtype()), "the result does not fit the dtype");
+  refuseUnless(canCast(result.dtype(), target.dtype()), "the result does not fit the dtype");
   refuseUnless(result.device() == target.device(), "the result is on another device");
   refuseUnless(result.rank() == target.rank(), "the result does not fit the sizes");
   for (int64_t dim = 0; dim < target.rank(); ++dim) {
