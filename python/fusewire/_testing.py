@@ -1,0 +1,41 @@
+"""Switches and records that only Fusewire's own tests use. They may change at any time."""
+
+import ctypes
+import json
+from typing import TypedDict
+
+from fusewire._library import library, read_environment
+
+__all__ = ["read_environment", "set_target", "take_log"]
+
+library.fusewire_testing_take_log_json.restype = ctypes.c_char_p
+
+
+class Refusal(TypedDict):
+    """A node that a plan leaves to ATen."""
+
+    op: str
+    reason: str
+
+
+class Log(TypedDict):
+    """What groups have done. Refusals are recorded when a plan is made."""
+
+    refusals: list[Refusal]
+    kernel_launches: int
+    plans: int
+
+
+def set_target(name: str) -> bool:
+    """Chooses what new groups compile CPU tensors for. False if this machine or build cannot.
+
+    The names are `native`, `avx512`, `avx2`, `sse2`, `simulated_gpu` (the interpreter runs the GPU
+    schedule) and `simulated_gpu_nvrtc` (NVRTC compiles each kernel as well).
+    """
+    return bool(library.fusewire_testing_set_target(name.encode()))
+
+
+def take_log() -> Log:
+    """What groups have done since the last call."""
+    log: Log = json.loads(library.fusewire_testing_take_log_json())
+    return log

@@ -1,0 +1,26 @@
+"""Compares fused functions with eager PyTorch. Start at `check`.
+
+def test_scaled_sum(backend):
+    for dtype in FLOAT_DTYPES:
+        check("torch.add(a, b, alpha=2)", (sample(3, 37, dtype=dtype), sample(37, seed=1)))
+"""
+
+from harness.backends import environment
+from harness.checking import check
+from harness.inputs import ALL_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, LAYOUTS, edge_values, sample
+from harness.recording import recording
+from harness.scripting import fresh, stock
+
+__all__ = [
+    "ALL_DTYPES",
+    "FLOAT_DTYPES",
+    "INTEGER_DTYPES",
+    "LAYOUTS",
+    "check",
+    "edge_values",
+    "environment",
+    "fresh",
+    "recording",
+    "sample",
+    "stock",
+]

@@ -1,0 +1,40 @@
+"""Gives each side of a comparison its own arguments."""
+
+import torch
+from torch.utils import _pytree as pytree
+
+from harness.outcome import whole_storage
+
+
+def make_arguments(call, device):
+    """New arguments on `device`, from a tuple or a maker of one. Seeds the generators."""
+    torch.default_generator.manual_seed(0)
+    if device == "cuda":
+        torch.cuda.manual_seed(0)
+    if not callable(call):
+        return _copy(call, device)
+    return call() if device == "cpu" else _copy(call(), device)
+
+
+def describe(arguments):
+    def summary(tensor):
+        return f"{tensor.dtype}{list(tensor.shape)}@{tensor.stride()}+{tensor.storage_offset()}"
+
+    return str(pytree.tree_map_only(torch.Tensor, summary, arguments))
+
+
+def _copy(arguments, device):
+    """Unlike `clone` and `to`, keeps odd strides, offsets, and what shares memory with what."""
+    storages, copies = {}, {}
+
+    def copy(tensor):
+        key = tensor.untyped_storage()._cdata
+        if key not in storages:
+            storages[key] = whole_storage(tensor).to(device, copy=True).untyped_storage()
+        if id(tensor) not in copies:
+            view = torch.empty(0, dtype=tensor.dtype, device=device)
+            view.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+            copies[id(tensor)] = view.requires_grad_(tensor.requires_grad)
+        return copies[id(tensor)]
+
+    return pytree.tree_map_only(torch.Tensor, copy, tuple(arguments))

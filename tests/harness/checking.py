@@ -1,0 +1,164 @@
+"""`check`: the same results as eager, and proof that generated code gave them."""
+
+import contextlib
+import dataclasses
+
+import torch
+
+import fusewire
+from harness import backends
+from harness.arguments import describe, make_arguments
+from harness.outcome import Comparison, observe
+from harness.recording import Activity, recording
+from harness.scripting import prepare, stock
+
+
+@dataclasses.dataclass
+class Report:
+    calls: list[Activity] = dataclasses.field(default_factory=list)  # One for each call given.
+    unfused: dict[str, str] = dataclasses.field(default_factory=dict)  # Reasons, by operator.
+
+
+def check(
+    function,
+    *calls,
+    reference=None,
+    unfused=(),
+    must_fuse=True,
+    exact=False,
+    signed_zeros=True,
+    min_group_size=1,
+):
+    """Asserts that successive calls of one compiled `function` behave as they do in eager.
+
+    That covers values, NaNs, signs of zeros, dtypes, sizes, strides, aliasing, writes to inputs,
+    `requires_grad`, gradients and the messages of exceptions. Returns a `Report`.
+
+    function: A Python function to script; or source text, an expression or statements with a
+        `return`, whose arguments are a, b, c... and which may use `torch`, `F` and `math`; or a
+        TorchScript function or module that has not run yet, with a `reference`.
+    calls: Tuples of arguments, or functions that make them, on the CPU. They are copied to the
+        current back end's device. Later calls get symbolic sizes, so to sweep dtypes or layouts
+        call `check` for each: from source text, that costs little more than the kernels.
+    reference: What to compare with instead of the Python function, such as `stock(function)`.
+    unfused: Operators, such as "aten::sum", that may be refused or stay outside the groups.
+    must_fuse: Whether to insist that generated code ran, and that no group ran wholly in ATen.
+    exact: Whether floats must be equal, rather than pass `torch.testing.assert_close`.
+    signed_zeros: False where eager itself gives either zero, as `maximum(0.0, -0.0)` does.
+    min_group_size: None for Fusewire's default.
+    """
+    __tracebackhide__ = True
+    device = backends.current().device
+    if isinstance(function, torch.jit.ScriptFunction | torch.jit.ScriptModule):
+        compiled, reference_for_errors = function, reference
+    else:
+        eager, compiled = prepare(function, make_arguments(calls[0], device))
+        reference, reference_for_errors = reference or eager, stock(function)
+    trial = _Trial(
+        compiled, reference, reference_for_errors, device, Comparison(exact, signed_zeros)
+    )
+
+    groups_before = fusewire.stats()["groups"]
+    with backends.environment(FUSEWIRE_MIN_GROUP_SIZE=min_group_size):
+        trial.start(calls[0])
+        for call in calls[1:]:
+            trial.compare(call)
+
+    unexpected = {op: why for op, why in trial.report.unfused.items() if op not in unfused}
+    assert not unexpected, f"not fused in {trial.description}: {unexpected}"
+    if must_fuse:
+        assert fusewire.stats()["groups"] > groups_before, "no group was made"
+        if trial.returned:
+            assert any(call.fused_calls for call in trial.returned), "no generated code ran"
+        if not unfused:
+            assert not any(call.fallback_calls for call in trial.returned), "a group ran in ATen"
+    return trial.report
+
+
+class _Trial:
+    """The successive calls of one compiled function."""
+
+    def __init__(self, compiled, reference, reference_for_errors, device, comparison):
+        self._compiled = compiled
+        self._reference = reference
+        self._reference_for_errors = reference_for_errors
+        self._device = device
+        self._comparison = comparison
+        self.report = Report()
+        self.returned = []  # The activity of the calls that did not raise.
+        self.description = ""
+
+    def start(self, call):
+        """Warms up, then compares the call that makes a plan and the call that finds it."""
+        expected = self._observe(self._reference, call)
+        if expected.error is not None:
+            with _without_profiling():  # A call that raises never completes a profile.
+                self.compare(call, expected)
+            return
+        with recording() as warm_up:
+            # The forward and backward graphs that autodiff makes need a profile of their own.
+            for _ in range(2 if expected.gradients else 1):
+                self._observe(self._compiled, call)
+        self.report.unfused |= warm_up.refusals
+        self.compare(call, expected)
+        assert self._run(call, expected).plans == 0, "the same call again made another plan"
+
+    def compare(self, call, expected=None):
+        expected = expected or self._observe(self._reference, call)
+        activity = self._run(call, expected)
+        self.report.calls.append(activity)
+        if expected.error is None:
+            self.returned.append(activity)
+
+    def _observe(self, function, call):
+        return observe(function, make_arguments(call, self._device))
+
+    def _run(self, call, expected):
+        arguments = make_arguments(call, self._device)
+        self.description = f"{getattr(self._compiled, 'name', 'module')}{describe(arguments)}"
+        with recording() as activity:
+            actual = observe(self._compiled, arguments)
+        self.report.unfused |= activity.refusals
+        try:
+            if expected.error is None:
+                assert actual.error is None, f"only the fused function raised: {actual.error}"
+                self.report.unfused |= _left_outside(torch.jit.last_executed_optimized_graph())
+                self._comparison.results(actual, expected)
+            else:
+                self._compare_errors(call, actual.error, expected.error)
+            self._comparison.inputs(actual, expected)
+        except AssertionError as error:
+            raise AssertionError(f"{error}\n{self._compiled.code}in {self.description}") from None
+        return activity
+
+    def _compare_errors(self, call, actual, expected):
+        assert actual is not None, f"only eager raised: {expected}"
+        if str(expected) not in str(actual):
+            # Python's bindings word a few errors themselves, before ATen can.
+            scripted = self._observe(self._reference_for_errors, call).error
+            assert _last_line(actual) == _last_line(scripted), f"eager said: {expected}"
+
+
+def _last_line(error):
+    return str(error).strip().splitlines()[-1]
+
+
+@contextlib.contextmanager
+def _without_profiling():
+    previous = torch._C._jit_set_num_profiled_runs(0)
+    try:
+        yield
+    finally:
+        torch._C._jit_set_num_profiled_runs(previous)
+
+
+def _left_outside(block):
+    """The ATen operators on tensors that no group holds."""
+    found = {}
+    for node in block.nodes():
+        values = [*node.inputs(), *node.outputs()]
+        if node.kind().startswith("aten::") and any("Tensor" in str(v.type()) for v in values):
+            found[node.kind()] = "left outside the groups"
+        for inner in node.blocks():
+            found |= _left_outside(inner)
+    return found

@@ -1,0 +1,65 @@
+"""Makes TorchScript functions that have never run, quickly."""
+
+import functools
+import math
+import string
+import textwrap
+import types
+
+import torch
+import torch.nn.functional as F
+
+_NAMES_IN_SOURCE = {"torch": torch, "F": F, "math": math}
+
+
+def fresh(function):
+    """A scripted copy of a Python function that shares no profile, group or plan with another."""
+    return _copy(torch.jit.script(function))
+
+
+def stock(function):
+    """A reference for the few places where TorchScript itself differs from eager.
+
+    `function` is anything `check` takes but a module. Every call is some copy's first, which no
+    fuser sees.
+    """
+    return lambda *arguments: prepare(function, arguments)[1](*arguments)
+
+
+def prepare(function, arguments):
+    """The eager function and a fresh scripted one, from a Python function or source text."""
+    if not isinstance(function, str):
+        return function, fresh(function)
+    eager, scripted = _compile(function, tuple(_annotation(value) for value in arguments))
+    return eager, _copy(scripted)
+
+
+def _copy(scripted):
+    # torch.jit.script remembers its result, so each function is parsed once, and never run itself.
+    return torch._C._create_function_from_graph(scripted.name, scripted.graph.copy())
+
+
+def _annotation(value):
+    if isinstance(value, torch.Tensor):
+        return "Tensor"
+    if isinstance(value, list):
+        return f"List[{_annotation(value[0]) if value else 'int'}]"
+    return "Optional[Tensor]" if value is None else type(value).__name__
+
+
+@functools.cache
+def _compile(text, annotations):
+    body = textwrap.dedent(text).strip()
+    body = textwrap.indent(body if "return " in body else f"return {body}", "    ")
+    names = string.ascii_lowercase[: len(annotations)]
+
+    namespace = dict(_NAMES_IN_SOURCE)
+    exec(f"def function({', '.join(names)}):\n{body}\n", namespace)
+
+    typed = ", ".join(f"{name}: {kind}" for name, kind in zip(names, annotations, strict=True))
+    resolve = torch._jit_internal.createResolutionCallbackFromEnv(
+        types.SimpleNamespace(**_NAMES_IN_SOURCE)
+    )
+    unit = torch.jit.CompilationUnit()
+    unit.define(f"def function({typed}):\n{body}\n", resolve)
+    return namespace["function"], unit.function
