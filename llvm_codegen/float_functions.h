@@ -1,0 +1,15 @@
+#pragma once
+
+#include "llvm_codegen/ir_builder.h"
+#include "tensorexpr/op.h"
+
+namespace fusewire {
+
+/// For an `op` of which `isFloatFunction` holds. A value's result has the same bits in a scalar
+/// and in any lane of any vector.
+Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands);
+
+/// The same by SLEEF alone, which has all the approximate functions but `Op::Rsqrt`.
+Value* callSleef(IrBuilder& builder, Op op, const Values& operands);
+
+}  // namespace fusewire

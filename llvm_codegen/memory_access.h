@@ -1,0 +1,51 @@
+#pragma once
+
+#include "llvm_codegen/ir_builder.h"
+#include "tensorexpr/expr.h"
+
+namespace fusewire {
+
+/// Loads and stores of one buffer. Values are in memory form and indices count elements.
+///
+/// A lane whose mask is false touches no memory, and loads as zero.
+class MemoryAccess {
+ public:
+  MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base);
+
+  DType dtype() const { return dtype_; }
+  Value* base() const { return base_; }
+
+  Value* loadScalar(Value* index, Value* condition) const;
+  void storeScalar(Value* index, Value* value) const;
+
+  Value* loadDense(Value* firstIndex, Value* mask) const;
+  void storeDense(Value* firstIndex, Value* values, Value* mask) const;
+
+  Value* gather(Value* indices, Value* mask) const;
+  void scatter(Value* indices, Value* values, Value* mask) const;
+
+  /// Of scalars, or of vectors under `mask`.
+  void atomicAdd(Value* indices, Value* values, Value* mask) const;
+
+ private:
+  /// Gives one lane's part of a vector, for a lane number that is not constant.
+  using LaneReader = std::function<Value*(Value* lane)>;
+
+  Value* address(Value* index) const;
+  llvm::Align alignment() const { return llvm::Align(byteSize(dtype_)); }
+  Type* vectorType(const Value* mask) const { return shapedLike(mask, element_); }
+  llvm::Instruction* tagged(llvm::Instruction* access) const;
+
+  LaneReader spill(Value* vector) const;
+  LaneReader countFrom(Value* firstIndex) const;
+  Value* loadEachLane(const LaneReader& indexOf, Value* mask) const;
+  void storeEachLane(const LaneReader& indexOf, Value* values, Value* mask) const;
+
+  IrBuilder& builder_;
+  DType dtype_;
+  Type* element_;
+  Value* base_;
+  llvm::MDNode* aliasTag_;
+};
+
+}  // namespace fusewire
