@@ -38,7 +38,7 @@ bool hasType(const Expr& expr, DType dtype) {
 
 bool mayBeDense(const Expr& index, const Expr& variable) {
   const std::optional<Expr> stride = strideIn(index, variable);
-  return !stride || stride->is(1);
+  return !stride || stride->is(1) || variable->limit.is(1);
 }
 
 bool isTransposingCopy(const For& outer) {

@@ -11,6 +11,13 @@ foreach(stage tensorexpr loopnest llvm_codegen cuda_codegen)
   endif()
 endforeach()
 
+# These tests do not load torch, so they are shown the NVRTC that is installed beside it.
+if(FUSEWIRE_TORCH)
+  set(add_folder LD_LIBRARY_PATH=path_list_prepend:${FUSEWIRE_TORCH_DIR}/../nvidia)
+  set_tests_properties(cuda_codegen PROPERTIES
+    ENVIRONMENT_MODIFICATION "${add_folder}/cuda_nvrtc/lib;${add_folder}/cu13/lib")
+endif()
+
 if(TARGET passes)
   add_executable(passes_test passes/fuse_graph_test.cpp)
   fusewire_use_torch(passes_test)

@@ -1,0 +1,1 @@
+fusewire_stage(cuda_codegen tensorexpr ${CMAKE_DL_LIBS})

@@ -1,0 +1,22 @@
+#pragma once
+
+// Where the CUDA libraries come from. Each lookup throws an `InternalError` with a remedy if it
+// fails.
+
+#include <cstdint>
+
+#include "cuda_codegen/shared_library.h"
+
+namespace fusewire::cuda {
+
+SharedLibrary findDriver();
+
+/// The one that torch has loaded, or else the one installed beside torch, or else the system's.
+SharedLibrary findNvrtc();
+
+enum class HiddenLibrary : uint8_t { None, Driver, Nvrtc };
+
+/// For tests: until the next call, new back ends fail to find `library`.
+void hideLibrary(HiddenLibrary library);
+
+}  // namespace fusewire::cuda
