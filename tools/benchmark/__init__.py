@@ -1,0 +1,1 @@
+"""The kernel benchmark behind tools/bench."""

@@ -1,0 +1,66 @@
+"""Measures one workload at one size on every engine."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import fusewire
+from benchmark.engines import ENGINES, Contestant
+from benchmark.timing import race, time_calls
+from benchmark.workloads import Arguments, Function
+from fusewire import _testing
+
+_COLD_CALLS = 5
+# In epsilons of the largest value. Inductor skips the rounding between operators, so it needs room;
+# the tests hold Fusewire to much less.
+_ERROR_ALLOWED = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    seconds: dict[str, float]  # A warm call, by engine.
+    cold_seconds: dict[str, float]  # The extra time of the first calls, for engines that compiled.
+    kernel_launches: int  # In a call of Fusewire's.
+    refused: list[str]  # The operators that Fusewire left to ATen.
+
+
+def measure(function: Function, arguments: Arguments, engines: Sequence[str]) -> Measurement:
+    """Raises AssertionError, before any race, if an engine's result is wrong."""
+    expected = outputs(Contestant(function), arguments)
+    contestants = {name: ENGINES[name](function) for name in engines}
+
+    _testing.take_log()
+    compiled_before = fusewire.stats()["kernels_compiled"]
+    first_calls = {
+        name: time_calls(contestant, arguments, _COLD_CALLS)
+        for name, contestant in contestants.items()
+        if name != "eager"
+    }
+    if fusewire.stats()["kernels_compiled"] == compiled_before:
+        first_calls.pop("fusewire", None)  # It knew the kernels, so that start was not cold.
+    refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
+
+    for name, contestant in contestants.items():
+        _check(name, outputs(contestant, arguments), expected)
+    kernel_launches = _testing.take_log()["kernel_launches"]
+
+    seconds = race(contestants, arguments)
+    cold = {name: total - _COLD_CALLS * seconds[name] for name, total in first_calls.items()}
+    return Measurement(seconds, cold, kernel_launches, refused)
+
+
+def outputs(contestant: Contestant, arguments: Arguments) -> tuple[Tensor, ...]:
+    """The tensors that one call returns."""
+    with torch.no_grad(), contestant.context():
+        result = contestant.function(*arguments)
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _check(engine: str, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    for got, wanted in zip(actual, expected, strict=True):
+        allowed = _ERROR_ALLOWED * torch.finfo(wanted.dtype).eps * wanted.abs().max().item()
+        torch.testing.assert_close(
+            got, wanted, rtol=0, atol=allowed, msg=lambda text: f"{engine} is wrong: {text}"
+        )

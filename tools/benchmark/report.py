@@ -1,0 +1,58 @@
+"""Prints the benchmark's tables."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from benchmark.measurement import Measurement
+
+Table = dict[str, Measurement]  # By workload.
+
+
+def print_heading(size: str, engines: Sequence[str]) -> None:
+    print()
+    _print_row(f"{size} (microseconds)", engines, "kernels" if "fusewire" in engines else "")
+
+
+def print_measurement(workload: str, measurement: Measurement) -> None:
+    note = str(measurement.kernel_launches) if "fusewire" in measurement.seconds else ""
+    if measurement.refused:
+        note += f", and ATen ran {', '.join(measurement.refused)}"
+    _print_row(
+        workload, (f"{seconds * 1e6:,.1f}" for seconds in measurement.seconds.values()), note
+    )
+
+
+def print_summary(table: Table, engines: Sequence[str]) -> None:
+    means = [statistics.geometric_mean(m.seconds[name] for m in table.values()) for name in engines]
+    _print_row("geometric mean", (f"{seconds * 1e6:,.1f}" for seconds in means))
+    cold = {name: _median_cold_start(table, name) for name in engines}
+    _print_row("cold start (ms, median)", (f"{s * 1e3:,.1f}" if s else "-" for s in cold.values()))
+    if "fusewire" not in engines:
+        return
+    for peers in (["eager"], ["stock"], ["inductor"], ["stock", "inductor"]):
+        if set(peers) <= set(engines):
+            _print_speed_up(table, peers)
+    theirs, ours = cold.get("inductor"), cold["fusewire"]
+    if theirs and ours:
+        print(f"  cold start against inductor: {theirs / ours:.1f}x shorter")
+
+
+def _median_cold_start(table: Table, engine: str) -> float | None:
+    """The median, so that what a process does only once drops out."""
+    starts = [m.cold_seconds[engine] for m in table.values() if engine in m.cold_seconds]
+    return statistics.median(starts) if starts else None
+
+
+def _print_speed_up(table: Table, peers: Sequence[str]) -> None:
+    ratios = {
+        workload: min(m.seconds[peer] for peer in peers) / m.seconds["fusewire"]
+        for workload, m in table.items()
+    }
+    worst = min(ratios, key=ratios.__getitem__)
+    rival = peers[0] if len(peers) == 1 else f"the better of {' and '.join(peers)} on each"
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"  against {rival}: {mean:.2f}x, at worst {ratios[worst]:.2f}x ({worst})")
+
+
+def _print_row(label: str, cells: Iterable[str], note: str = "") -> None:
+    print(f"{label:<26}{''.join(f'{cell:>11}' for cell in cells)}  {note}".rstrip(), flush=True)

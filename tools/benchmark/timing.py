@@ -1,0 +1,54 @@
+"""Times calls through Python, as a user would make them."""
+
+import statistics
+import time
+
+import torch
+
+from benchmark.engines import Contestant
+from benchmark.workloads import Arguments
+
+_ROUNDS = 21
+# Long enough to hide the clock and a GPU's synchronisation, short enough to outrun drift.
+_BATCH_SECONDS = 0.015
+
+
+def time_calls(contestant: Contestant, arguments: Arguments, count: int) -> float:
+    """The seconds that `count` calls take, with the work that they leave on a GPU."""
+    function = contestant.function
+    with torch.no_grad(), contestant.context():
+        _synchronise()
+        start = time.perf_counter()
+        for _ in range(count):
+            function(*arguments)
+        _synchronise()
+        return time.perf_counter() - start
+
+
+def race(contestants: dict[str, Contestant], arguments: Arguments) -> dict[str, float]:
+    """The median seconds a call of each warm contestant.
+
+    Absolute times drift on shared machines, so the contestants take turns, and the first place in
+    a round goes round as well.
+    """
+    counts = {name: _batch_size(entry, arguments) for name, entry in contestants.items()}
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    order = list(contestants)
+    for _ in range(_ROUNDS):
+        for name in order:
+            seconds = time_calls(contestants[name], arguments, counts[name])
+            samples[name].append(seconds / counts[name])
+        order.append(order.pop(0))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def _batch_size(contestant: Contestant, arguments: Arguments) -> int:
+    count = 2
+    while time_calls(contestant, arguments, count) < _BATCH_SECONDS:
+        count *= 2
+    return count
+
+
+def _synchronise() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
