@@ -19,8 +19,11 @@ const Expr& asInt(const Value& value) {
 
 }  // namespace
 
-Call::Call(Lowering& lowering, std::vector<Argument> arguments)
-    : lowering_(&lowering), arguments_(std::move(arguments)), read_(arguments_.size()) {}
+Call::Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace)
+    : lowering_(&lowering),
+      arguments_(std::move(arguments)),
+      read_(arguments_.size()),
+      isInPlace_(isInPlace) {}
 
 bool Call::has(std::string_view name) const {
   const std::optional<size_t> position = find(name);

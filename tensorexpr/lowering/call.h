@@ -23,11 +23,15 @@ struct Argument {
 /// unread, so an overload that nobody thought of runs in ATen.
 class Call {
  public:
-  Call(Lowering& lowering, std::vector<Argument> arguments);
+  Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace = false);
 
   Lowering& lowering() const { return *lowering_; }
   Assumptions& assume() const { return lowering_->assume(); }
   const std::vector<Argument>& arguments() const { return arguments_; }
+
+  /// Whether the result will be stored in the first argument. The table does that, so this is only
+  /// for an in-place form that is stricter than the others.
+  bool isInPlace() const { return isInPlace_; }
 
   /// Whether the overload has this argument, and it is not `None`.
   bool has(std::string_view name) const;
@@ -67,6 +71,7 @@ class Call {
   Lowering* lowering_;
   std::vector<Argument> arguments_;
   std::vector<bool> read_;
+  bool isInPlace_;
 };
 
 /// Counts a negative `dim` from the back, and refuses one that is out of range.

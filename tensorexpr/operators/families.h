@@ -4,4 +4,24 @@
 
 #include "tensorexpr/operators/table.h"
 
-namespace fusewire {}  // namespace fusewire
+namespace fusewire {
+
+Operators activationOperators();
+Operators arithmeticOperators();
+Operators batchNormOperators();
+Operators boundOperators();
+Operators divisionOperators();
+Operators logicOperators();
+Operators powerOperators();
+Operators selectionOperators();
+Operators transcendentalOperators();
+
+/// Another name for an operator of the table.
+struct Alias {
+  std::string_view name;
+  std::string_view original;
+};
+
+std::vector<Alias> aliases();
+
+}  // namespace fusewire

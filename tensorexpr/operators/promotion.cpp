@@ -42,17 +42,6 @@ Vote voteOf(const Value& operand, DType defaultFloat) {
   return {tensor.rank() == 0 ? Vote::ZeroDim : Vote::Dimensioned, tensor.dtype()};
 }
 
-double largestFinite(DType dtype) {
-  switch (dtype) {
-    case DType::Float16:
-      return 0x1.ffcp15;
-    case DType::BFloat16:
-      return 0x1.fep127;
-    default:
-      return std::numeric_limits<float>::max();
-  }
-}
-
 Expr fitsFloat(DType dtype, const Expr& number) {
   const Expr magnitude = apply(Op::Abs, {cast(DType::Float64, number)});
   const Expr isFinite = lt(magnitude, std::numeric_limits<double>::infinity());
@@ -107,11 +96,28 @@ bool canCast(DType from, DType to) {
   return categoryOf(from) <= categoryOf(to);
 }
 
-Expr checkedCast(Assumptions& assume, DType dtype, const Expr& number) {
-  if (dtype != DType::Bool && dtype != DType::Float64 && number.dtype() != DType::Bool) {
-    const Expr fits = isFloat(dtype) ? fitsFloat(dtype, number) : fitsInteger(dtype, number);
-    refuseUnless(assume.holds(fits), "a number overflows the dtype");
+double largestFinite(DType dtype) {
+  switch (dtype) {
+    case DType::Float16:
+      return 0x1.ffcp15;
+    case DType::BFloat16:
+      return 0x1.fep127;
+    case DType::Float32:
+      return std::numeric_limits<float>::max();
+    default:
+      return std::numeric_limits<double>::max();
   }
+}
+
+Expr fitsIn(DType dtype, const Expr& number) {
+  if (dtype == DType::Bool || dtype == DType::Float64 || number.dtype() == DType::Bool) {
+    return boolConstant(true);
+  }
+  return isFloat(dtype) ? fitsFloat(dtype, number) : fitsInteger(dtype, number);
+}
+
+Expr checkedCast(Assumptions& assume, DType dtype, const Expr& number) {
+  refuseUnless(assume.holds(fitsIn(dtype, number)), "a number overflows the dtype");
   return cast(dtype, number);
 }
 

@@ -24,6 +24,12 @@ DType wrappedType(const Expr& number);
 /// Whether a result of dtype `from` may be stored in a tensor of dtype `to`.
 bool canCast(DType from, DType to);
 
+/// The largest finite value of a float dtype.
+double largestFinite(DType dtype);
+
+/// Whether eager converts `number` to `dtype` without raising for an overflow.
+Expr fitsIn(DType dtype, const Expr& number);
+
 /// `number` as a `dtype`, converted as an operator's parameter is. Refuses one that overflows.
 Expr checkedCast(Assumptions& assume, DType dtype, const Expr& number);
 

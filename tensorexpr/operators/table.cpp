@@ -17,7 +17,11 @@ using Form = OperatorForm::Form;
 using Table = std::map<std::pair<std::string_view, bool>, Operator>;
 
 Table makeTable() {
-  const std::vector<Operators> families = {};
+  const std::vector<Operators> families = {
+      activationOperators(), arithmeticOperators(), batchNormOperators(),
+      boundOperators(),      divisionOperators(),   logicOperators(),
+      powerOperators(),      selectionOperators(),  transcendentalOperators(),
+  };
   Table table;
   for (const Operators& family : families) {
     for (const Operator& entry : family) {
@@ -25,6 +29,11 @@ Table makeTable() {
           table.emplace(std::pair(entry.name, entry.kind != OperatorKind::Scalar), entry).second;
       ensure(isNew, "an operator has one entry");
     }
+  }
+  for (const Alias& alias : aliases()) {
+    Operator entry = table.at({alias.original, true});
+    entry.name = alias.name;
+    table.emplace(std::pair(alias.name, true), std::move(entry));
   }
   return table;
 }
@@ -111,7 +120,7 @@ std::optional<OperatorForm> findOperator(std::string_view name, bool involvesTen
 Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments) {
   const size_t stagesBefore = lowering.stages().size();
   try {
-    Call call(lowering, std::move(arguments));
+    Call call(lowering, std::move(arguments), op.form == Form::InPlace);
     Value result = op.entry->lower(call);
     call.requireAllRead();
     refuseUnless(op.form != Form::Copy, "the _copy forms have no lowering");

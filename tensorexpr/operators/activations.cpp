@@ -1,0 +1,231 @@
+// Activation functions, and dropout where it does nothing.
+
+#include <numbers>
+
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/elementwise.h"
+#include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/promotion.h"
+
+namespace fusewire {
+namespace {
+
+using enum Promotion;
+
+Expr relu(const Expr& x) {
+  return atLeast(x, constant(x.dtype(), 0));
+}
+
+Expr leaky(const Expr& x, const Expr& slope) {
+  return select(gt(x, 0), x, x * slope);
+}
+
+Value leakyRelu(Call& call) {
+  const Elementwise op(call, FloatOnly, 1);
+  const Expr slope = op.parameter(call.scalar("negative_slope"));
+  return op.compute([&](const Expr& x) { return leaky(x, slope); });
+}
+
+/// A view of `weight` that broadcasts along the channels of `input`.
+Tensor slopesFor(Assumptions& assume, const Tensor& input, const Tensor& weight) {
+  refuseUnless(weight.rank() <= 1, "the weight has several dimensions");
+  if (assume.holds(eq(weight.numel(), 1))) {
+    return weight.view({.offset = weight.offset()}, [rank = weight.rank()](const Exprs& /*none*/) {
+      return Exprs(rank, indexConstant(0));
+    });
+  }
+  refuseUnless(input.rank() >= 2 && assume.match(input.sizes()[1], weight.sizes()[0]),
+               "there is not one weight for each channel");
+  Layout layout = weight.layout();
+  layout.sizes.resize(input.rank() - 1, indexConstant(1));
+  layout.strides.resize(input.rank() - 1, indexConstant(0));
+  return weight.view(std::move(layout), [](const Exprs& indices) { return Exprs{indices[0]}; });
+}
+
+Value prelu(Call& call) {
+  const Tensor self = call.tensor("self");
+  const Tensor weight = call.tensor("weight");
+  const Ambient& ambient = call.lowering().ambient();
+  refuseUnless(!(self.device().isCpu() ? ambient.cpuAutocast : ambient.cudaAutocast),
+               "autocast changes its dtype");
+  refuseUnless(weight.dtype() == self.dtype() && weight.device() == self.device(),
+               "the weight differs in dtype or device");
+  return Elementwise(call.lowering(), FloatOnly, {self, slopesFor(call.assume(), self, weight)})
+      .computeLikeFirst(leaky);
+}
+
+Tensor exponentialLinear(Call& call, const Expr& alpha, const Expr& scale, const Expr& inputScale) {
+  const Elementwise op(call, FloatOnly, 1);
+  const Expr above = op.parameter(scale);
+  const Expr below = op.parameter(alpha) * above;
+  const Expr inner = op.parameter(inputScale);
+  return op.compute([&](const Expr& x) {
+    return select(lt(x, 0), times(apply(Op::Expm1, {times(x, inner)}), below), times(x, above));
+  });
+}
+
+Value elu(Call& call) {
+  return exponentialLinear(call, call.scalar("alpha"), call.scalar("scale"),
+                           call.scalar("input_scale"));
+}
+
+Value celu(Call& call) {
+  const Expr alpha = cast(DType::Float64, call.scalar("alpha"));
+  refuseUnless(call.assume().holds(ne(alpha, 0)), "alpha is 0");
+  return exponentialLinear(call, alpha, floatNumber(1), 1 / alpha);
+}
+
+Value selu(Call& call) {
+  // From Klambauer et al., "Self-Normalizing Neural Networks".
+  constexpr double kAlpha = 1.6732632423543772;
+  constexpr double kScale = 1.0507009873554805;
+  return exponentialLinear(call, floatNumber(kAlpha), floatNumber(kScale), floatNumber(1));
+}
+
+Expr exactGelu(const Expr& x) {
+  return x * 0.5 * (1 + apply(Op::Erf, {x * (std::numbers::sqrt2 / 2)}));
+}
+
+Expr tanhGelu(const Expr& x) {
+  // From Hendrycks and Gimpel, "Gaussian Error Linear Units".
+  constexpr double kLinear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = kLinear * 0.044715;
+  const Expr slope = multiplyAdd(x * x, constant(x.dtype(), kCubic), constant(x.dtype(), kLinear));
+  return x * 0.5 * (1 + apply(Op::Tanh, {x * slope}));
+}
+
+Value gelu(Call& call) {
+  const std::string& approximate = call.text("approximate");
+  refuseUnless(approximate == "none" || approximate == "tanh", "the approximation is unknown");
+  return Elementwise(call, FloatOnly, 1).compute(approximate == "none" ? exactGelu : tanhGelu);
+}
+
+Expr silu(const Expr& x) {
+  return x / (1 + apply(Op::Exp, {-x}));
+}
+
+/// With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e * (e + 2).
+Expr mish(const Expr& x) {
+  constexpr double kSaturated = 20;  // The ratio is 1 even in float64, and n still fits float32.
+  const Expr e = apply(Op::Exp, {atMost(x, constant(x.dtype(), kSaturated))});
+  const Expr n = e * (e + 2);
+  return x * (n / (n + 2));
+}
+
+Value logSigmoid(Call& call) {
+  const Elementwise op(call, FloatOnly, 1);
+  const auto formula = [](const Expr& x) {
+    return atMost(x, constant(x.dtype(), 0)) - apply(Op::Log1p, {apply(Op::Exp, {-absolute(x)})});
+  };
+  return op.isCpu() ? op.compute(stridesFor(call.assume(), op.sizes()), formula)
+                    : op.computeLikeFirst(formula);
+}
+
+Value softplus(Call& call) {
+  const Elementwise op(call, FloatOnly, 1);
+  const Expr beta = op.parameter(call.scalar("beta"));
+  const Expr threshold = op.parameter(call.scalar("threshold"));
+  return op.compute([&](const Expr& x) {
+    const Expr scaled = times(x, beta);
+    const Expr smooth = over(apply(Op::Log1p, {apply(Op::Exp, {scaled})}), beta);
+    return select(gt(scaled, threshold), x, smooth);
+  });
+}
+
+Value threshold(Call& call) {
+  const Elementwise op(call, NotBool, 1);
+  const Expr limit = op.parameter(call.scalar("threshold"), Rounded::OnCuda);
+  const Expr value = op.parameter(call.scalar("value"), Rounded::Everywhere);
+  return op.compute([&](const Expr& x) { return select(le(x, limit), value, x); });
+}
+
+/// Six times `hardsigmoid`.
+Expr ramp(const Expr& x) {
+  return atMost(relu(x + 3), constant(x.dtype(), 6));
+}
+
+Expr hardsigmoid(const Expr& x) {
+  return ramp(x) * (1.0 / 6);
+}
+
+Expr hardswish(const Expr& x) {
+  return x * ramp(x) * (1.0 / 6);
+}
+
+Value hardshrink(Call& call) {
+  const Elementwise op(call, FloatOnly, 1);
+  const Expr lambda = op.parameter(call.scalar("lambd"), Rounded::Everywhere);
+  return op.compute([&](const Expr& x) { return select(le(absolute(x), lambda), 0, x); });
+}
+
+Value softshrink(Call& call) {
+  const Elementwise op(call, FloatOnly, 1);
+  const Expr given = cast(DType::Float64, call.scalar("lambd"));
+  refuseUnless(call.assume().holds(ge(given, 0) & le(given, largestFinite(op.dtype()))),
+               "lambda is out of range");
+  const Expr lambda = op.parameter(given, Rounded::OnCuda);
+  return op.compute([&](const Expr& x) {
+    return select(le(absolute(x), lambda), 0, x - apply(Op::CopySign, {lambda, x}));
+  });
+}
+
+/// The first or second half of `tensor` along `dim`.
+Tensor halfOf(const Tensor& tensor, int64_t dim, int which) {
+  Layout layout = tensor.layout();
+  layout.sizes[dim] = floorDiv(layout.sizes[dim], 2);
+  const Expr start = layout.sizes[dim] * which;
+  layout.offset = layout.offset + start * layout.strides[dim];
+  return tensor.view(std::move(layout), [dim, start](Exprs indices) {
+    indices[dim] = indices[dim] + start;
+    return indices;
+  });
+}
+
+Value glu(Call& call) {
+  const Tensor self = call.tensor("self");
+  const int64_t dim = call.dim("dim", self.rank());
+  refuseUnless(self.rank() > 0 && call.assume().holds(eq(floorMod(self.sizes()[dim], 2), 0)),
+               "the dimension cannot be halved");
+  return Elementwise(call.lowering(), FloatOnly, {halfOf(self, dim, 0), halfOf(self, dim, 1)})
+      .compute([](const Expr& x, const Expr& gate) { return x * sigmoid(gate); });
+}
+
+Value idleDropout(Call& call) {
+  const Expr p = call.scalar("p");
+  refuseUnless(call.assume().holds(ge(p, 0) & le(p, 1)), "the probability is out of range");
+  refuseUnless(call.assume().holds(~call.scalar("train") | eq(p, 0)), "it draws random numbers");
+  return call.get(size_t{0}).as<Tensor>();
+}
+
+}  // namespace
+
+Operators activationOperators() {
+  return {
+      {"aten::relu", elementwise(NotBool, relu)},
+      {"aten::leaky_relu", leakyRelu},
+      {"aten::prelu", prelu},
+      {"aten::elu", elu},
+      {"aten::celu", celu},
+      {"aten::selu", selu},
+      {"aten::gelu", gelu},
+      {"aten::silu", elementwise(FloatOnly, silu)},
+      {"aten::mish", elementwise(FloatOnly, mish)},
+      {"aten::sigmoid", elementwise(ToFloat, sigmoid)},
+      {"aten::log_sigmoid", logSigmoid},
+      {"aten::softplus", widenedByAutocast(softplus)},
+      {"aten::threshold", threshold},
+      {"aten::hardsigmoid", elementwise(FloatOnly, hardsigmoid)},
+      {"aten::hardswish", elementwise(FloatOnly, hardswish)},
+      {"aten::hardshrink", hardshrink},
+      {"aten::softshrink", softshrink},
+      {"aten::glu", glu},
+      {"aten::dropout", idleDropout},
+      {"aten::feature_dropout", idleDropout},
+      {"aten::alpha_dropout", idleDropout},
+      {"aten::feature_alpha_dropout", idleDropout},
+  };
+}
+
+}  // namespace fusewire
