@@ -122,9 +122,24 @@ class InternTable {
     std::weak_ptr<const ExprNode> owner;
   };
 
+  /// Deleting a node may release its operands. They wait their turn, so that a deep expression
+  /// does not overflow the stack.
   static void release(const ExprNode* node) {
     instance().remove(node);
-    delete node;  // Outside the lock, as it may release operands.
+    thread_local std::vector<const ExprNode*>* waiting = nullptr;
+    if (waiting != nullptr) {
+      waiting->push_back(node);
+      return;
+    }
+    std::vector<const ExprNode*> released;
+    waiting = &released;
+    delete node;
+    while (!released.empty()) {
+      const ExprNode* const next = released.back();
+      released.pop_back();
+      delete next;
+    }
+    waiting = nullptr;
   }
 
   void remove(const ExprNode* node) {
