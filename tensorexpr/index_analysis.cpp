@@ -37,22 +37,33 @@ bool nonNegativeOnceShifted(const Polynomial& polynomial) {
                              [](const Term& term) { return term.coefficient > 0; });
 }
 
+/// Expressions that `atom` is known to be at least, or else at most.
+Exprs knownBoundsOf(const Expr& atom, bool fromBelow) {
+  if (atom.op() == (fromBelow ? Op::Max : Op::Min)) {
+    return atom->operands;
+  }
+  const bool shrinks = atom.op() == Op::FloorDiv && atom.operand(0)->bounds.min >= 0 &&
+                       atom.operand(1)->bounds.min >= 1;
+  return shrinks && !fromBelow ? Exprs{atom.operand(0)} : Exprs();
+}
+
 bool uniformIsNonNegative(const Polynomial& polynomial, int extremaLeft) {
   if (nonNegativeOnceShifted(polynomial)) {
     return true;
   }
-  // max(a, b) >= a and -min(a, b) >= -a, so it is enough to show it for either operand.
+  // It is enough to show it with a bound in place of an atom, as in -min(a, b) >= -a.
   for (const Term& term : polynomial.terms()) {
     for (const Expr& atom : term.factors) {
+      const Exprs bounds = knownBoundsOf(atom, term.coefficient > 0);
       const std::optional<Term> rest = term.dividedBy({.factors = {atom}});
-      if (extremaLeft == 0 || !rest || atom.op() != (term.coefficient > 0 ? Op::Max : Op::Min)) {
+      if (extremaLeft == 0 || !rest || bounds.empty()) {
         continue;
       }
       if (std::ranges::any_of(rest->factors, [](const Expr& e) { return e->bounds.min < 0; })) {
         continue;
       }
-      return std::ranges::any_of(atom->operands, [&](const Expr& operand) {
-        const Polynomial replaced = Polynomial({*rest}) * Polynomial(operand);
+      return std::ranges::any_of(bounds, [&](const Expr& bound) {
+        const Polynomial replaced = Polynomial({*rest}) * Polynomial(bound);
         return uniformIsNonNegative(polynomial - Polynomial({term}) + replaced, extremaLeft - 1);
       });
     }

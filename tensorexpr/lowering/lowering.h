@@ -21,6 +21,9 @@ struct Ambient {
   DType defaultFloat = DType::Float32;
   bool cpuAutocast = false;
   bool cudaAutocast = false;
+  DType cpuAutocastType = DType::BFloat16;
+  /// What the device "cuda" stands for. While it is -1, operators that name that are refused.
+  int currentCudaDevice = -1;
 };
 
 /// Collects the stages of a subgraph while its operators are lowered, in order.

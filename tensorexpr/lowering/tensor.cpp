@@ -90,6 +90,7 @@ Tensor Tensor::reinterpreted(DType dtype, Layout layout, Formula read) const {
 Tensor Tensor::detached() const {
   Tensor result = reinterpreted(dtype(), layout(), state_->read);
   result.state_->isDetached = true;
+  result.state_->isWrappedNumber = isWrappedNumber();
   return result;
 }
 

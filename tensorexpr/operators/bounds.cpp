@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"

@@ -155,13 +155,4 @@ Tensor asOperand(const Value& value) {
   return Tensor(std::make_shared<Storage>(std::move(storage)), /*isWrappedNumber=*/true);
 }
 
-Tensor converted(Lowering& lowering, const Tensor& tensor, DType dtype) {
-  if (tensor.dtype() == dtype) {
-    return tensor;
-  }
-  return lowering.compute(
-      {dtype, tensor.device(), tensor.sizes(), stridesLike(lowering.assume(), tensor.layout())},
-      [&](const Exprs& indices) { return tensor.at(indices); });
-}
-
 }  // namespace fusewire

@@ -100,8 +100,6 @@ class Elementwise {
   Exprs sizes_;
 };
 
-using Lower = std::function<Value(Call&)>;
-
 /// The lowering of an operator whose arguments are the operands of `formula`.
 Lower elementwise(Promotion promotion, ElementFormula formula);
 
@@ -111,8 +109,5 @@ Lower widenedByAutocast(Lower lower);
 
 /// A tensor as it is, and a number as a wrapped number.
 Tensor asOperand(const Value& value);
-
-/// `tensor.to(dtype)`.
-Tensor converted(Lowering& lowering, const Tensor& tensor, DType dtype);
 
 }  // namespace fusewire

@@ -16,6 +16,19 @@ Operators powerOperators();
 Operators selectionOperators();
 Operators transcendentalOperators();
 
+Operators copyOperators();
+Operators creationOperators();
+Operators joinOperators();
+Operators listOperators();
+Operators queryOperators();
+Operators rangeOperators();
+Operators rearrangementOperators();
+Operators reshapeOperators();
+Operators scalarOperators();
+Operators sliceOperators();
+Operators splitOperators();
+Operators viewOperators();
+
 /// Another name for an operator of the table.
 struct Alias {
   std::string_view name;

@@ -3,6 +3,7 @@
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/broadcast.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"

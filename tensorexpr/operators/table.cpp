@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/lists.h"
 #include "tensorexpr/operators/promotion.h"
 
 namespace fusewire {
@@ -21,6 +23,10 @@ Table makeTable() {
       activationOperators(), arithmeticOperators(), batchNormOperators(),
       boundOperators(),      divisionOperators(),   logicOperators(),
       powerOperators(),      selectionOperators(),  transcendentalOperators(),
+      copyOperators(),       creationOperators(),   rangeOperators(),
+      viewOperators(),       reshapeOperators(),    sliceOperators(),
+      splitOperators(),      joinOperators(),       rearrangementOperators(),
+      queryOperators(),      scalarOperators(),     listOperators(),
   };
   Table table;
   for (const Operators& family : families) {
@@ -92,6 +98,18 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
   return target;
 }
 
+/// Of a view, or of each in a list.
+Value copiesOf(Lowering& lowering, const Value& views) {
+  if (views.is<Tensor>()) {
+    return copyOf(lowering, views.as<Tensor>(), MemoryFormat::Contiguous);
+  }
+  Value::List copies;
+  for (const Value& view : views.as<Value::List>()) {
+    copies.emplace_back(copyOf(lowering, view.as<Tensor>(), MemoryFormat::Contiguous));
+  }
+  return copies;
+}
+
 }  // namespace
 
 std::optional<OperatorForm> findOperator(std::string_view name, bool involvesTensors) {
@@ -121,9 +139,12 @@ Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument
   const size_t stagesBefore = lowering.stages().size();
   try {
     Call call(lowering, std::move(arguments), op.form == Form::InPlace);
-    Value result = op.entry->lower(call);
+    std::optional<Value> ofLists = lowerListCall(op.entry->name, call);
+    Value result = ofLists ? std::move(*ofLists) : op.entry->lower(call);
     call.requireAllRead();
-    refuseUnless(op.form != Form::Copy, "the _copy forms have no lowering");
+    if (op.form == Form::Copy) {
+      return copiesOf(lowering, result);
+    }
     if (op.form == Form::InPlace) {
       return applyInPlace(call, op.entry->kind, result.as<Tensor>());
     }

@@ -23,11 +23,13 @@ enum class OperatorKind : uint8_t {
   Scalar,
 };
 
+/// Returns what eager returns, or throws a `Refusal`: always where eager raises. Several results
+/// are a list.
+using Lower = std::function<Value(Call&)>;
+
 struct Operator {
   std::string_view name;  ///< Such as "aten::add".
-  /// Returns what eager returns, or throws a `Refusal`: always where eager raises. Several results
-  /// are a list.
-  std::function<Value(Call&)> lower;
+  Lower lower;
   OperatorKind kind = OperatorKind::Compute;
 };
 

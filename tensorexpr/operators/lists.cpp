@@ -1,0 +1,123 @@
+#include "tensorexpr/operators/lists.h"
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/families.h"
+
+namespace fusewire {
+namespace {
+
+/// A list of sizes is repeated a few times at most, and a longer one is cheaper to leave to ATen.
+constexpr int64_t kMaxRepeats = 64;
+
+const Value::List& listOf(Call& call, size_t position = 0) {
+  return call.get(position).as<Value::List>();
+}
+
+Value itemAt(Call& call) {
+  const Value::List& list = listOf(call);
+  const int64_t index = call.integer("idx");
+  refuseUnless(index >= -std::ssize(list) && index < std::ssize(list), "the index is out of range");
+  return list[index < 0 ? index + std::ssize(list) : index];
+}
+
+Value length(Call& call) {
+  return indexConstant(std::ssize(listOf(call)));
+}
+
+Value copy(Call& call) {
+  return listOf(call);
+}
+
+Value slice(Call& call) {
+  const Value::List& list = listOf(call);
+  const int64_t size = std::ssize(list);
+  const int64_t step = std::clamp(call.integer("step"), -size - 1, size + 1);
+  refuseUnless(step != 0, "the step is 0");
+  // Going backwards, the positions run from the last item to one before the first.
+  const int64_t lowest = step > 0 ? 0 : -1;
+  const int64_t highest = lowest + size;
+  const auto position = [&](std::string_view name, int64_t otherwise) {
+    if (!call.has(name)) {
+      return otherwise;
+    }
+    const int64_t given = call.integer(name);
+    // Older models write "none" so, and with a negative step TorchScript still reads it that way.
+    if (given == std::numeric_limits<int64_t>::max()) {
+      return otherwise;
+    }
+    return std::clamp(given < 0 ? given + size : given, lowest, highest);
+  };
+  const int64_t start = position("start", step > 0 ? lowest : highest);
+  const int64_t end = position("end", step > 0 ? highest : lowest);
+  Value::List result;
+  for (int64_t index = start; step > 0 ? index < end : index > end; index += step) {
+    result.push_back(list[index]);
+  }
+  return result;
+}
+
+Value concatenate(Call& call) {
+  Value::List result = listOf(call);
+  std::ranges::copy(listOf(call, 1), std::back_inserter(result));
+  return result;
+}
+
+Value repeat(Call& call) {
+  const Value::List& list = listOf(call);
+  const int64_t count = call.integer("n");
+  refuseUnless(count >= 0 && count <= kMaxRepeats, "the count is out of range");
+  Value::List result;
+  for (int64_t done = 0; done < count; ++done) {
+    std::ranges::copy(list, std::back_inserter(result));
+  }
+  return result;
+}
+
+Value holdsItem(Call& call) {
+  const Expr item = call.scalar("item");
+  Expr result = boolConstant(false);
+  for (const Value& candidate : listOf(call)) {
+    result = result | eq(candidate.as<Expr>(), item);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::optional<Value> lowerListCall(std::string_view name, Call& call) {
+  if (call.arguments().empty() || !call.arguments().front().value.is<Value::List>()) {
+    return std::nullopt;
+  }
+  if (name == "aten::add") {
+    return concatenate(call);
+  }
+  if (name == "aten::mul") {
+    return repeat(call);
+  }
+  if (name == "aten::slice") {
+    return slice(call);
+  }
+  if (name == "aten::len") {
+    return length(call);
+  }
+  return std::nullopt;
+}
+
+Operators listOperators() {
+  return {
+      {"aten::__getitem__", itemAt, OperatorKind::Scalar},
+      {"aten::__getitem__", itemAt, OperatorKind::Query},
+      {"aten::list", copy, OperatorKind::Scalar},
+      {"aten::list", copy, OperatorKind::Query},
+      {"aten::len", length, OperatorKind::Scalar},
+      {"aten::slice", slice, OperatorKind::Scalar},
+      {"aten::__contains__", holdsItem, OperatorKind::Scalar},
+  };
+}
+
+}  // namespace fusewire

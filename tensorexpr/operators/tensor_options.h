@@ -1,0 +1,21 @@
+#pragma once
+
+// The keyword arguments that say what kind of tensor to make.
+
+#include "tensorexpr/lowering/call.h"
+#include "tensorexpr/operators/memory_format.h"
+
+namespace fusewire {
+
+/// The arguments `dtype` and `device`, with these defaults, as a type without sizes. Refuses pinned
+/// memory, a layout other than strided, and `requires_grad`.
+TensorType requestedType(Call& call, DType dtype, Device device = {});
+
+/// The argument `memory_format`, or `otherwise` if there is none.
+MemoryFormat requestedFormat(Call& call, MemoryFormat otherwise);
+
+/// `type`, with `sizes` and the strides of `format`. Refuses a negative size.
+TensorType withSizes(Assumptions& assume, TensorType type, Exprs sizes,
+                     MemoryFormat format = MemoryFormat::Contiguous);
+
+}  // namespace fusewire
