@@ -1,15 +1,14 @@
 #include "llvm_codegen/float_functions.h"
 
+#include <algorithm>
 #include <numbers>
+#include <string>
 
-#include "llvm_codegen/runtime_symbols.h"
+#include "llvm_codegen/maths/functions.h"
+#include "llvm_codegen/sleef_call.h"
 
 namespace fusewire {
 namespace {
-
-DType dtypeOf(const Value* value) {
-  return value->getType()->getScalarType()->isFloatTy() ? DType::Float32 : DType::Float64;
-}
 
 llvm::Intrinsic::ID exactIntrinsic(Op op) {
   switch (op) {
@@ -32,8 +31,60 @@ llvm::Intrinsic::ID exactIntrinsic(Op op) {
   }
 }
 
+using InlineFunction = Floats (*)(Floats);
+
+InlineFunction inlineFunctionFor(Op op) {
+  switch (op) {
+    case Op::Exp:
+      return inlineExp;
+    case Op::Exp2:
+      return inlineExp2;
+    case Op::Expm1:
+      return inlineExpm1;
+    case Op::Log:
+      return inlineLog;
+    case Op::Log2:
+      return inlineLog2;
+    case Op::Log10:
+      return inlineLog10;
+    case Op::Log1p:
+      return inlineLog1p;
+    case Op::Tanh:
+      return inlineTanh;
+    case Op::Erf:
+      return inlineErf;
+    case Op::Sin:
+      return inlineSin;
+    case Op::Cos:
+      return inlineCos;
+    default:
+      return nullptr;
+  }
+}
+
+/// Anything narrower than a register is padded, so that all shapes give the same bits.
+Value* emitInline(IrBuilder& builder, InlineFunction function, Value* x) {
+  const int lanes = std::max(lanesOf(x), builder.target().nativeLanes(DType::Float32));
+  return builder.inPieces(lanes, {x}, [&](const Values& whole) {
+    return function(Floats(builder, whole.front())).value();
+  });
+}
+
+/// LLVM hoists a call out of a loop, but not a branch.
+Value* callOutOfLine(IrBuilder& builder, Op op, Value* scalar) {
+  const std::string name = "scalar." + std::string(nameOf(op));
+  Value* result = builder.callPure(name, {scalar});
+  llvm::Function* function = builder.module().getFunction(name);
+  if (function->isDeclaration()) {
+    function->setLinkage(llvm::Function::InternalLinkage);
+    IrBuilder inside(function, builder.target());
+    inside.CreateRet(emitInline(inside, inlineFunctionFor(op), function->getArg(0)));
+  }
+  return result;
+}
+
 Value* exceeds(IrBuilder& builder, Value* x, double floatLimit, double doubleLimit) {
-  const double limit = dtypeOf(x) == DType::Float32 ? floatLimit : doubleLimit;
+  const double limit = holdsFloat32(x) ? floatLimit : doubleLimit;
   return builder.CreateFCmpOGT(builder.intrinsic(llvm::Intrinsic::fabs, {x}), floatLike(x, limit));
 }
 
@@ -57,13 +108,15 @@ Value* emitAsinhOrAcosh(IrBuilder& builder, Op op, Value* x) {
                               callSleef(builder, op, {x}));
 }
 
-/// SLEEF overflows near the largest number. Out there, adding 1 changes nothing.
+/// SLEEF overflows near the largest number, where adding 1 changes nothing, and it loses the sign
+/// of the smallest.
 Value* emitLog1p(IrBuilder& builder, Value* x) {
   Value* isHuge = exceeds(builder, x, 0x1p120, 0x1p1000);
   Value* scaled = builder.CreateFMul(x, floatLike(x, 0x1p-16));
   Value* result = callSleef(builder, Op::Log1p, {builder.CreateSelect(isHuge, scaled, x)});
   Value* restored = builder.CreateFAdd(result, floatLike(x, 16 * std::numbers::ln2));
-  return builder.CreateSelect(isHuge, restored, result);
+  return builder.intrinsic(llvm::Intrinsic::copysign,
+                           {builder.CreateSelect(isHuge, restored, result), x});
 }
 
 }  // namespace
@@ -73,6 +126,12 @@ Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands) {
     return builder.intrinsic(id, operands);
   }
   Value* x = operands.front();
+  const InlineFunction function = inlineFunctionFor(op);
+  if (function != nullptr && holdsFloat32(x) && builder.target().isa >= VectorIsa::Avx2) {
+    const bool branches = op == Op::Sin || op == Op::Cos;
+    return branches && lanesOf(x) == 0 ? callOutOfLine(builder, op, x)
+                                       : emitInline(builder, function, x);
+  }
   switch (op) {
     case Op::Rsqrt:
       return builder.CreateFDiv(floatLike(x, 1.0), builder.intrinsic(llvm::Intrinsic::sqrt, {x}));
@@ -87,13 +146,6 @@ Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands) {
     default:
       return callSleef(builder, op, operands);
   }
-}
-
-Value* callSleef(IrBuilder& builder, Op op, const Values& operands) {
-  const DType dtype = dtypeOf(operands.front());
-  const std::string_view name = sleefName(op, dtype, builder.target().isa);
-  return builder.inPieces(builder.target().nativeLanes(dtype), operands,
-                          [&](const Values& pieces) { return builder.callPure(name, pieces); });
 }
 
 }  // namespace fusewire

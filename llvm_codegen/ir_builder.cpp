@@ -24,6 +24,10 @@ Value* floatLike(const Value* model, double value) {
   return llvm::ConstantFP::get(model->getType(), value);
 }
 
+bool holdsFloat32(const Value* value) {
+  return value->getType()->getScalarType()->isFloatTy();
+}
+
 bool isAllTrue(const Value* mask) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
   return constant != nullptr && constant->isAllOnesValue();

@@ -15,6 +15,7 @@ Type* shapedLike(const Value* model, Type* element);
 Value* integerLike(const Value* model, int64_t value);
 Value* floatLike(const Value* model, double value);
 
+bool holdsFloat32(const Value* value);
 bool isAllTrue(const Value* mask);
 
 /// LLVM's builder, with reshaping of vectors and structured control flow.

@@ -1,7 +1,5 @@
 #include "llvm_codegen/object_compiler.h"
 
-#include <llvm/Analysis/AliasAnalysis.h>
-#include <llvm/Analysis/BasicAliasAnalysis.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Analysis/TypeBasedAliasAnalysis.h>
 #include <llvm/IR/DiagnosticInfo.h>
@@ -9,6 +7,7 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -27,13 +26,22 @@ namespace {
   throw InternalError("LLVM failed: " + message);
 }
 
+/// LLVM's instruction scheduler doubles the time that a long kernel takes to compile. Kernels ran
+/// no faster for it on Ice Lake: their order already interleaves the registers of a wide vector.
+void disableScheduling() {
+  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("enable-misched")) {
+    option->addOccurrence(0, option->ArgStr, "false");
+  }
+}
+
+/// This copy of LLVM is private, so its global settings affect no one else.
 void initialiseLlvm() {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
-  // LLVM would end the process. Unwinding through it leaks, which is the lesser harm. This copy of
-  // LLVM is private, so the handler affects no one else.
+  disableScheduling();
+  // LLVM would end the process. Unwinding through it leaks, which is the lesser harm.
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { throwLlvmError(reason); });
 }
