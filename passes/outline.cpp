@@ -1,6 +1,7 @@
 #include "passes/outline.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -107,8 +108,8 @@ void outline(const Run& run, const torch::jit::ValueSet& writtenConstants) {
   for (Value* output : copy.outerOutputs()) {
     output->replaceAllUsesWith(group->addOutput()->copyMetadata(output));
   }
-  for (auto node = run.rbegin(); node != run.rend(); ++node) {
-    (*node)->destroy();
+  for (Node* node : std::views::reverse(run)) {
+    node->destroy();
   }
   for (Node* constant : copy.outerConstants()) {
     if (!constant->hasUses()) {

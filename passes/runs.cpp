@@ -1,6 +1,7 @@
 #include "passes/runs.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 namespace fusewire {
@@ -92,24 +93,24 @@ class Stretch {
 
   void dropWhatOutsidersUse() {
     NodeSet usedOutside;
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-      if (usedOutside.contains(*node)) {
-        undecided_.erase(*node);
+    for (Node* node : std::views::reverse(nodes_)) {
+      if (usedOutside.contains(node)) {
+        undecided_.erase(node);
       }
-      if (!members_.contains(*node) && !undecided_.contains(*node)) {
-        insertProducersOf(*node, usedOutside);
+      if (!members_.contains(node) && !undecided_.contains(node)) {
+        insertProducersOf(node, usedOutside);
       }
     }
   }
 
   void admitWhatMembersUse() {
     NodeSet usedInside;
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-      if (undecided_.contains(*node) && usedInside.contains(*node)) {
-        members_.insert(*node);
+    for (Node* node : std::views::reverse(nodes_)) {
+      if (undecided_.contains(node) && usedInside.contains(node)) {
+        members_.insert(node);
       }
-      if (members_.contains(*node)) {
-        insertProducersOf(*node, usedInside);
+      if (members_.contains(node)) {
+        insertProducersOf(node, usedInside);
       }
     }
   }

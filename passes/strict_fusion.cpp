@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/frontend/error_report.h>
 
+#include <ranges>
 #include <sstream>
 #include <vector>
 
@@ -76,9 +77,9 @@ void enforceStrictFusion(torch::jit::Block* block, const FusionPolicy& policy) {
                          entersStrictFusion);
   }
   // Inner blocks go first, so that outer ones do not count them as unfused.
-  for (auto enter = enters.rbegin(); enter != enters.rend(); ++enter) {
-    replaceByNone(checkRegion(*enter, policy));
-    replaceByNone(*enter);
+  for (Node* enter : std::views::reverse(enters)) {
+    replaceByNone(checkRegion(enter, policy));
+    replaceByNone(enter);
   }
 }
 
