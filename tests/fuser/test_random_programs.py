@@ -1,0 +1,47 @@
+"""Random programs with views and writes, under the usual schedules and under random ones."""
+
+import functools
+
+import pytest
+from random_programs import RandomProgram
+
+from harness import check, environment
+
+# Writes to views and to inputs run in ATen, and a view that no kernel needs may stay outside.
+MAY_STAY_UNFUSED = [
+    f"aten::{name}"
+    for names in (
+        ("rot90", "add_", "copy_", "fill_", "mul_", "neg_"),
+        (
+            "__getitem__",
+            "chunk",
+            "expand_as",
+            "narrow",
+            "select",
+            "slice",
+            "transpose",
+            "unsqueeze",
+        ),
+    )
+    for name in names
+]
+
+program_for = functools.cache(RandomProgram)
+
+
+def check_program(seed):
+    program = program_for(seed)
+    check(program.source, *program.calls, unfused=MAY_STAY_UNFUSED, exact=True)
+
+
+@pytest.mark.backends("interpreter", "avx512", "avx2", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("seed", range(100))
+def test_usual_schedule(seed, backend):
+    check_program(seed)
+
+
+@pytest.mark.backends("interpreter", "native", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_random_loop_transforms(seed, backend):
+    with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=seed):
+        check_program(seed)

@@ -1,0 +1,89 @@
+"""Threads may share a function, compile at once, and change the size of ATen's pool."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from harness import fresh, recording, sample
+
+THREADS = 4
+
+pytestmark = pytest.mark.backends("native", "cuda")
+
+
+def run_together(task):
+    barrier = threading.Barrier(THREADS)
+
+    def start(index):
+        barrier.wait()
+        task(index)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(start, range(THREADS)))
+
+
+def function(x, y):
+    return torch.cat([x * y + 1, (x - y).relu()], 1) * 3
+
+
+def test_threads_share_a_function_while_it_makes_plans(backend):
+    fused = fresh(function)
+    fused(sample(2, 3).to(backend.device), sample(3).to(backend.device))
+
+    def task(index):
+        dtype = (torch.float32, torch.int32)[index % 2]
+        for step in range(50):
+            x = sample(1 + step % 5, 2 + index + step, dtype=dtype, seed=step).to(backend.device)
+            assert torch.equal(fused(x, x[0]), function(x, x[0]))
+
+    with recording() as activity:
+        run_together(task)
+    assert (activity.fused_calls, activity.fallback_calls) == (50 * THREADS, 0)
+
+
+def test_threads_compile_functions_of_their_own(backend):
+    copies = [fresh(function) for _ in range(THREADS)]
+
+    def task(index):
+        x = sample(3, 11 + index // 2).to(backend.device)  # Pairs of threads want the same kernel.
+        for _ in range(3):
+            assert torch.equal(copies[index](x, x + 1), function(x, x + 1))
+
+    with recording() as activity:
+        run_together(task)
+    assert (activity.groups, activity.fused_calls) == (THREADS, 2 * THREADS)
+
+
+def test_forked_tasks(backend):
+    def forking(x, y):
+        futures = [torch.jit.fork(function, x, y), torch.jit.fork(function, y, x)]
+        return torch.jit.wait(futures[0]), torch.jit.wait(futures[1])
+
+    fused = fresh(forking)
+    x, y = sample(3, 37).to(backend.device), sample(3, 37, seed=1).to(backend.device)
+    with recording() as activity:
+        for _ in range(4):
+            torch.testing.assert_close(fused(x, y), (function(x, y), function(y, x)))
+    assert activity.fused_calls >= 2
+
+
+@pytest.mark.backends("native")
+def test_the_number_of_threads_changes_no_bit(backend):
+    def activation(x, bias):
+        return torch.tanh(x.t() + bias) * torch.exp(bias)
+
+    fused, x, bias = fresh(activation), sample(1031, 517), sample(1031, seed=1)
+    fused(x, bias)
+    previous, results = torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 3, 7):
+            torch.set_num_threads(count)
+            with recording() as activity:
+                results.append(fused(x, bias))
+            assert activity.fused_calls == 1
+    finally:
+        torch.set_num_threads(previous)
+    torch.testing.assert_close(results[0], activation(x, bias))
+    assert all(torch.equal(result, results[0]) for result in results)
