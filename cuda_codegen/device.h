@@ -15,6 +15,8 @@ class Device {
   /// Throws an `InternalError` if the driver or the device is missing.
   static Device& at(int index);
 
+  Device(const Driver& driver, int index);
+
   const Driver& driver() const { return driver_; }
   Context context() const { return context_; }
   ComputeCapability capability() const { return capability_; }
@@ -29,7 +31,6 @@ class Device {
   void retire(Module module);
 
  private:
-  Device(const Driver& driver, int index);
   void unloadRetiredIfMany();
 
   Driver driver_;

@@ -18,8 +18,6 @@ namespace fusewire {
 namespace cuda {
 namespace {
 
-constexpr int64_t kWarpSize = 32;
-
 bool hasShuffle(const Exprs& nodes) {
   return std::ranges::any_of(nodes, [](const Expr& node) { return node.op() == Op::Shuffle; });
 }

@@ -19,8 +19,6 @@ namespace fusewire {
 namespace interpreter {
 namespace {
 
-constexpr int64_t kWarpSize = 32;
-
 using Lane = uint32_t;
 using Lanes = std::vector<Lane>;  ///< Ascending.
 

@@ -15,7 +15,7 @@ enum class Op : uint8_t {
   Symbol,    ///< Fixed for a whole call: a size, a stride or a scalar argument.
   Variable,  ///< Bound by a statement: a loop's counter or a reduction's accumulator.
   Load,      ///< Operands: the indices, then a predicate. Where that is false, it is 0, unread.
-  Shuffle,   ///< (value, Index thread): that thread's value. It must be in the same warp of 32.
+  Shuffle,   ///< (value, Index thread): that thread's value. It must be in the same warp.
 
   /// As c10 converts. To `Bool` is `!= 0`. Reduced floats convert by way of `Float32`, to nearest
   /// even. A float truncates to `Int64` (for `Int64`, `Index` and `UInt8`) or else to `Int32`, and
@@ -91,6 +91,9 @@ enum class Op : uint8_t {
   Atan2,
   Hypot,
 };
+
+/// The GPU threads among which a `Shuffle` moves values.
+constexpr int64_t kWarpSize = 32;
 
 constexpr bool isComparison(Op op) {
   return op >= Op::Eq && op <= Op::Le;

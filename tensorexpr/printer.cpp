@@ -44,15 +44,6 @@ UseCounts countUses(const Exprs& roots) {
   return uses;
 }
 
-Exprs allRootsOf(const Stmt& root) {
-  Exprs roots;
-  forEachStmt(root, [&](const Stmt& stmt) {
-    const Exprs own = expressionsOf(stmt);
-    roots.insert(roots.end(), own.begin(), own.end());
-  });
-  return roots;
-}
-
 std::string typedName(DType dtype, const std::string& name) {
   return std::string(nameOf(dtype)) + " " + name;
 }
@@ -91,7 +82,7 @@ class Printer {
   }
 
   std::string printStmt(const Stmt& stmt) && {
-    open(allRootsOf(stmt));
+    open(allExpressionsOf(stmt));
     print(stmt);
     return std::move(output_);
   }
@@ -178,7 +169,7 @@ class Printer {
 
   void printIndented(const Stmt& body) {
     ++depth_;
-    open(allRootsOf(body));
+    open(allExpressionsOf(body));
     print(body);
     close();
     --depth_;

@@ -98,13 +98,17 @@ void forEachStmt(const Stmt& root, const std::function<void(const Stmt&)>& visit
   }
 }
 
-Exprs allNodesOf(const Stmt& root) {
+Exprs allExpressionsOf(const Stmt& root) {
   Exprs roots;
   forEachStmt(root, [&](const Stmt& stmt) {
     const Exprs own = expressionsOf(stmt);
     roots.insert(roots.end(), own.begin(), own.end());
   });
-  return postOrder(roots);
+  return roots;
+}
+
+Exprs allNodesOf(const Stmt& root) {
+  return postOrder(allExpressionsOf(root));
 }
 
 Stmt mapChildren(const Stmt& stmt, const std::function<Stmt(const Stmt&)>& change) {

@@ -16,6 +16,9 @@ Exprs expressionsOf(const Stmt& stmt);
 /// Calls `visit` on `root` and on all inside it, parents first.
 void forEachStmt(const Stmt& root, const std::function<void(const Stmt&)>& visit);
 
+/// The `expressionsOf` of `root` and of all inside it.
+Exprs allExpressionsOf(const Stmt& root);
+
 /// Every expression node that `root` and all inside it evaluate, operands first.
 Exprs allNodesOf(const Stmt& root);
 

@@ -35,7 +35,7 @@ std::string compiled(const Kernel& kernel, ComputeCapability capability) {
 }
 
 std::string ptxOf(const Kernel& kernel) {
-  return compiled(kernel, kNotYetInvented).c_str();  // NOLINT: drops the terminating zero.
+  return compiled(kernel, kNotYetInvented);
 }
 
 /// The PTX instructions that touch global memory, in order and without their operands.

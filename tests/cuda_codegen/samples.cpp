@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kBlocks = 3;
 constexpr int64_t kThreads = 64;
-constexpr int64_t kWarp = 32;
 
 std::vector<DType> allDtypes() {
   std::vector<DType> dtypes;
@@ -178,7 +177,7 @@ Sample sharedMemory() {
 Sample shuffles() {
   Sample sample{.kernel = {.name = "shuffles"}};
   const Grid grid;
-  const Expr mirror = floorDiv(grid.thread, kWarp) * kWarp + 31 - floorMod(grid.thread, kWarp);
+  const Expr mirror = grid.thread + kWarpSize - 1 - floorMod(grid.thread, kWarpSize) * 2;
   Stmts stores;
   for (const DType dtype : allDtypes()) {
     const Buffer x = sample.addBuffer(named("x", dtype), dtype, kBlocks * kThreads);
