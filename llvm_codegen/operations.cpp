@@ -1,5 +1,7 @@
 #include "llvm_codegen/operations.h"
 
+#include <bit>
+#include <cmath>
 #include <string>
 
 #include "llvm_codegen/float_functions.h"
@@ -132,6 +134,32 @@ Value* emitIntegerOperation(IrBuilder& builder, const Expr& node, Value* a, Valu
   }
 }
 
+bool holdsAByte(const Expr& value) {
+  return value.dtype() == DType::UInt8 ||
+         (value.op() == Op::Cast && isFloat(value.dtype()) && holdsAByte(value.operand(0)));
+}
+
+/// Images are scaled by dividing their bytes by a constant. With its reciprocal in two parts, two
+/// multiplications do that in a tenth of the time. Null unless they give the same for every byte.
+Value* divideByteByConstant(IrBuilder& builder, const Expr& node, Value* dividend) {
+  if (node.dtype() != DType::Float32 || !holdsAByte(node.operand(0)) ||
+      node.operand(1).op() != Op::Constant || builder.target().isa == VectorIsa::Sse2) {
+    return nullptr;
+  }
+  const double divisor = node.operand(1)->value.toDouble(DType::Float32);
+  const auto high = static_cast<float>(1 / divisor);
+  const auto low = static_cast<float>((1 / divisor) - high);
+  for (int byte = 0; byte <= UINT8_MAX; ++byte) {
+    const auto x = static_cast<float>(byte);
+    if (std::bit_cast<uint32_t>(std::fma(x, high, x * low)) !=
+        std::bit_cast<uint32_t>(x / static_cast<float>(divisor))) {
+      return nullptr;
+    }
+  }
+  Value* correction = builder.CreateFMul(dividend, floatLike(dividend, low));
+  return builder.intrinsic(llvm::Intrinsic::fma, {dividend, floatLike(dividend, high), correction});
+}
+
 Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value* b) {
   switch (node.op()) {
     case Op::Add:
@@ -141,6 +169,9 @@ Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value
     case Op::Mul:
       return builder.CreateFMul(a, b);
     case Op::Div:
+      if (Value* quotient = divideByteByConstant(builder, node, a)) {
+        return quotient;
+      }
       return builder.CreateFDiv(a, b);
     case Op::Rem:
       return builder.CreateFRem(a, b);

@@ -101,8 +101,27 @@ TEST_P(Operations, DivisionByConstants) {
   }
 }
 
+TEST_P(Operations, BytesDividedByConstants) {
+  Array bytes{Buffer::flat("a", DType::UInt8)};
+  for (int64_t byte = 0; byte < 256; ++byte) {
+    bytes.contents.push_back({byte});
+  }
+  const auto dividingBy = [&](double divisor) {
+    const Formulas formulas = [&](const Expr& a, const Expr&) {
+      return Exprs{cast(DType::Float32, a) / divisor,
+                   cast(DType::Float32, cast(DType::BFloat16, a)) / divisor};
+    };
+    return applying(formulas, bytes, counting("b", DType::Bool, 256), floatLanes());
+  };
+  for (const double divisor : {255.0, 127.5, -255.0, -7.0, 0.0, 1e-40, 3e38, HUGE_VAL}) {
+    SCOPED_TRACE(divisor);
+    expectSameAsInterpreter(dividingBy(divisor));
+  }
+  EXPECT_EQ(assemblyOf(dividingBy(255).kernel()).find("vdivps"), std::string::npos);
+}
+
 TEST_P(Operations, Bools) {
-  for (const int lanes : {0, 2, 4 * floatLanes()}) {
+  for (const int lanes : {0, 1, 2, 8 * floatLanes()}) {
     expectSameAsInterpreter(onAllPairs(eachOf(opsFrom(Op::Eq, Op::Not)), DType::Bool, lanes));
   }
 }
