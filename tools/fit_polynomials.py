@@ -175,7 +175,7 @@ def logarithm(base: int) -> Polynomial:
         f"log{base}(1 + f) = f * float(log{base}(e)) + f P(f), for f in [-0.25, 0.5].",
         lambda f: np.log1p(f) * slope,
         lambda f: f * to_float32(slope),
-        range(1, 10),
+        range(1, 11),
         (-0.25, 0.5),
     )
 

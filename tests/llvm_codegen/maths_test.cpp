@@ -52,6 +52,8 @@ Samples everyNthFloat(uint64_t step) {
 /// Spread over all floats, dense among ordinary ones, and close around every change of method.
 Samples hardSamples() {
   Samples samples = everyNthFloat(104729);
+  // At these two, log2 and log10 would miss the bound with one coefficient fewer.
+  samples.insert(samples.end(), {0.738952398F, 0.7499336F});
   for (int step = -20000; step < 20000; ++step) {
     samples.push_back(static_cast<float>(step) * 0.000517F);
   }
