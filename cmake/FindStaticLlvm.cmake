@@ -30,16 +30,21 @@ if(StaticLlvm_FOUND AND NOT TARGET StaticLlvm)
   ask_llvm_config(llvm_archives --libfiles orcjit x86codegen scalaropts)
   list(FILTER llvm_archives EXCLUDE REGEX "Polly")
 
-  # Of the system libraries that llvm-config lists, these components call only the compressors.
-  # The run-time package of zstd is enough.
-  find_library(FUSEWIRE_ZLIB NAMES z libz.so.1 REQUIRED)
-  find_library(FUSEWIRE_ZSTD NAMES zstd libzstd.so.1 REQUIRED)
+  # Of the system libraries that llvm-config may list, these components call only three. Their
+  # run-time packages are enough.
+  ask_llvm_config(llvm_system_libraries --system-libs)
+  foreach(file libz.so.1 libzstd.so.1 libtinfo.so.6)
+    string(REGEX REPLACE "^lib([a-z]+).*" "\\1" name ${file})
+    if(llvm_system_libraries MATCHES "(-l|/lib)${name}($|;|\\.)")
+      find_library(FUSEWIRE_LIBRARY_${name} NAMES ${name} ${file} REQUIRED)
+      list(APPEND llvm_archives ${FUSEWIRE_LIBRARY_${name}})
+    endif()
+  endforeach()
   find_package(Threads REQUIRED)
 
   add_library(StaticLlvm INTERFACE IMPORTED)
   target_include_directories(StaticLlvm INTERFACE ${llvm_headers})
-  target_link_libraries(StaticLlvm INTERFACE
-    ${llvm_archives} ${FUSEWIRE_ZLIB} ${FUSEWIRE_ZSTD} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(StaticLlvm INTERFACE ${llvm_archives} Threads::Threads ${CMAKE_DL_LIBS})
   # Triton and others bring an LLVM of their own into the process, so none of ours may be exported.
   target_link_options(StaticLlvm INTERFACE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 endif()

@@ -3,6 +3,7 @@
 // All that differs between the supported versions of LLVM.
 
 #include <llvm/Config/llvm-config.h>
+#include <llvm/ExecutionEngine/JITLink/JITLink.h>
 #include <llvm/ExecutionEngine/Orc/Core.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Support/CodeGen.h>
@@ -50,5 +51,28 @@ inline auto symbolAt(void (*function)()) {
   return llvm::JITEvaluatedSymbol::fromPointer(function);
 #endif
 }
+
+#if LLVM_VERSION_MAJOR >= 19
+using JitMemoryManager = llvm::jitlink::InProcessMemoryManager;
+#else
+/// These versions unmap an object only if it has an action to run first, so each gets an empty one.
+class JitMemoryManager : public llvm::jitlink::InProcessMemoryManager {
+ public:
+  using InProcessMemoryManager::InProcessMemoryManager;
+
+  void allocate(const llvm::jitlink::JITLinkDylib* library, llvm::jitlink::LinkGraph& graph,
+                OnAllocatedFunction onAllocated) override {
+    namespace shared = llvm::orc::shared;
+    const auto doNothing = +[](const char* data, size_t size) {
+      const auto succeed = []() -> llvm::Error { return llvm::Error::success(); };
+      return shared::WrapperFunction<shared::SPSError()>::handle(data, size, succeed).release();
+    };
+    auto action = shared::WrapperFunctionCall::Create<shared::SPSArgList<>>(
+        llvm::orc::ExecutorAddr::fromPtr(doNothing));
+    graph.allocActions().push_back({{}, llvm::cantFail(std::move(action))});
+    InProcessMemoryManager::allocate(library, graph, std::move(onAllocated));
+  }
+};
+#endif
 
 }  // namespace fusewire

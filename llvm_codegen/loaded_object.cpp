@@ -1,7 +1,7 @@
 #include "llvm_codegen/loaded_object.h"
 
-#include <llvm/ExecutionEngine/JITLink/JITLinkMemoryManager.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+#include <llvm/Support/Process.h>
 
 #include <mutex>
 #include <string>
@@ -62,7 +62,8 @@ class Linker {
   Linker()
       : session_(valueOf(orc::SelfExecutorProcessControl::Create(
             nullptr, std::make_unique<orc::InPlaceTaskDispatcher>()))),
-        layer_(session_, valueOf(llvm::jitlink::InProcessMemoryManager::Create())),
+        layer_(session_,
+               std::make_unique<JitMemoryManager>(valueOf(llvm::sys::Process::getPageSize()))),
         runtime_(session_.createBareJITDylib("runtime")) {
     session_.setErrorReporter(
         [this](llvm::Error error) { reported_ += llvm::toString(std::move(error)) + "; "; });

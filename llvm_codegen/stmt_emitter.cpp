@@ -99,7 +99,7 @@ class StmtEmitter {
   }
 
   void emit(const Stmt& stmt) {
-    stmt.visit([this](const auto& kind) { emitKind(kind); });
+    stmt.visit([this](const auto& kind) { this->emitKind(kind); });
   }
 
   void emitKind(const Block& block) {

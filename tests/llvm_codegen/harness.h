@@ -69,7 +69,7 @@ class IsaTest : public testing::TestWithParam<VectorIsa> {
 std::ostream& operator<<(std::ostream& stream, VectorIsa isa);
 
 #define FUSEWIRE_ISA_SUITE(Suite)                                                                \
-  using Suite = IsaTest;                                                                         \
+  struct Suite : IsaTest {};                                                                     \
   INSTANTIATE_TEST_SUITE_P(, Suite,                                                              \
                            testing::Values(VectorIsa::Sse2, VectorIsa::Avx2, VectorIsa::Avx512), \
                            testing::PrintToStringParamName())
