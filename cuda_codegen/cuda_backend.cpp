@@ -1,109 +1,20 @@
 #include "cuda_codegen/cuda_backend.h"
 
-#include <array>
-#include <atomic>
-#include <limits>
-#include <tuple>
-
-#include "cuda_codegen/device.h"
-#include "cuda_codegen/generator.h"
+#include "cuda_codegen/loaded_kernel.h"
 #include "cuda_codegen/nvrtc.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/host_program.h"
 
 namespace fusewire {
 namespace cuda {
 namespace {
-
-// CUDA's limits: 32,764 bytes of parameters, here at 8 bytes each, and the length of a grid.
-constexpr size_t kMaxParameters = 4095;
-constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
-
-class CudaKernel final : public CompiledKernel {
- public:
-  CudaKernel(Device& device, const Kernel& kernel, const std::vector<char>& image)
-      : device_(device),
-        blockCount_(kernel.scalars, {}, {&blockLoopOf(kernel)->extent, 1}),
-        threads_(threadsPerBlock(kernel)),
-        bufferCount_(kernel.buffers.size()),
-        scalarCount_(kernel.scalars.size()),
-        module_(device.load(image), Retire{&device}) {
-    const ContextScope scope(device);
-    driver().check(driver().moduleGetFunction(&function_, module_.get(), entryName(kernel).c_str()),
-                   "find a kernel in its module");
-  }
-
-  ~CudaKernel() override {
-    if (captured_) {
-      std::ignore = module_.release();  // A CUDA graph may replay it at any time.
-    }
-  }
-
-  bool run(const Launch& launch) const override {
-    Scalar blocks;
-    blockCount_.run(launch.scalars, &blocks);
-    if (blocks.bits <= 0) {
-      return true;
-    }
-    if (blocks.bits > kMaxBlocks) {
-      throw InternalError("CUDA cannot launch " + std::to_string(blocks.bits) + " blocks");
-    }
-
-    std::array<const void*, kMaxParameters> parameters;  // Not cleared, as that would be slow.
-    for (size_t position = 0; position < bufferCount_; ++position) {
-      parameters[position] = static_cast<const void*>(&launch.buffers[position]);
-    }
-    for (size_t position = 0; position < scalarCount_; ++position) {
-      parameters[bufferCount_ + position] = &launch.scalars[position];
-    }
-
-    const ContextScope scope(device_);
-    noteCapture(launch.stream);
-    driver().check(driver().launchKernel(function_, blocks.bits, 1, 1, threads_, 1, 1, 0,
-                                         launch.stream, parameters.data(), nullptr),
-                   "launch a kernel");
-    return true;
-  }
-
- private:
-  struct Retire {
-    Device* device;
-    void operator()(Module module) const { device->retire(module); }
-  };
-
-  const Driver& driver() const { return device_.driver(); }
-
-  void noteCapture(void* stream) const {
-    if (stream == nullptr) {  // The default stream cannot be captured.
-      return;
-    }
-    int capturing = 0;
-    driver().check(driver().streamIsCapturing(stream, &capturing), "query the stream");
-    if (capturing != 0) {
-      captured_ = true;
-    }
-  }
-
-  Device& device_;
-  HostProgram blockCount_;
-  unsigned threads_;
-  size_t bufferCount_;
-  size_t scalarCount_;
-  std::unique_ptr<ModuleState, Retire> module_;
-  Function function_ = nullptr;
-  mutable std::atomic<bool> captured_ = false;
-};
 
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int deviceIndex) : device_(Device::at(deviceIndex)) {}
 
   std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
-    ensure(kernel.buffers.size() + kernel.scalars.size() <= kMaxParameters,
-           "a kernel's parameters are within CUDA's limit");
     const std::vector<char> image =
         nvrtc_.compile(generateCuda(kernel), device_.capability(), kernel.allowContraction);
-    return std::make_unique<CudaKernel>(device_, kernel, image);
+    return loadKernel(device_, kernel, image);
   }
 
   std::vector<Listing> listings(const Kernel& kernel) const override {

@@ -28,7 +28,7 @@ Device& Device::at(int index) {
   const std::scoped_lock lock(registry->mutex);
   std::unique_ptr<Device>& device = registry->devices[index];
   if (device == nullptr) {
-    device = std::make_unique<Device>(Driver(library), index);
+    device = std::make_unique<Device>(Driver::start(library), index);
   }
   return *device;
 }

@@ -4,24 +4,26 @@
 
 namespace fusewire::cuda {
 
-Driver::Driver(const SharedLibrary& library) {
-  library.resolve(getErrorString, "cuGetErrorString");
-  library.resolve(deviceGet, "cuDeviceGet");
-  library.resolve(deviceGetAttribute, "cuDeviceGetAttribute");
-  library.resolve(primaryContextRetain, "cuDevicePrimaryCtxRetain");
-  library.resolve(contextGetCurrent, "cuCtxGetCurrent");
-  library.resolve(contextPush, "cuCtxPushCurrent_v2");
-  library.resolve(contextPop, "cuCtxPopCurrent_v2");
-  library.resolve(contextSynchronize, "cuCtxSynchronize");
-  library.resolve(moduleLoad, "cuModuleLoadData");
-  library.resolve(moduleGetFunction, "cuModuleGetFunction");
-  library.resolve(moduleUnload, "cuModuleUnload");
-  library.resolve(streamIsCapturing, "cuStreamIsCapturing");
-  library.resolve(launchKernel, "cuLaunchKernel");
+Driver Driver::start(const SharedLibrary& library) {
+  Driver driver;
+  library.resolve(driver.getErrorString, "cuGetErrorString");
+  library.resolve(driver.deviceGet, "cuDeviceGet");
+  library.resolve(driver.deviceGetAttribute, "cuDeviceGetAttribute");
+  library.resolve(driver.primaryContextRetain, "cuDevicePrimaryCtxRetain");
+  library.resolve(driver.contextGetCurrent, "cuCtxGetCurrent");
+  library.resolve(driver.contextPush, "cuCtxPushCurrent_v2");
+  library.resolve(driver.contextPop, "cuCtxPopCurrent_v2");
+  library.resolve(driver.contextSynchronize, "cuCtxSynchronize");
+  library.resolve(driver.moduleLoad, "cuModuleLoadData");
+  library.resolve(driver.moduleGetFunction, "cuModuleGetFunction");
+  library.resolve(driver.moduleUnload, "cuModuleUnload");
+  library.resolve(driver.streamIsCapturing, "cuStreamIsCapturing");
+  library.resolve(driver.launchKernel, "cuLaunchKernel");
 
   Status (*initialise)(unsigned flags) = nullptr;
   library.resolve(initialise, "cuInit");
-  check(initialise(0), "start");
+  driver.check(initialise(0), "start");
+  return driver;
 }
 
 void Driver::fail(Status status, const char* action) const {

@@ -16,7 +16,7 @@ struct Driver {
   using Status = int;
 
   /// Initialises the driver, or throws an `InternalError`.
-  explicit Driver(const SharedLibrary& library);
+  static Driver start(const SharedLibrary& library);
 
   /// Throws an `InternalError` that names `action`, unless `status` is success.
   void check(Status status, const char* action) const {

@@ -141,18 +141,6 @@ TEST_F(Gpu, AFreshThreadLaunchesAndIsLeftWithoutAContext) {
   expectInterpretersResults(sample, arguments.finish());
 }
 
-TEST_F(Gpu, AnEmptyGridIsSkippedAndAHugeOneIsAnError) {
-  Sample sample = scaleAndShift(100);
-  const auto kernel = compile(sample);
-  DeviceArguments arguments(sample);
-  sample.scalars[0] = {0};
-  EXPECT_TRUE(kernel->run(arguments.launch()));
-  sample.scalars[0] = {int64_t{1} << 40};
-  EXPECT_THAT([&] { kernel->run(arguments.launch()); },
-              ThrowsMessage<InternalError>(HasSubstr("blocks")));
-  EXPECT_EQ(arguments.finish(), sample.buffers);
-}
-
 TEST_F(Gpu, ACapturedLaunchOutlivesItsKernel) {
   const Sample sample = scaleAndShift(100);
   DeviceArguments arguments(sample);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda_codegen/device.h"
+
+namespace fusewire::cuda {
+
+/// Loads `image`, the compiled form of `kernel`. Running the result takes no lock, allocates
+/// nothing, and leaves the calling thread's context as it was.
+std::unique_ptr<CompiledKernel> loadKernel(Device& device, const Kernel& kernel,
+                                           const std::vector<char>& image);
+
+}  // namespace fusewire::cuda
