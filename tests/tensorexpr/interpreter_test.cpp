@@ -47,7 +47,9 @@ class Interpreter : public ::testing::Test {
 
   Expr xAt(const Expr& index) const { return load(x, {index}); }
   Store put(const Expr& index, const Expr& value) const { return {out, {index}, value}; }
-  static Stmt oneBlock(Stmt body) { return loopOver(counter("block", 1), GpuBlock, std::move(body)); }
+  static Stmt oneBlock(Stmt body) {
+    return loopOver(counter("block", 1), GpuBlock, std::move(body));
+  }
 
   const Expr n = symbol("n", DType::Index, {.min = 0});
   const Expr zero = indexConstant(0);
