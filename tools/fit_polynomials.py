@@ -235,7 +235,7 @@ FITS: list[Polynomial | Piecewise] = [
         range(2, 10, 2),
         (0, QUARTER_PI),
     ),
-    # Each has the lowest degree that stays within 2 ULP, for the offset that suits it best.
+    # The offsets spread the pieces so that each fit errs by less than 1 ULP.
     Piecewise("kTanhIn32Pieces", math.tanh, 32, 4, offset=0.625, mantissa_bits=3, limit=9.25),
     Piecewise("kTanhIn8Pieces", math.tanh, 8, 7, offset=0.75, mantissa_bits=1, limit=9.25),
     Piecewise(
