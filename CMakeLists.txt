@@ -11,6 +11,7 @@ if(FUSEWIRE_TORCH)
 endif()
 
 add_subdirectory(tensorexpr)
+add_subdirectory(loopnest)
 add_subdirectory(cuda_codegen)
 if(FUSEWIRE_LLVM)
   add_subdirectory(llvm_codegen)

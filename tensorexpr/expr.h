@@ -62,6 +62,7 @@ struct Buffer {
 
   /// A buffer with one index, which counts elements.
   static Buffer flat(std::string name, DType dtype);
+  bool isFlat() const { return strides.size() == 1 && strides.front().is(1); }
 
   bool operator==(const Buffer&) const = default;
 };

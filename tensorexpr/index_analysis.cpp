@@ -110,30 +110,6 @@ std::optional<SymbolicRange> rangeOfProduct(const Exprs& atoms) {
   return result;
 }
 
-/// The terms of an index that share their varying factors, as `scale * varying`.
-struct ScaledProduct {
-  Exprs varying;
-  Polynomial scale;
-};
-
-std::vector<ScaledProduct> groupByVaryingFactors(const Expr& index) {
-  std::vector<ScaledProduct> groups;
-  const Polynomial polynomial(index);
-  for (const Term& term : polynomial.terms()) {
-    Exprs varying;
-    Term scale{.coefficient = term.coefficient};
-    for (const Expr& atom : term.factors) {
-      (atom->uniform ? scale.factors : varying).push_back(atom);
-    }
-    auto group = std::ranges::find(groups, varying, &ScaledProduct::varying);
-    if (group == groups.end()) {
-      group = groups.insert(group, {.varying = varying});
-    }
-    group->scale = group->scale + Polynomial({scale});
-  }
-  return groups;
-}
-
 }  // namespace
 
 std::optional<SymbolicRange> rangeOf(const Expr& index) {
@@ -141,7 +117,7 @@ std::optional<SymbolicRange> rangeOf(const Expr& index) {
     return SymbolicRange{index, index};
   }
   SymbolicRange result{indexConstant(0), indexConstant(0)};
-  for (const ScaledProduct& group : groupByVaryingFactors(index)) {
+  for (const ScaledProduct& group : groupByVaryingFactors(Polynomial(index))) {
     const std::optional<SymbolicRange> range = rangeOfProduct(group.varying);
     if (!range) {
       return std::nullopt;

@@ -164,6 +164,23 @@ Polynomial Polynomial::operator*(const Polynomial& other) const {
   return Polynomial(std::move(terms));
 }
 
+std::vector<ScaledProduct> groupByVaryingFactors(const Polynomial& polynomial) {
+  std::vector<ScaledProduct> groups;
+  for (const Term& term : polynomial.terms()) {
+    Exprs varying;
+    Term scale{.coefficient = term.coefficient};
+    for (const Expr& atom : term.factors) {
+      (atom->uniform ? scale.factors : varying).push_back(atom);
+    }
+    auto group = std::ranges::find(groups, varying, &ScaledProduct::varying);
+    if (group == groups.end()) {
+      group = groups.insert(group, {.varying = varying});
+    }
+    group->scale = group->scale + Polynomial({scale});
+  }
+  return groups;
+}
+
 PolynomialDivision takeMultiples(const Polynomial& dividend, const Polynomial& divisor) {
   PolynomialDivision result{.remainder = dividend};
   if (divisor.terms().empty()) {

@@ -44,6 +44,14 @@ class Polynomial {
   std::vector<Term> terms_;
 };
 
+/// The terms of an index that share their varying factors, as `scale * varying`.
+struct ScaledProduct {
+  Exprs varying;
+  Polynomial scale;
+};
+
+std::vector<ScaledProduct> groupByVaryingFactors(const Polynomial& polynomial);
+
 struct PolynomialDivision {
   Polynomial quotient;
   Polynomial remainder;

@@ -1,8 +1,15 @@
 #include "tensorexpr/stage.h"
 
+#include <algorithm>
+
 #include "tensorexpr/builders.h"
 
 namespace fusewire {
+
+size_t joinedDimension(const Stage& stage) {
+  const Exprs& first = stage.pieces.front().start;
+  return std::ranges::mismatch(first, stage.pieces.back().start).in1 - first.begin();
+}
 
 Exprs variablesFor(std::span<const Expr> extents) {
   Exprs variables;

@@ -34,6 +34,9 @@ struct Stage {
   bool isCheck = false;
 };
 
+/// The dimension along which a stage's several pieces lie.
+size_t joinedDimension(const Stage& stage);
+
 /// The loop variables of a box, named by dimension.
 Exprs variablesFor(std::span<const Expr> extents);
 

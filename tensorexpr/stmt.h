@@ -86,8 +86,8 @@ enum class LoopKind : uint8_t {
   GpuThread,
 };
 
-/// Runs `body` for `variable` in [0, extent), and not at all if `extent` is 0 or less. The extent
-/// may depend on outer loops, and never exceeds the variable's limit.
+/// Runs `body` for `variable` in [0, extent), which may be empty. The extent may depend on outer
+/// loops. Where the loop is reached, it is neither negative nor above the variable's limit.
 struct For {
   Expr variable;
   Expr extent;

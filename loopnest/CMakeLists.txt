@@ -1,0 +1,1 @@
+fusewire_stage(loopnest tensorexpr)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "tensorexpr/expr.h"
+
+namespace fusewire {
+
+/// The work in `nodes` for one element, in the units of `costOf(Op)`. Uniform values and index
+/// arithmetic count as free.
+int64_t costOf(std::span<const Expr> nodes);
+
+}  // namespace fusewire

@@ -1,0 +1,96 @@
+#include "loopnest/schedulers/access_patterns.h"
+
+#include <algorithm>
+
+#include "loopnest/transforms/reorder.h"
+#include "loopnest/transforms/unroll.h"
+#include "tensorexpr/index_analysis.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// Up to this stride, a few dense loads and shuffles serve better than a tile.
+constexpr int64_t kMaxShuffledStride = 8;
+/// A narrower tile is mostly edge.
+constexpr int64_t kMinTileSide = 8;
+/// Each takes a tile of cache or of shared memory.
+constexpr size_t kMaxTransposedLoads = 4;
+
+constexpr int64_t kMaxInterleavedChannels = 4;
+constexpr size_t kMaxUnrolledNodes = 400;
+
+std::optional<int64_t> constantStride(const Access& access, const For& loop) {
+  const std::optional<Expr> stride = strideIn(access.address(), loop.variable);
+  return stride ? stride->integer() : std::nullopt;
+}
+
+bool isFarApartIn(const Access& access, const For& loop) {
+  const std::optional<int64_t> stride = constantStride(access, loop);
+  return !stride || std::abs(*stride) > kMaxShuffledStride;
+}
+
+}  // namespace
+
+Exprs transposedLoads(const Nest& nest, size_t depth) {
+  Exprs loads;
+  for (const Access& access : accessesOf(nest.body)) {
+    if (!access.isStore() && constantStride(access, nest.loops[depth]) == 1 &&
+        isFarApartIn(access, nest.loops.back()) && loads.size() < kMaxTransposedLoads) {
+      loads.push_back(access.load);
+    }
+  }
+  return loads;
+}
+
+std::optional<size_t> findTransposedLoop(const Nest& nest, const Assumptions& assume) {
+  const auto isLong = [&](const For& loop) { return assume.estimate(loop.extent) >= kMinTileSide; };
+  if (nest.loops.size() < 2 || !isLong(nest.loops.back())) {
+    return std::nullopt;
+  }
+  std::optional<size_t> best;
+  size_t mostLoads = 0;
+  for (size_t depth = 0; depth + 1 < nest.loops.size(); ++depth) {
+    const size_t loads = transposedLoads(nest, depth).size();
+    if (loads > mostLoads && isLong(nest.loops[depth])) {
+      best = depth;
+      mostLoads = loads;
+    }
+  }
+  return best;
+}
+
+Stmt tileTransposedLoop(const Stmt& stmt, size_t depth, int64_t rows, int64_t columns) {
+  const size_t rowDepth = Nest::of(stmt).loops.size() - 2;
+  return atDepth(moveLoop(stmt, depth, rowDepth), rowDepth,
+                 [&](const Stmt& plane) { return tile(plane, rows, columns); });
+}
+
+Stmt unrollInterleavedChannels(const Stmt& stmt) {
+  const Nest nest = Nest::of(stmt);
+  const std::vector<Access> accesses = accessesOf(nest.body);
+  for (size_t depth = 0; depth + 1 < nest.loops.size(); ++depth) {
+    const int64_t channels = nest.loops[depth].extent.integer().value_or(INT64_MAX);
+    const auto isInterleaved = [&](const Access& access) {
+      const int64_t pitch = constantStride(access, nest.loops.back()).value_or(0);
+      return constantStride(access, nest.loops[depth]) == 1 && pitch >= channels &&
+             pitch <= kMaxShuffledStride;
+    };
+    if (channels <= kMaxInterleavedChannels && std::ranges::any_of(accesses, isInterleaved) &&
+        allNodesOf(nest.body).size() * channels <= kMaxUnrolledNodes) {
+      const size_t innermost = nest.loops.size() - 1;
+      return atDepth(moveLoop(stmt, depth, innermost), innermost, unroll);
+    }
+  }
+  return stmt;
+}
+
+int widestAccess(const Stmt& body, int atLeast) {
+  int widest = atLeast;
+  for (const Access& access : accessesOf(body)) {
+    widest = std::max(widest, byteSize(access.buffer.dtype));
+  }
+  return widest;
+}
+
+}  // namespace fusewire

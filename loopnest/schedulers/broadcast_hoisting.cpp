@@ -1,0 +1,122 @@
+#include "loopnest/schedulers/broadcast_hoisting.h"
+
+#include <algorithm>
+#include <bitset>
+#include <unordered_map>
+
+#include "loopnest/cost.h"
+#include "tensorexpr/index_analysis.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// By depth. Torch has at most 64 dimensions, and splitting by reshapes may add some.
+using LoopSet = std::bitset<128>;
+
+constexpr int64_t kMinRepeats = 4;
+/// Scratch up to this size stays in cache, so loading from it is as cheap as any load.
+constexpr int64_t kCachedElements = 1 << 15;
+constexpr int64_t kMinCostInCache = 3;
+constexpr int64_t kMinCostInMemory = 32;
+/// In rows shorter than this, a scalar computed once a row is much of the row's work.
+constexpr int64_t kShortRow = 128;
+constexpr int64_t kMinCostOncePerRow = 12;
+constexpr int64_t kStridedLoadCost = 4;
+
+class BroadcastFinder {
+ public:
+  BroadcastFinder(const Nest& nest, const Assumptions& assume)
+      : nest_(&nest), nodes_(allNodesOf(nest.body)) {
+    for (const For& loop : nest.loops) {
+      loopsOf_[loop.variable].set(extents_.size());
+      extents_.push_back(assume.estimate(loop.extent));
+    }
+    for (const Expr& node : nodes_) {
+      LoopSet loops = loopsOf_[node];
+      for (const Expr& operand : node->operands) {
+        loops |= loopsOf_.at(operand);
+      }
+      loopsOf_[node] = loops;
+    }
+  }
+
+  std::optional<Broadcast> find() const {
+    // From the roots down, so that only the largest values are taken.
+    ExprSet reached;
+    forEachStmt(nest_->body, [&](const Stmt& stmt) {
+      std::ranges::copy(expressionsOf(stmt), std::inserter(reached, reached.end()));
+    });
+    Exprs values;
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      if (!reached.contains(*node)) {
+        continue;
+      }
+      if (!isWorthHoisting(*node)) {
+        reached.insert((*node)->operands.begin(), (*node)->operands.end());
+      } else if (values.empty() || loopsOf_.at(*node) == loopsOf_.at(values.front())) {
+        values.push_back(*node);
+      }
+    }
+    if (values.empty()) {
+      return std::nullopt;
+    }
+    Broadcast result{.values = values};
+    for (size_t depth = 0; depth < extents_.size(); ++depth) {
+      if (loopsOf_.at(values.front())[depth]) {
+        result.depths.push_back(depth);
+      }
+    }
+    return result;
+  }
+
+ private:
+  int64_t iterationsOf(const LoopSet& loops) const {
+    int64_t iterations = 1;
+    for (size_t depth = 0; depth < extents_.size(); ++depth) {
+      iterations *= loops[depth] ? extents_[depth] : 1;
+    }
+    return iterations;
+  }
+
+  int64_t costWithStrides(const Expr& value) const {
+    const Exprs nodes = postOrder(value);
+    const auto isStrided = [&](const Expr& node) {
+      if (node.op() != Op::Load) {
+        return false;
+      }
+      const std::optional<Expr> stride = strideIn(node.operand(0), nest_->loops.back().variable);
+      return !stride || !(stride->is(0) || stride->is(1));
+    };
+    return costOf(nodes) + kStridedLoadCost * std::ranges::count_if(nodes, isStrided);
+  }
+
+  bool isWorthHoisting(const Expr& node) const {
+    const LoopSet& loops = loopsOf_.at(node);
+    if (loops.none() || node.dtype() == DType::Index || iterationsOf(~loops) < kMinRepeats) {
+      return false;
+    }
+    const int64_t cost = costWithStrides(node);
+    if (!loops[extents_.size() - 1] &&
+        (extents_.back() >= kShortRow || cost < kMinCostOncePerRow)) {
+      return false;
+    }
+    return cost >= (iterationsOf(loops) <= kCachedElements ? kMinCostInCache : kMinCostInMemory);
+  }
+
+  const Nest* nest_;
+  Exprs nodes_;
+  std::vector<int64_t> extents_;
+  std::unordered_map<Expr, LoopSet> loopsOf_;
+};
+
+}  // namespace
+
+std::optional<Broadcast> findBroadcast(const Nest& nest, const Assumptions& assume) {
+  if (nest.loops.size() < 2) {
+    return std::nullopt;
+  }
+  return BroadcastFinder(nest, assume).find();
+}
+
+}  // namespace fusewire

@@ -1,0 +1,167 @@
+#include "loopnest/schedulers/cpu_scheduler.h"
+
+#include <algorithm>
+
+#include "loopnest/cost.h"
+#include "loopnest/nest.h"
+#include "loopnest/schedulers/access_patterns.h"
+#include "loopnest/schedulers/broadcast_hoisting.h"
+#include "loopnest/schedulers/canonical_nest.h"
+#include "loopnest/schedulers/cpu_vectors.h"
+#include "loopnest/transforms/bind.h"
+#include "loopnest/transforms/flatten.h"
+#include "loopnest/transforms/split.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// The least work for a thread, as cost times elements: about 3 microseconds, which is what it
+/// takes to start and join one.
+constexpr int64_t kGrainWork = 1 << 18;
+constexpr int64_t kAccessCost = 4;
+/// Enough iterations to share evenly among the threads of a large machine.
+constexpr int64_t kEnoughTasks = 256;
+/// A task of fewer elements would notice the divisions that find its place.
+constexpr int64_t kMinTaskElements = 1024;
+
+/// Of a tile: rows are dense in the transposed loads, and columns in everything else.
+constexpr int64_t kTileRows = 64;
+constexpr int64_t kTileColumns = 64;
+
+/// `ceiling`, or less if `loop` is known to be shorter.
+int64_t tileSide(const For& loop, int64_t ceiling) {
+  return std::min(ceiling, loop.extent->bounds.max);
+}
+
+Expr iterationsOf(std::span<const For> loops) {
+  Expr iterations = indexConstant(1);
+  for (const For& loop : loops) {
+    iterations = iterations * loop.variable->limit;
+  }
+  return iterations;
+}
+
+class CpuScheduler {
+ public:
+  CpuScheduler(const Target& target, std::string scratchPrefix, const Assumptions& assume)
+      : target_(target), scratchPrefix_(std::move(scratchPrefix)), assume_(&assume) {}
+
+  /// `stmt` is an unordered, flat nest.
+  void add(const Stmt& stmt) {
+    const Stmt canonical = canonicalize(stmt, *assume_);
+    const Nest nest = Nest::of(canonical);
+    if (nest.loops.empty()) {
+      body_.statements.push_back(canonical);
+    } else if (const std::optional<Broadcast> broadcast = findBroadcast(nest, *assume_)) {
+      hoist(canonical, *broadcast);
+    } else if (const std::optional<size_t> transposed = findTransposedLoop(nest, *assume_)) {
+      body_.statements.push_back(scheduleTiles(canonical, *transposed));
+    } else {
+      body_.statements.push_back(scheduleRows(unrollInterleavedChannels(canonical)));
+    }
+  }
+
+  ScheduledGroup result() const {
+    return {.kernels = {{{.condition = boolConstant(true), .body = body_}}}, .scratch = scratch_};
+  }
+
+ private:
+  std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
+
+  void hoist(const Stmt& nest, const Broadcast& broadcast) {
+    const Precomputed parts = precompute(nest, broadcast.values, broadcast.depths, freshName());
+    scratch_.insert(scratch_.end(), parts.scratch.begin(), parts.scratch.end());
+    add(parts.producer);
+    add(parts.consumer);
+  }
+
+  Stmt scheduleRows(Stmt stmt) const {
+    const Nest nest = Nest::of(stmt);
+    size_t rowDepth = nest.loops.size() - 1;
+    VectorShape shape = chooseVectorShape(nest.body, target_);
+    if (const std::optional<ShortLoops> shortLoops = findShortLoops(nest, shape)) {
+      rowDepth -= shortLoops->count;
+      shape = shortLoops->shape;
+      stmt = atDepth(stmt, rowDepth,
+                     [&](const Stmt& row) { return flatten(row, shortLoops->count + 1); });
+    }
+    // A few long rows are shared among threads in chunks.
+    const std::span<const For> loops = nest.loops;
+    const int64_t chunk = (kMinTaskElements * 4 / shape.step()) * shape.step();
+    const bool hasFewRows = assume_->estimate(iterationsOf(loops.first(rowDepth))) < kEnoughTasks;
+    const Expr rowLength = iterationsOf(loops.subspan(rowDepth));
+    if (hasFewRows &&
+        (rowDepth == 0 ? rowLength->bounds.max : assume_->estimate(rowLength)) > chunk) {
+      stmt = atDepth(stmt, rowDepth++, [&](const Stmt& row) { return splitClamped(row, chunk); });
+    }
+    return shareAmongThreads(stmt, rowDepth,
+                             [&](const Stmt& row) { return vectorizeLoop(row, shape); });
+  }
+
+  Stmt scheduleTiles(const Stmt& stmt, size_t transposedDepth) {
+    const Nest nest = Nest::of(stmt);
+    const int64_t rows = tileSide(nest.loops[transposedDepth], kTileRows);
+    const int64_t columns = tileSide(nest.loops.back(), kTileColumns);
+    return shareAmongThreads(tileTransposedLoop(stmt, transposedDepth, rows, columns),
+                             nest.loops.size(),
+                             [&](const Stmt& one) { return scheduleOneTile(one); });
+  }
+
+  /// Transposes each such load into local memory, and then computes from there.
+  Stmt scheduleOneTile(Stmt tile) {
+    Block copies;
+    std::vector<Scratch> local;
+    for (const Expr& transposed : transposedLoads(Nest::of(tile), 0)) {
+      const Precomputed parts = precompute(tile, {transposed}, {0, 1}, freshName());
+      const int side = target_.vectorBytes / widestAccess(parts.producer, byteSize(DType::Float32));
+      copies.statements.push_back(vectorizeTransposingCopy(parts.producer, side));
+      local.push_back(parts.scratch.front());
+      tile = parts.consumer;
+    }
+    const VectorShape shape = chooseVectorShape(Nest::of(tile).body, target_);
+    tile = atDepth(tile, 1, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
+    return allocateLocally(local, Block{{copies, tile}});
+  }
+
+  /// Schedules what is inside the outermost `depth` loops, and makes a parallel loop of as many of
+  /// those as it takes.
+  Stmt shareAmongThreads(const Stmt& stmt, size_t depth, const Transform& scheduleInside) const {
+    const Nest nest = Nest::of(stmt);
+    const std::span<const For> loops = nest.loops;
+    size_t shared = std::min<size_t>(depth, 1);
+    while (shared < depth && assume_->estimate(iterationsOf(loops.first(shared))) < kEnoughTasks &&
+           assume_->estimate(iterationsOf(loops.subspan(shared + 1))) >= kMinTaskElements) {
+      ++shared;
+    }
+    const auto accesses = std::ssize(accessesOf(nest.body));
+    const int64_t elementCost = 1 + costOf(allNodesOf(nest.body)) + kAccessCost * accesses;
+    const Expr taskWork = iterationsOf(loops.subspan(shared)) * elementCost;
+    const Expr grain = maxOf(floorDiv(kGrainWork, taskWork), 1);
+    if (shared == 0 || lt(iterationsOf(loops.first(shared)), grain * 2).is(1)) {
+      return atDepth(stmt, depth, scheduleInside);
+    }
+    return parallelize(flatten(atDepth(stmt, depth, scheduleInside), shared), grain);
+  }
+
+  Target target_;
+  std::string scratchPrefix_;
+  const Assumptions* assume_;
+  Block body_;
+  std::vector<Scratch> scratch_;
+  int names_ = 0;
+};
+
+}  // namespace
+
+ScheduledGroup scheduleForCpu(const Stmts& nests, const Target& target,
+                              const std::string& scratchPrefix, const Assumptions& assume) {
+  CpuScheduler scheduler(target, scratchPrefix, assume);
+  for (const Stmt& nest : fuseAlike(nests)) {
+    scheduler.add(toUnorderedFlatNest(nest));
+  }
+  return scheduler.result();
+}
+
+}  // namespace fusewire

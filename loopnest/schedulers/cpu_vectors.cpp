@@ -1,0 +1,105 @@
+#include "loopnest/schedulers/cpu_vectors.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "loopnest/cost.h"
+#include "loopnest/transforms/bind.h"
+#include "loopnest/transforms/reorder.h"
+#include "loopnest/transforms/split.h"
+#include "loopnest/transforms/unroll.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// A costlier body has enough independent work of its own, or would spill if it were doubled.
+constexpr int64_t kMaxInterleavedCost = 400;
+constexpr int64_t kMaxCopies = 7;
+constexpr int64_t kMaxCopiedCost = 600;
+
+/// `transform(stmt)`, for a part of a split that may be empty.
+Stmt unlessEmpty(const Stmt& stmt, const Transform& transform) {
+  return stmt.empty() ? stmt : transform(stmt);
+}
+
+Stmt vectorizeMasked(const Stmt& loop, int lanes) {
+  const auto bind = [lanes](const Stmt& inner) { return vectorize(inner, lanes); };
+  const bool fits = le(unboundLoop(loop).variable->limit, lanes).is(1);
+  return fits ? bind(loop) : atDepth(splitClamped(loop, lanes), 1, bind);
+}
+
+}  // namespace
+
+VectorShape chooseVectorShape(const Stmt& body, const Target& target) {
+  const Exprs nodes = allNodesOf(body);
+  int widest = 1;
+  for (const Expr& node : nodes) {
+    if (!node->uniform && node.dtype() != DType::Index) {
+      widest = std::max(widest, byteSize(node.dtype()));
+    }
+  }
+  for (const Access& access : accessesOf(body)) {
+    widest = std::max(widest, byteSize(access.buffer.dtype));
+  }
+  const int nativeLanes = target.vectorBytes / widest;
+  const bool interleaves = widest >= 4 && costOf(nodes) <= kMaxInterleavedCost;
+  return {.nativeLanes = nativeLanes, .lanes = nativeLanes * (interleaves ? 2 : 1)};
+}
+
+std::optional<ShortLoops> findShortLoops(const Nest& nest, const VectorShape& shape) {
+  const int lanes = shape.nativeLanes;
+  size_t count = 0;
+  int64_t period = 1;
+  while (count + 1 < nest.loops.size()) {
+    const int64_t extent = nest.loops.rbegin()[count].extent.integer().value_or(lanes);
+    if (period * extent >= lanes) {
+      break;
+    }
+    period *= extent;
+    ++count;
+  }
+  const int64_t copies = period / std::gcd(period, lanes);
+  if (count == 0 || copies > kMaxCopies ||
+      (copies > 1 && copies * costOf(allNodesOf(nest.body)) > kMaxCopiedCost)) {
+    return std::nullopt;
+  }
+  return ShortLoops{count,
+                    {.nativeLanes = lanes, .lanes = lanes, .copies = static_cast<int>(copies)}};
+}
+
+Stmt vectorizeLoop(const Stmt& loop, const VectorShape& shape) {
+  const auto bind = [&](const Stmt& inner) { return vectorize(inner, shape.lanes); };
+  const auto vectorizeStep = [&](const Stmt& step) {
+    return unroll(atDepth(splitWithTail(step, indexConstant(shape.lanes)).main, 1, bind));
+  };
+  const auto [steps, tail] = splitWithTail(loop, indexConstant(shape.step()));
+  return Block{{
+      unlessEmpty(steps, [&](const Stmt& main) { return atDepth(main, 1, vectorizeStep); }),
+      unlessEmpty(tail, [&](const Stmt& rest) { return vectorizeMasked(rest, shape.nativeLanes); }),
+  }};
+}
+
+Stmt vectorizeTransposingCopy(const Stmt& nest, int side) {
+  const auto gather = [side](const Stmt& rowsThenColumns) {
+    return atDepth(rowsThenColumns, 1,
+                   [side](const Stmt& columns) { return vectorizeMasked(columns, side); });
+  };
+  const auto copyStrip = [&](const Stmt& rowsThenColumns) -> Stmt {
+    const auto [squares, lastRows] = splitWithTail(rowsThenColumns, indexConstant(side));
+    return Block{{
+        unlessEmpty(squares, [](const Stmt& main) { return atDepth(main, 1, vectorizeTranspose); }),
+        unlessEmpty(lastRows, gather),
+    }};
+  };
+  // Strips of columns go outside, so that the source is read along its own rows.
+  const auto [strips, lastColumns] = splitWithTail(moveLoop(nest, 1, 0), indexConstant(side));
+  return Block{{
+      unlessEmpty(strips,
+                  [&](const Stmt& main) { return atDepth(moveLoop(main, 2, 1), 1, copyStrip); }),
+      unlessEmpty(lastColumns, [&](const Stmt& rest) { return gather(moveLoop(rest, 1, 0)); }),
+  }};
+}
+
+}  // namespace fusewire

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "tensorexpr/stage.h"
+
+namespace fusewire {
+
+/// What a schedule needs to know of the hardware.
+struct Target {
+  bool isGpu = false;
+  int vectorBytes = 64;  ///< Of a CPU's registers, or of a GPU thread's widest access.
+};
+
+using TargetOf = std::function<Target(Device)>;
+
+}  // namespace fusewire

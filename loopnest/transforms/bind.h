@@ -1,0 +1,30 @@
+#pragma once
+
+// Changing how a loop runs. The loop stays as it is, apart from its `LoopKind`, and its iterations
+// must be independent.
+
+#include "loopnest/transforms/legality.h"
+
+namespace fusewire {
+
+/// Records that the iterations are independent. Splitting, flattening and reordering keep that
+/// record, so it is best made early, while the indices are simple enough to analyse.
+Stmt markUnordered(const Stmt& loop);
+
+/// The extent must be at most `lanes`, and the body must hold no loop.
+Stmt vectorize(const Stmt& loop, int lanes);
+
+/// Binds both loops of a square copy that reads along the outer loop and writes along the inner
+/// one, so that it transposes in registers.
+Stmt vectorizeTranspose(const Stmt& nest);
+
+/// The body must hold no parallel loop.
+Stmt parallelize(const Stmt& loop, const Expr& grain);
+
+/// The extent must be a constant, at most 1024, and the body must hold no GPU loop.
+Stmt bindToGpuThreads(const Stmt& loop);
+
+/// The extent must be uniform, and every store must be inside a loop over threads.
+Stmt bindToGpuBlocks(const Stmt& loop);
+
+}  // namespace fusewire

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "loopnest/transforms/legality.h"
+
+namespace fusewire {
+
+/// Joins two consecutive perfect nests in their outermost `depth` loops, whose extents must be
+/// equal. No iteration of one may conflict with a different iteration of the other.
+///
+///     for i < n:
+///       f(i)            for i < n:
+///     for j < n:   ->     f(i)
+///       g(j)              g(i)
+Stmt fuse(const Stmt& first, const Stmt& second, size_t depth = 1);
+
+/// Makes one loop of consecutive loops that run independently, also of one another, and have
+/// uniform extents. The caller vouches that they do not conflict with one another.
+///
+///     for i < n:        for i < n + m:
+///       f(i)              if i < n:
+///     for j < m:   ->       f(i)
+///       g(j)              else:
+///                           g(i - n)
+Stmt concatenate(const Stmts& loops);
+
+}  // namespace fusewire

@@ -1,0 +1,70 @@
+#include "loopnest/transforms/inline.h"
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/index_analysis.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, Assumptions& assume) {
+  if (stage.pieces.size() == 1) {
+    return stage.pieces.front();
+  }
+  const size_t dim = joinedDimension(stage);
+  const std::optional<SymbolicRange> range = rangeOf(indices[dim]);
+  if (range) {
+    // Estimates find the piece, so that only its own two bounds are assumed.
+    const int64_t first = assume.estimate(range->min);
+    for (const Piece& piece : stage.pieces) {
+      const Expr end = piece.start[dim] + piece.variables[dim]->limit;
+      if (first < assume.estimate(end) && assume.holds(ge(range->min, piece.start[dim])) &&
+          assume.holds(lt(range->max, end))) {
+        return piece;
+      }
+    }
+  }
+  throw IllegalTransform("a load of " + stage.buffer.name + " may span several of its pieces");
+}
+
+class Inliner {
+ public:
+  Inliner(const StagesByBuffer& producers, Assumptions& assume)
+      : producers_(&producers),
+        assume_(&assume),
+        rewriter_([this](const Expr& node) { return expand(node); }) {}
+
+  Stmt operator()(const Stmt& consumer) { return rewriteExprs(consumer, rewriter_); }
+
+ private:
+  Expr expand(const Expr& node) {
+    const auto producer = producers_->find(node->buffer.name);
+    if (node.op() != Op::Load || producer == producers_->end()) {
+      return node;
+    }
+    requireLegal(node->loadPredicate().is(1), "a predicated load may be outside its stage");
+    const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), *assume_);
+    return rewriter_(valueAt(piece, node->loadIndices()));
+  }
+
+  const StagesByBuffer* producers_;
+  Assumptions* assume_;
+  Rewriter rewriter_;
+};
+
+}  // namespace
+
+Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume) {
+  return Inliner(producers, assume)(consumer);
+}
+
+Expr valueAt(const Piece& piece, std::span<const Expr> indices) {
+  ExprMap positions;
+  for (size_t dim = 0; dim < indices.size(); ++dim) {
+    const Expr& start = piece.start[dim];
+    positions.emplace(piece.variables[dim], start.is(0) ? indices[dim] : indices[dim] - start);
+  }
+  return substitute(piece.value, std::move(positions));
+}
+
+}  // namespace fusewire

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "loopnest/transforms/legality.h"
+#include "tensorexpr/assumptions.h"
+#include "tensorexpr/stage.h"
+
+namespace fusewire {
+
+using StagesByBuffer = std::unordered_map<std::string, const Stage*>;
+
+/// Replaces each load of one of `producers` by its value there, and so on through the values. A
+/// load of a join must stay within one piece, which may take assumptions about sizes. It takes
+/// time in proportion to the result.
+///
+///     t[i] = x[i] * 2
+///     for j < n:                 for j < n:
+///       y[j] = t[j + 1]     ->     y[j] = x[j + 1] * 2
+Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume);
+
+/// The value of `piece` at `indices` of its stage.
+Expr valueAt(const Piece& piece, std::span<const Expr> indices);
+
+}  // namespace fusewire

@@ -1,0 +1,28 @@
+#pragma once
+
+// A transform is a function from IR to IR. It checks its own legality, and throws an
+// `IllegalTransform` with the reason if it cannot show that the result means the same.
+
+#include "tensorexpr/errors.h"
+#include "tensorexpr/stmt.h"
+
+namespace fusewire {
+
+class IllegalTransform : public InternalError {
+ public:
+  using InternalError::InternalError;
+};
+
+inline void requireLegal(bool legal, const char* reason) {
+  if (!legal) {
+    throw IllegalTransform(reason);
+  }
+}
+
+/// `stmt` as a loop that is not yet bound to lanes or threads.
+const For& unboundLoop(const Stmt& stmt);
+
+/// Throws unless the iterations of `loop` may run in any order.
+void requireIndependent(const For& loop);
+
+}  // namespace fusewire

@@ -1,0 +1,82 @@
+#include "loopnest/transforms/split.h"
+
+#include "loopnest/nest.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// `loop`'s body at `index`, in a loop of the same kind over `variable`.
+For part(const For& loop, const Expr& variable, const Expr& extent, const Expr& index) {
+  return {.variable = variable,
+          .extent = extent,
+          .body = substitute(loop.body, {{loop.variable, index}}),
+          .kind = loop.kind};
+}
+
+Expr partVariable(const For& loop, const char* suffix, const Expr& limit) {
+  return loopVariable(loop.variable->name + suffix, limit);
+}
+
+/// `i < min(limit, m)` is `i < m`, since `i` is below its limit.
+Expr withinExtent(const For& loop) {
+  const bool isClamped =
+      loop.extent.op() == Op::Min && loop.extent.operand(0) == loop.variable->limit;
+  return lt(loop.variable, isClamped ? loop.extent.operand(1) : loop.extent);
+}
+
+}  // namespace
+
+SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor) {
+  const For& loop = unboundLoop(stmt);
+  requireLegal(factor->uniform && factor->bounds.max >= 1, "the factor is not positive");
+  const Expr wholes = floorDiv(loop.extent, factor);
+  const Expr remainder = floorMod(loop.extent, factor);
+
+  SplitWithTail result;
+  if (!wholes.is(0)) {
+    const Expr outer = partVariable(loop, "_outer", floorDiv(loop.variable->limit, factor));
+    const Expr inner = partVariable(loop, "_inner", factor);
+    result.main = For{.variable = outer,
+                      .extent = wholes,
+                      .body = part(loop, inner, factor, outer * factor + inner),
+                      .kind = loop.kind};
+  }
+  if (!remainder.is(0)) {
+    const Expr tail = partVariable(loop, "_tail", remainder->uniform ? remainder : factor - 1);
+    result.tail = part(loop, tail, remainder, wholes * factor + tail);
+  }
+  return result;
+}
+
+Stmt splitClamped(const Stmt& stmt, int64_t factor) {
+  const For& loop = unboundLoop(stmt);
+  requireLegal(factor >= 1, "the factor is not positive");
+  const Expr outer = partVariable(loop, "_outer", ceilDiv(loop.variable->limit, factor));
+  const Expr inner = partVariable(loop, "_inner", indexConstant(factor));
+  const Expr innerExtent = minOf(factor, loop.extent - outer * factor);
+  return For{.variable = outer,
+             .extent = ceilDiv(loop.extent, factor),
+             .body = part(loop, inner, innerExtent, outer * factor + inner),
+             .kind = loop.kind};
+}
+
+Stmt splitWithMask(const Stmt& loop, int64_t factor) {
+  return atDepth(splitClamped(loop, factor), 1,
+                 [](const Stmt& inner) { return maskToLimits(inner, 1); });
+}
+
+Stmt maskToLimits(const Stmt& stmt, size_t depth) {
+  Nest nest = Nest::of(stmt, depth);
+  requireLegal(nest.loops.size() == depth, "the loops are not perfectly nested");
+  Expr mask = boolConstant(true);
+  for (For& loop : nest.loops) {
+    mask = mask & withinExtent(loop);
+    loop.extent = loop.variable->limit;
+  }
+  nest.body = If{.condition = mask, .then = nest.body};
+  return nest.toStmt();
+}
+
+}  // namespace fusewire
