@@ -8,6 +8,8 @@
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/promotion.h"
+#include "tensorexpr/operators/slices.h"
+#include "tensorexpr/operators/views.h"
 
 namespace fusewire {
 namespace {
@@ -32,16 +34,15 @@ Value leakyRelu(Call& call) {
 Tensor slopesFor(Assumptions& assume, const Tensor& input, const Tensor& weight) {
   refuseUnless(weight.rank() <= 1, "the weight has several dimensions");
   if (assume.holds(eq(weight.numel(), 1))) {
-    return weight.view({.offset = weight.offset()}, [rank = weight.rank()](const Exprs& /*none*/) {
-      return Exprs(rank, indexConstant(0));
-    });
+    return permuted(weight, {});
   }
   refuseUnless(input.rank() >= 2 && assume.match(input.sizes()[1], weight.sizes()[0]),
                "there is not one weight for each channel");
-  Layout layout = weight.layout();
-  layout.sizes.resize(input.rank() - 1, indexConstant(1));
-  layout.strides.resize(input.rank() - 1, indexConstant(0));
-  return weight.view(std::move(layout), [](const Exprs& indices) { return Exprs{indices[0]}; });
+  Tensor slopes = weight;
+  while (slopes.rank() < input.rank() - 1) {
+    slopes = unsqueezed(slopes, 1);
+  }
+  return slopes;
 }
 
 Value prelu(Call& call) {
@@ -171,24 +172,14 @@ Value softshrink(Call& call) {
   });
 }
 
-/// The first or second half of `tensor` along `dim`.
-Tensor halfOf(const Tensor& tensor, int64_t dim, int which) {
-  Layout layout = tensor.layout();
-  layout.sizes[dim] = floorDiv(layout.sizes[dim], 2);
-  const Expr start = layout.sizes[dim] * which;
-  layout.offset = layout.offset + start * layout.strides[dim];
-  return tensor.view(std::move(layout), [dim, start](Exprs indices) {
-    indices[dim] = indices[dim] + start;
-    return indices;
-  });
-}
-
 Value glu(Call& call) {
   const Tensor self = call.tensor("self");
   const int64_t dim = call.dim("dim", self.rank());
   refuseUnless(self.rank() > 0 && call.assume().holds(eq(floorMod(self.sizes()[dim], 2), 0)),
                "the dimension cannot be halved");
-  return Elementwise(call.lowering(), FloatOnly, {halfOf(self, dim, 0), halfOf(self, dim, 1)})
+  const Expr half = floorDiv(self.sizes()[dim], 2);
+  return Elementwise(call.lowering(), FloatOnly,
+                     {narrowed(self, dim, indexConstant(0), half), narrowed(self, dim, half, half)})
       .compute([](const Expr& x, const Expr& gate) { return x * sigmoid(gate); });
 }
 

@@ -85,7 +85,10 @@ Value floorDivide(Call& call) {
   if (!isFloat(op.dtype())) {
     return divideIntegers(call.lowering(), op, Op::FloorDiv);
   }
-  const FloatDivision how = chooseDivision(op);
+  FloatDivision how = chooseDivision(op);
+  if (!op.isCpu()) {
+    how.stepType = op.mathType();
+  }
   return op.compute([&](const Expr& a, const Expr& b) { return floorQuotient(how, a, b); });
 }
 

@@ -38,8 +38,12 @@ Value where(Call& call) {
   Lowering& lowering = call.lowering();
   const Value::List sides = {call.get("self"), call.get("other")};
   const DType dtype = resultType(sides, lowering.ambient().defaultFloat);
-  const std::vector<Tensor> operands = {call.tensor("condition"), asSide(lowering, sides[0], dtype),
-                                        asSide(lowering, sides[1], dtype)};
+  std::vector<Tensor> operands = {call.tensor("condition")};
+  // Only here does eager let a number overflow to infinity.
+  const bool saturates = isReducedFloat(dtype) && operands[0].device().isCpu();
+  for (const Value& side : sides) {
+    operands.push_back(asSide(lowering, saturates ? asOperand(side) : side, dtype));
+  }
   const Exprs sizes = broadcastSizes(call.assume(), operands);
   const std::vector<Layout> layouts = {operands[0].layout(), operands[1].layout(),
                                        operands[2].layout()};
