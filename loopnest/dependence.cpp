@@ -1,7 +1,5 @@
 #include "loopnest/dependence.h"
 
-#include <unordered_set>
-
 #include "loopnest/nest.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
@@ -19,7 +17,7 @@ Expr otherInstance(const Expr& variable) {
 }
 
 /// Whether `a` in one iteration over `variable` differs from `b` in every other. `renameInner`
-/// gives the variables of inner loops their other instances.
+/// is the `toOtherIteration` of the statement that holds `b`.
 bool differAcrossIterations(const Expr& a, const Expr& b, const Expr& variable,
                             Rewriter& renameInner) {
   const Expr otherB = renameInner(b);
@@ -67,6 +65,22 @@ std::unordered_set<std::string> buffersAllocatedIn(const Stmt& stmt) {
   return names;
 }
 
+/// Gives other instances to the variables and the local memory that `body` declares.
+Rewriter toOtherIteration(const Stmt& body) {
+  ExprMap variables;
+  for (const Expr& inner : variablesBoundIn(body)) {
+    variables.emplace(inner, otherInstance(inner));
+  }
+  return Rewriter(std::move(variables), [local = buffersAllocatedIn(body)](const Expr& node) {
+    if (node.op() != Op::Load || !local.contains(node->buffer.name)) {
+      return node;
+    }
+    ExprNode other = *node;
+    other.buffer.name += "_other";
+    return Expr::intern(std::move(other));
+  });
+}
+
 }  // namespace
 
 std::optional<std::string> findCarriedDependence(const For& loop) {
@@ -81,12 +95,7 @@ std::optional<std::string> findCarriedDependence(const Expr& variable, const Stm
   if (variable->bounds.isPoint()) {
     return std::nullopt;
   }
-  ExprMap otherInstances;
-  for (const Expr& inner : variablesBoundIn(second)) {
-    otherInstances.emplace(inner, otherInstance(inner));
-  }
-  Rewriter renameInner(std::move(otherInstances));
-
+  Rewriter renameInner = toOtherIteration(second);
   const std::unordered_set<std::string> local = buffersAllocatedIn(first);
   const std::vector<Access> secondAccesses = accessesOf(second);
   for (const Access& a : accessesOf(first)) {
@@ -97,6 +106,16 @@ std::optional<std::string> findCarriedDependence(const Expr& variable, const Stm
     }
   }
   return std::nullopt;
+}
+
+std::unordered_set<std::string> buffersWrittenBy(const Stmt& stmt) {
+  std::unordered_set<std::string> names;
+  forEachStmt(stmt, [&](const Stmt& inner) {
+    if (const auto* store = inner.as<Store>()) {
+      names.insert(store->buffer.name);
+    }
+  });
+  return names;
 }
 
 }  // namespace fusewire

@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <string>
+#include <unordered_set>
 
 #include "tensorexpr/stmt.h"
 
@@ -18,5 +19,8 @@ std::optional<std::string> findCarriedDependence(const For& loop);
 /// another.
 std::optional<std::string> findCarriedDependence(const Expr& variable, const Stmt& first,
                                                  const Stmt& second);
+
+/// The names of the buffers that `stmt` stores to.
+std::unordered_set<std::string> buffersWrittenBy(const Stmt& stmt);
 
 }  // namespace fusewire

@@ -20,13 +20,38 @@ For rebound(const Stmt& stmt, LoopKind kind) {
   return loop;
 }
 
+bool isLoop(const Stmt& stmt, LoopKind kind) {
+  const auto* loop = stmt.as<For>();
+  return loop != nullptr && loop->kind == kind;
+}
+
 bool holdsLoop(const Stmt& stmt, LoopKind kind) {
   bool found = false;
-  forEachStmt(stmt, [&](const Stmt& inner) {
-    const auto* loop = inner.as<For>();
-    found = found || (loop != nullptr && loop->kind == kind);
-  });
+  forEachStmt(stmt, [&](const Stmt& inner) { found = found || isLoop(inner, kind); });
   return found;
+}
+
+bool holdsGpuLoop(const Stmt& stmt) {
+  return holdsLoop(stmt, LoopKind::GpuThread) || holdsLoop(stmt, LoopKind::GpuBlock);
+}
+
+void requireNoCpuLoops(const Stmt& body) {
+  forEachStmt(body, [](const Stmt& stmt) {
+    const bool transposes =
+        isLoop(stmt, LoopKind::Vector) && isLoop(stmt.as<For>()->body, LoopKind::Vector);
+    requireLegal(!transposes && !isLoop(stmt, LoopKind::Parallel),
+                 "a loop that is bound for the CPU would be on the GPU");
+  });
+}
+
+void requireOneThreadCount(const Stmt& body) {
+  ExprSet counts;
+  forEachStmt(body, [&](const Stmt& stmt) {
+    if (isLoop(stmt, LoopKind::GpuThread)) {
+      counts.insert(stmt.as<For>()->extent);
+    }
+  });
+  requireLegal(counts.size() <= 1, "the loops over threads differ in extent");
 }
 
 bool isStraightLine(const Stmt& stmt) {
@@ -36,11 +61,12 @@ bool isStraightLine(const Stmt& stmt) {
   return stmt.as<Store>() != nullptr || stmt.as<Check>() != nullptr;
 }
 
-bool storesOnlyInThreads(const Stmt& stmt) {
-  if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == LoopKind::GpuThread) {
+bool worksOnlyInThreads(const Stmt& stmt) {
+  if (isLoop(stmt, LoopKind::GpuThread)) {
     return true;
   }
-  return stmt.as<Store>() == nullptr && std::ranges::all_of(childrenOf(stmt), storesOnlyInThreads);
+  return stmt.as<Store>() == nullptr && !isLoop(stmt, LoopKind::Vector) &&
+         std::ranges::all_of(childrenOf(stmt), worksOnlyInThreads);
 }
 
 bool isDenseIn(const Access& access, const For& loop) {
@@ -71,7 +97,9 @@ Stmt vectorizeTranspose(const Stmt& nest) {
 
   const auto* store = inner.body.as<Store>();
   const std::vector<Access> accesses = accessesOf(inner.body);
-  requireLegal(store != nullptr && store->value.op() == Op::Load && accesses.size() == 2,
+  requireLegal(store != nullptr && store->kind == StoreKind::Assign &&
+                   store->value.op() == Op::Load && store->value->loadPredicate().is(1) &&
+                   accesses.size() == 2,
                "the body is not a plain copy");
   requireLegal(isDenseIn(accesses.front(), inner) && isDenseIn(accesses.back(), outer),
                "the copy does not transpose");
@@ -84,6 +112,7 @@ Stmt vectorizeTranspose(const Stmt& nest) {
 Stmt parallelize(const Stmt& stmt, const Expr& grain) {
   For loop = rebound(stmt, LoopKind::Parallel);
   requireLegal(!holdsLoop(loop.body, LoopKind::Parallel), "parallel loops would nest");
+  requireLegal(!holdsGpuLoop(loop.body), "a GPU loop would be inside a parallel one");
   requireLegal(grain->uniform && grain->bounds.min >= 1, "the grain may not be positive");
   loop.grain = grain;
   return loop;
@@ -91,11 +120,15 @@ Stmt parallelize(const Stmt& stmt, const Expr& grain) {
 
 Stmt bindToGpuThreads(const Stmt& stmt) {
   const For loop = rebound(stmt, LoopKind::GpuThread);
-  requireLegal(loop.extent.op() == Op::Constant && le(loop.extent, kMaxThreadsPerBlock).is(1),
+  const int64_t threads = loop.extent.integer().value_or(0);
+  requireLegal(threads >= 1 && threads <= kMaxThreadsPerBlock,
                "the extent is not a possible number of threads");
-  requireLegal(
-      !holdsLoop(loop.body, LoopKind::GpuThread) && !holdsLoop(loop.body, LoopKind::GpuBlock),
-      "a GPU loop would be inside a thread");
+  requireLegal(!holdsGpuLoop(loop.body), "a GPU loop would be inside a thread");
+  requireNoCpuLoops(loop.body);
+  forEachStmt(loop.body, [](const Stmt& inner) {
+    requireLegal(inner.as<Allocate>() == nullptr && inner.as<Barrier>() == nullptr,
+                 "an allocation or a barrier would be inside a thread");
+  });
   return loop;
 }
 
@@ -103,7 +136,10 @@ Stmt bindToGpuBlocks(const Stmt& stmt) {
   const For loop = rebound(stmt, LoopKind::GpuBlock);
   requireLegal(loop.extent->uniform, "the number of blocks depends on a loop");
   requireLegal(!holdsLoop(loop.body, LoopKind::GpuBlock), "loops over blocks would nest");
-  requireLegal(storesOnlyInThreads(loop.body), "a store is outside the loops over threads");
+  requireLegal(worksOnlyInThreads(loop.body),
+               "a store or a vector loop is outside the loops over threads");
+  requireNoCpuLoops(loop.body);
+  requireOneThreadCount(loop.body);
   return loop;
 }
 

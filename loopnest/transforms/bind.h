@@ -18,13 +18,15 @@ Stmt vectorize(const Stmt& loop, int lanes);
 /// one, so that it transposes in registers.
 Stmt vectorizeTranspose(const Stmt& nest);
 
-/// The body must hold no parallel loop.
+/// The body must hold no parallel loop and no GPU loop.
 Stmt parallelize(const Stmt& loop, const Expr& grain);
 
-/// The extent must be a constant, at most 1024, and the body must hold no GPU loop.
+/// The extent must be a constant from 1 to 1024. The body must hold no allocation, no barrier and
+/// no bound loop other than a lone vector loop.
 Stmt bindToGpuThreads(const Stmt& loop);
 
-/// The extent must be uniform, and every store must be inside a loop over threads.
+/// The extent must be uniform. The loops over threads must have one extent, and hold every store
+/// and every vector loop.
 Stmt bindToGpuBlocks(const Stmt& loop);
 
 }  // namespace fusewire

@@ -14,7 +14,8 @@ Stmt flatten(const Stmt& nest, size_t depth) {
   const For& inner = unboundLoop(outer.body);
   requireLegal(outer.extent->uniform && inner.extent->uniform, "an extent depends on a loop");
 
-  const Expr flat = loopVariable(outer.variable->name + "_flat", outer.extent * inner.extent);
+  const Expr flat =
+      freshVariable(outer.variable->name + "_flat", outer.extent * inner.extent, nest);
   For loop =
       loopOver(flat, substitute(inner.body, {{outer.variable, floorDiv(flat, inner.extent)},
                                              {inner.variable, floorMod(flat, inner.extent)}}));

@@ -60,7 +60,8 @@ Stmt concatenate(const Stmts& loops) {
     requireLegal(loop.extent->uniform, "an extent depends on a loop");
     extent = extent + loop.extent;
   }
-  const Expr variable = loopVariable(unboundLoop(loops.front()).variable->name, extent);
+  const std::string name = unboundLoop(loops.front()).variable->name + "_joined";
+  const Expr variable = freshVariable(name, extent, Block{loops});
   For result = loopOver(variable, dispatch(loops, variable));
   result.kind = LoopKind::Unordered;
   return result;

@@ -16,11 +16,11 @@ Stmt fuse(const Stmt& first, const Stmt& second, size_t depth = 1);
 /// Makes one loop of consecutive loops that run independently, also of one another, and have
 /// uniform extents. The caller vouches that they do not conflict with one another.
 ///
-///     for i < n:        for i < n + m:
-///       f(i)              if i < n:
-///     for j < m:   ->       f(i)
+///     for i < n:        for i_joined < n + m:
+///       f(i)              if i_joined < n:
+///     for j < m:   ->       f(i_joined)
 ///       g(j)              else:
-///                           g(i - n)
+///                           g(i_joined - n)
 Stmt concatenate(const Stmts& loops);
 
 }  // namespace fusewire

@@ -1,5 +1,6 @@
 #include "loopnest/transforms/inline.h"
 
+#include "loopnest/dependence.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
 #include "tensorexpr/stmt_traversal.h"
@@ -8,6 +9,7 @@ namespace fusewire {
 namespace {
 
 const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, Assumptions& assume) {
+  requireLegal(!stage.pieces.empty(), "an empty stage has no value");
   if (stage.pieces.size() == 1) {
     return stage.pieces.front();
   }
@@ -34,7 +36,10 @@ class Inliner {
         assume_(&assume),
         rewriter_([this](const Expr& node) { return expand(node); }) {}
 
-  Stmt operator()(const Stmt& consumer) { return rewriteExprs(consumer, rewriter_); }
+  Stmt operator()(const Stmt& consumer) {
+    written_ = buffersWrittenBy(consumer);
+    return rewriteExprs(consumer, rewriter_);
+  }
 
  private:
   Expr expand(const Expr& node) {
@@ -44,12 +49,23 @@ class Inliner {
     }
     requireLegal(node->loadPredicate().is(1), "a predicated load may be outside its stage");
     const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), *assume_);
+    requireUnchangedInputs(piece);
     return rewriter_(valueAt(piece, node->loadIndices()));
+  }
+
+  /// The consumer may store a producer, since no load of that remains.
+  void requireUnchangedInputs(const Piece& piece) const {
+    for (const Expr& node : postOrder(piece.value)) {
+      const std::string& name = node->buffer.name;
+      requireLegal(!written_.contains(name) || producers_->contains(name),
+                   "a value reads what the consumer writes");
+    }
   }
 
   const StagesByBuffer* producers_;
   Assumptions* assume_;
   Rewriter rewriter_;
+  std::unordered_set<std::string> written_;
 };
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace fusewire {
 using StagesByBuffer = std::unordered_map<std::string, const Stage*>;
 
 /// Replaces each load of one of `producers` by its value there, and so on through the values. A
-/// load of a join must stay within one piece, which may take assumptions about sizes. It takes
-/// time in proportion to the result.
+/// load of a join must stay within one piece, which may take assumptions about sizes. No value may
+/// read what `consumer` writes. It takes time in proportion to the result.
 ///
 ///     t[i] = x[i] * 2
 ///     for j < n:                 for j < n:

@@ -1,6 +1,11 @@
 #include "loopnest/transforms/legality.h"
 
+#include <unordered_set>
+
 #include "loopnest/dependence.h"
+#include "loopnest/nest.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 
@@ -11,6 +16,10 @@ const For& unboundLoop(const Stmt& stmt) {
   }
   requireLegal(loop->kind == LoopKind::Serial || loop->kind == LoopKind::Unordered,
                "the loop is already bound to lanes or threads");
+  for (const Expr& node : postOrder(loop->extent)) {
+    requireLegal(node.op() != Op::Load || !buffersWrittenBy(loop->body).contains(node->buffer.name),
+                 "the extent reads what the loop writes");
+  }
   return *loop;
 }
 
@@ -19,6 +28,22 @@ void requireIndependent(const For& loop) {
     throw IllegalTransform("iterations over " + loop.variable->name + " may conflict on " +
                            *buffer);
   }
+}
+
+Expr freshVariable(const std::string& name, const Expr& limit, const Stmt& scope) {
+  std::unordered_set<std::string> taken;
+  for (const Exprs& nodes : {variablesBoundIn(scope), allNodesOf(scope)}) {
+    for (const Expr& node : nodes) {
+      if (node.op() == Op::Variable) {
+        taken.insert(node->name);
+      }
+    }
+  }
+  std::string fresh = name;
+  for (int number = 2; taken.contains(fresh); ++number) {
+    fresh = name + std::to_string(number);
+  }
+  return loopVariable(fresh, limit);
 }
 
 }  // namespace fusewire

@@ -1,8 +1,8 @@
 #include "loopnest/transforms/precompute.h"
 
-#include <algorithm>
 #include <unordered_set>
 
+#include "loopnest/dependence.h"
 #include "loopnest/nest.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/stmt_traversal.h"
@@ -13,35 +13,36 @@ namespace {
 void requireMovable(const Stmt& nest, const Stmt& body, const Exprs& values, const Nest& producer) {
   const Exprs bound = variablesBoundIn(nest);
   ExprSet unavailable(bound.begin(), bound.end());
-  Exprs needed = values;
-  for (const For& loop : producer.loops) {
-    unavailable.erase(loop.variable);
-    needed.push_back(loop.extent);
-  }
-  std::unordered_set<std::string> written;
-  forEachStmt(body, [&](const Stmt& stmt) {
-    requireLegal(stmt.as<If>() == nullptr, "a branch may guard the values");
-    if (const auto* store = stmt.as<Store>()) {
-      written.insert(store->buffer.name);
+  const std::unordered_set<std::string> written = buffersWrittenBy(body);
+  const auto requireAvailable = [&](const Exprs& needed, const char* dependsOnLoop) {
+    for (const Expr& node : postOrder(needed)) {
+      requireLegal(!unavailable.contains(node), dependsOnLoop);
+      requireLegal(node.op() != Op::Load || !written.contains(node->buffer.name),
+                   "a value reads what the nest writes");
     }
-  });
-  for (const Expr& node : postOrder(needed)) {
-    requireLegal(!unavailable.contains(node), "a value depends on another loop");
-    requireLegal(node.op() != Op::Load || !written.contains(node->buffer.name),
-                 "a value reads what the nest writes");
+  };
+  for (const For& loop : producer.loops) {
+    requireAvailable({loop.extent}, "a loop would leave one that its extent depends on");
+    requireLegal(unavailable.erase(loop.variable) == 1, "a depth is given twice");
   }
+  requireAvailable(values, "a value depends on another loop");
+  forEachStmt(body, [](const Stmt& stmt) {
+    requireLegal(stmt.as<If>() == nullptr, "a branch may guard the values");
+  });
 }
 
 }  // namespace
 
 Precomputed precompute(const Stmt& stmt, const Exprs& values, const std::vector<size_t>& depths,
                        const std::string& name, int64_t padding) {
-  const Nest nest = Nest::of(stmt);
+  requireLegal(padding >= 0, "the padding is negative");
+  Nest nest = Nest::of(stmt);
   Nest producer;
   Expr position = indexConstant(0);
   Expr elements = indexConstant(1);
   for (const size_t depth : depths) {
-    For loop = nest.loops.at(depth);
+    requireLegal(depth < nest.loops.size(), "the nest has no loop at a depth");
+    For loop = unboundLoop(nest.loops[depth]);
     const Expr pitch = loop.variable->limit + (depth == depths.back() ? padding : 0);
     position = position * pitch + loop.variable;
     elements = elements * pitch;
@@ -61,7 +62,8 @@ Precomputed precompute(const Stmt& stmt, const Exprs& values, const std::vector<
   }
   producer.body = std::move(stores);
   result.producer = producer.toStmt();
-  result.consumer = substitute(stmt, std::move(loads));
+  nest.body = substitute(nest.body, std::move(loads));
+  result.consumer = nest.toStmt();
   return result;
 }
 

@@ -27,7 +27,11 @@ Stmt reorder(const Stmt& stmt, const std::vector<size_t>& order) {
 
   Nest after = before;
   const size_t firstMoved = std::ranges::mismatch(order, unchanged).in1 - order.begin();
-  for (size_t depth = firstMoved; depth < order.size(); ++depth) {
+  size_t movedEnd = order.size();
+  while (movedEnd > firstMoved && order[movedEnd - 1] == movedEnd - 1) {
+    --movedEnd;
+  }
+  for (size_t depth = firstMoved; depth < movedEnd; ++depth) {
     after.loops[depth] = unboundLoop(markUnordered(before.loops[order[depth]]));
     for (size_t outer = firstMoved; outer < depth; ++outer) {
       requireLegal(!contains(after.loops[outer].extent, after.loops[depth].variable),

@@ -7,7 +7,8 @@
 namespace fusewire {
 
 /// Permutes the outermost loops of a perfect nest: the one at depth `order[d]` moves to depth `d`.
-/// The loops that move must be independent, and no loop may leave one that its extent depends on.
+/// The loops that move, and those between them, must be independent, and no loop may leave one
+/// that its extent depends on.
 ///
 ///     for i < n:          for j < m:
 ///       for j < m:   ->     for i < n:          with order {1, 0}

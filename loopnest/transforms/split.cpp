@@ -1,7 +1,10 @@
 #include "loopnest/transforms/split.h"
 
+#include <algorithm>
+
 #include "loopnest/nest.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/index_analysis.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -16,7 +19,18 @@ For part(const For& loop, const Expr& variable, const Expr& extent, const Expr& 
 }
 
 Expr partVariable(const For& loop, const char* suffix, const Expr& limit) {
-  return loopVariable(loop.variable->name + suffix, limit);
+  return freshVariable(loop.variable->name + suffix, limit, loop);
+}
+
+/// A factor that divides the extent is 0 only where the loop is empty, which does no harm.
+bool isPositiveWhereLoopRuns(const Expr& factor, const For& loop) {
+  return provablyNonNegative(factor - 1) ||
+         (!factor.is(0) && provablyNonNegative(factor) && exactQuotient(loop.extent, factor));
+}
+
+bool holdsLoad(const Expr& expr) {
+  return std::ranges::any_of(postOrder(expr),
+                             [](const Expr& node) { return node.op() == Op::Load; });
 }
 
 /// `i < min(limit, m)` is `i < m`, since `i` is below its limit.
@@ -30,7 +44,8 @@ Expr withinExtent(const For& loop) {
 
 SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor) {
   const For& loop = unboundLoop(stmt);
-  requireLegal(factor->uniform && factor->bounds.max >= 1, "the factor is not positive");
+  requireLegal(factor->uniform, "the factor depends on a loop");
+  requireLegal(isPositiveWhereLoopRuns(factor, loop), "the factor may not be positive");
   const Expr wholes = floorDiv(loop.extent, factor);
   const Expr remainder = floorMod(loop.extent, factor);
 
@@ -72,7 +87,9 @@ Stmt maskToLimits(const Stmt& stmt, size_t depth) {
   requireLegal(nest.loops.size() == depth, "the loops are not perfectly nested");
   Expr mask = boolConstant(true);
   for (For& loop : nest.loops) {
-    mask = mask & withinExtent(loop);
+    // Every extent is evaluated in the iterations that the outer ones mask off, too.
+    requireLegal(mask.is(1) || !holdsLoad(loop.extent), "an extent would be loaded unmasked");
+    mask = mask & withinExtent(unboundLoop(loop));
     loop.extent = loop.variable->limit;
   }
   nest.body = If{.condition = mask, .then = nest.body};

@@ -1,6 +1,7 @@
 #pragma once
 
-// Splitting a loop in two, by a factor that is uniform and positive.
+// Splitting a loop in two, by a factor that is uniform and positive. A symbolic factor may also be
+// 0 if it divides the extent.
 
 #include "loopnest/transforms/legality.h"
 
