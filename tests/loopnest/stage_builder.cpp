@@ -1,0 +1,336 @@
+#include "tests/loopnest/stage_builder.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <numeric>
+#include <random>
+
+#include "loopnest/nest.h"
+#include "loopnest/schedulers/canonical_nest.h"
+#include "tensorexpr/errors.h"
+#include "tensorexpr/index_analysis.h"
+#include "tensorexpr/interpreter.h"
+#include "tensorexpr/printer.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+Exprs stridesFor(const Exprs& sizes, Layout layout) {
+  if (layout.empty()) {
+    layout.resize(sizes.size());
+    std::iota(layout.begin(), layout.end(), 0);
+  }
+  Exprs strides(sizes.size());
+  Expr stride = indexConstant(1);
+  for (size_t position = layout.size(); position-- > 0;) {
+    strides[layout[position]] = stride;
+    stride = stride * sizes[layout[position]];
+  }
+  return strides;
+}
+
+Assumptions withChanges(Assumptions values, const SymbolValues& changes) {
+  for (const auto& [name, value] : changes) {
+    values.introduce(symbol(name, DType::Index), Scalar{value});
+  }
+  return values;
+}
+
+/// Serial loops that store every element of `piece`.
+Stmt plainLoops(const Stage& stage, const Piece& piece) {
+  Nest nest;
+  Exprs indices;
+  for (size_t dim = 0; dim < piece.variables.size(); ++dim) {
+    nest.loops.push_back(loopOver(piece.variables[dim], {}));
+    indices.push_back(piece.start[dim] + piece.variables[dim]);
+  }
+  nest.body =
+      stage.isCheck ? Stmt(Check{piece.value}) : Stmt(Store{stage.buffer, indices, piece.value});
+  return flattenBuffers(nest.toStmt());
+}
+
+/// Named memory, and the interpreter to run kernels on it.
+class Machine {
+ public:
+  explicit Machine(const Assumptions& values) : values_(&values) {}
+
+  void addBuffer(const Tensor& tensor, int64_t misalignment = 0) {
+    const int64_t elements = values_->estimate(product(tensor.sizes));
+    std::byte* start = allocate(elements * byteSize(tensor.buffer.dtype) + misalignment);
+    buffers_[tensor.name()] = {start + misalignment, elements};
+  }
+
+  /// The same values on every machine.
+  void addInput(const Tensor& tensor, int64_t misalignment) {
+    addBuffer(tensor, misalignment);
+    const DType dtype = tensor.buffer.dtype;
+    const auto [data, elements] = buffers_.at(tensor.name());
+    std::mt19937 random(buffers_.size());
+    for (int64_t index = 0; index < elements; ++index) {
+      const double value = static_cast<double>(random() % 100'000) / 1000;
+      Scalar::ofDouble(dtype, value).write(dtype, data + index * byteSize(dtype));
+    }
+  }
+
+  void addWorkspace(const Workspace& workspace) {
+    std::byte* start = allocate(values_->estimate(workspace.bytes));
+    for (const Workspace::Slot& slot : workspace.slots) {
+      buffers_[slot.buffer] = {start + values_->estimate(slot.byteOffset),
+                               values_->estimate(slot.elements)};
+    }
+  }
+
+  void run(const KernelCall& call) {
+    std::vector<void*> pointers;
+    std::vector<int64_t> lengths;
+    for (const std::string& name : call.buffers) {
+      pointers.push_back(buffers_.at(name).data);
+      lengths.push_back(buffers_.at(name).elements);
+    }
+    std::vector<Scalar> scalars;
+    for (const Expr& scalar : call.scalars) {
+      scalars.push_back(Scalar{values_->estimate(scalar)});
+    }
+    const Launch launch{pointers.data(), scalars.data(), lengths.data()};
+    checksHeld_ = makeInterpreter()->compile(call.kernel)->run(launch) && checksHeld_;
+  }
+
+  void run(const KernelStep& step) {
+    const auto variant = std::ranges::find_if(step.variants, [&](const KernelStep::Variant& each) {
+      return values_->estimate(each.condition) != 0;
+    });
+    ensure(variant != step.variants.end(), "some variant applies");
+    run(variant->call);
+  }
+
+  std::vector<Scalar> contents(const Buffer& buffer) const {
+    const auto [data, elements] = buffers_.at(buffer.name);
+    std::vector<Scalar> values;
+    for (int64_t index = 0; index < elements; ++index) {
+      values.push_back(Scalar::read(buffer.dtype, data + index * byteSize(buffer.dtype)));
+    }
+    return values;
+  }
+
+  bool checksHeld() const { return checksHeld_; }
+
+ private:
+  struct alignas(kWorkspaceAlignment) Line {
+    std::array<std::byte, kWorkspaceAlignment> bytes;
+  };
+
+  struct Span {
+    std::byte* data = nullptr;
+    int64_t elements = 0;
+  };
+
+  /// All ones, which is a NaN, shows an element that nothing wrote.
+  std::byte* allocate(int64_t bytes) {
+    Line unwritten{};
+    unwritten.bytes.fill(std::byte{0xff});
+    std::vector<Line>& block = blocks_.emplace_back(bytes / sizeof(Line) + 1, unwritten);
+    return reinterpret_cast<std::byte*>(block.data());
+  }
+
+  const Assumptions* values_;
+  std::vector<std::vector<Line>> blocks_;
+  std::map<std::string, Span> buffers_;
+  bool checksHeld_ = true;
+};
+
+std::string listingOf(const Schedule& schedule) {
+  std::string text;
+  for (const KernelStep& step : schedule.steps) {
+    for (const auto& [condition, call] : step.variants) {
+      text += "\nif " + toString(condition) + ":\n" + toString(call.kernel);
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Expr costly(const Expr& value) {
+  Expr result = value;
+  for (int step = 0; step < 12; ++step) {
+    result = apply(Op::Sin, {result}) * 3;
+  }
+  return result;
+}
+
+Expr cheap(const Expr& value) {
+  if (isReducedFloat(value.dtype())) {
+    return cast(value.dtype(), cast(DType::Float32, value) + 1);
+  }
+  return value + 1;
+}
+
+Expr StageBuilder::size(const std::string& name, int64_t value) {
+  return assume.introduce(symbol(name, DType::Index, {.min = 2}), Scalar{value});
+}
+
+Tensor StageBuilder::input(const Exprs& sizes, const Layout& layout, DType dtype) {
+  const std::string name = "in" + std::to_string(inputs_.size());
+  inputs_.push_back({{name, dtype, stridesFor(sizes, layout)}, sizes});
+  return inputs_.back();
+}
+
+Tensor StageBuilder::compute(const Exprs& sizes, const Formula& formula, const Layout& layout) {
+  const Exprs origin(sizes.size(), indexConstant(0));
+  const Exprs variables = variablesFor(sizes);
+  return addStage(sizes, {{origin, variables, formula(indicesOf(variables))}}, layout);
+}
+
+Tensor StageBuilder::map(const Tensor& tensor, const std::function<Expr(const Expr&)>& function) {
+  return compute(tensor.sizes, [&](const Exprs& at) { return function(tensor(at)); });
+}
+
+Tensor StageBuilder::cat(const std::vector<Tensor>& parts, size_t dim) {
+  Exprs sizes = parts.front().sizes;
+  Exprs start(sizes.size(), indexConstant(0));
+  std::vector<Piece> pieces;
+  for (const Tensor& part : parts) {
+    const Exprs variables = variablesFor(part.sizes);
+    pieces.push_back({start, variables, part(indicesOf(variables))});
+    start[dim] = start[dim] + part.sizes[dim];
+  }
+  sizes[dim] = start[dim];
+  return addStage(sizes, std::move(pieces), {});
+}
+
+void StageBuilder::check(const Exprs& sizes, const Formula& condition) {
+  compute(sizes, condition);
+  stages.back().isCheck = true;
+}
+
+void StageBuilder::misalign(const Tensor& tensor, const Expr& bytes) {
+  options.misalignments[tensor.name()] = bytes;
+}
+
+Tensor StageBuilder::addStage(const Exprs& sizes, std::vector<Piece> pieces, const Layout& layout) {
+  const Buffer buffer{"t" + std::to_string(stages.size()), pieces.front().value.dtype(),
+                      stridesFor(sizes, layout)};
+  stages.push_back({buffer, sizes, device, std::move(pieces)});
+  return {buffer, sizes};
+}
+
+TargetOf StageBuilder::targets() const {
+  return [cpu = Target{.vectorBytes = cpuVectorBytes}](Device where) {
+    return where.isCpu() ? cpu : Target{.isGpu = true, .vectorBytes = 16};
+  };
+}
+
+Schedule StageBuilder::scheduleFor(const std::vector<Tensor>& outputs) {
+  outputs_ = outputs;
+  options.targetOf = targets();
+  return schedule(stages, namesOf(outputs), options, assume);
+}
+
+int64_t StageBuilder::valueOf(const Expr& uniform, const SymbolValues& changes) const {
+  return withChanges(assume, changes).estimate(uniform);
+}
+
+::testing::AssertionResult StageBuilder::runsCorrectly(const Schedule& schedule,
+                                                       const SymbolValues& changes) const {
+  const Assumptions values = withChanges(assume, changes);
+  for (const Expr& condition : assume.conditions()) {
+    if (values.estimate(condition) == 0) {
+      return ::testing::AssertionFailure() << "the schedule assumes " << condition;
+    }
+  }
+
+  Machine plain(values);
+  Machine scheduled(values);
+  for (const Tensor& tensor : inputs_) {
+    const auto offset = options.misalignments.find(tensor.name());
+    const bool isAligned = offset == options.misalignments.end();
+    plain.addInput(tensor, 0);
+    scheduled.addInput(tensor, isAligned ? 0 : values.estimate(offset->second));
+  }
+  for (const Stage& stage : stages) {
+    plain.addBuffer({stage.buffer, stage.sizes});
+    for (const Piece& piece : stage.pieces) {
+      plain.run(extractKernel(plainLoops(stage, piece)));
+    }
+  }
+
+  for (const Tensor& tensor : outputs_) {
+    scheduled.addBuffer(tensor);
+  }
+  for (const Workspace& workspace : schedule.workspaces) {
+    scheduled.addWorkspace(workspace);
+  }
+  try {
+    for (const KernelStep& step : schedule.steps) {
+      scheduled.run(step);
+    }
+  } catch (const InternalError& error) {
+    return ::testing::AssertionFailure() << error.what() << listingOf(schedule);
+  }
+
+  if (scheduled.checksHeld() != plain.checksHeld()) {
+    return ::testing::AssertionFailure() << "the checks' verdict is wrong" << listingOf(schedule);
+  }
+  for (const Tensor& tensor : outputs_) {
+    const std::vector<Scalar> expected = plain.contents(tensor.buffer);
+    const std::vector<Scalar> actual = scheduled.contents(tensor.buffer);
+    if (actual != expected) {
+      const auto index = std::ranges::mismatch(actual, expected).in1 - actual.begin();
+      return ::testing::AssertionFailure()
+             << tensor.name() << "[" << index << "] is wrong" << listingOf(schedule);
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::unordered_set<std::string> namesOf(const std::vector<Tensor>& tensors) {
+  std::unordered_set<std::string> names;
+  for (const Tensor& tensor : tensors) {
+    names.insert(tensor.name());
+  }
+  return names;
+}
+
+KernelCall onlyCall(const Schedule& schedule) {
+  if (schedule.steps.size() != 1 || schedule.steps.front().variants.size() != 1) {
+    throw InternalError("the schedule is not one kernel:" + listingOf(schedule));
+  }
+  return schedule.steps.front().variants.front().call;
+}
+
+std::vector<For> loopsIn(const Stmt& root, LoopKind kind) {
+  std::vector<For> loops;
+  forEachStmt(root, [&](const Stmt& stmt) {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->kind == kind) {
+      loops.push_back(*loop);
+    }
+  });
+  return loops;
+}
+
+size_t countStmts(const Stmt& root, const std::function<bool(const Stmt&)>& matches) {
+  size_t count = 0;
+  forEachStmt(root, [&](const Stmt& stmt) { count += matches(stmt) ? 1 : 0; });
+  return count;
+}
+
+size_t countOf(const Stmt& root, Op op) {
+  return std::ranges::count(allNodesOf(root), op, &Expr::op);
+}
+
+bool storesAreDenseIn(const Stmt& root, LoopKind kind) {
+  size_t dense = 0;
+  for (const For& loop : loopsIn(root, kind)) {
+    dense += countStmts(loop.body, [&](const Stmt& stmt) {
+      const auto* store = stmt.as<Store>();
+      return store != nullptr &&
+             (loop.variable->limit.is(1) ||
+              strideIn(store->indices.front(), loop.variable) == indexConstant(1));
+    });
+  }
+  return dense > 0 && dense == countOf<Store>(root);
+}
+
+}  // namespace fusewire
