@@ -12,21 +12,21 @@ namespace fusewire {
 Stmt markUnordered(const Stmt& loop);
 
 /// The extent must be at most `lanes`, and the body must hold no loop.
-Stmt vectorize(const Stmt& loop, int lanes);
+Stmt vectorize(const Stmt& stmt, int lanes);
 
 /// Binds both loops of a square copy that reads along the outer loop and writes along the inner
 /// one, so that it transposes in registers.
 Stmt vectorizeTranspose(const Stmt& nest);
 
 /// The body must hold no parallel loop and no GPU loop.
-Stmt parallelize(const Stmt& loop, const Expr& grain);
+Stmt parallelize(const Stmt& stmt, const Expr& grain);
 
 /// The extent must be a constant from 1 to 1024. The body must hold no allocation, no barrier and
 /// no bound loop other than a lone vector loop.
-Stmt bindToGpuThreads(const Stmt& loop);
+Stmt bindToGpuThreads(const Stmt& stmt);
 
 /// The extent must be uniform. The loops over threads must have one extent, and hold every store
 /// and every vector loop.
-Stmt bindToGpuBlocks(const Stmt& loop);
+Stmt bindToGpuBlocks(const Stmt& stmt);
 
 }  // namespace fusewire

@@ -29,7 +29,7 @@ struct Precomputed {
 ///         y[i, j] = x[i, j] * exp(w[j])     ->    for i < n:
 ///                                                   for j < m:
 ///                                                     y[i, j] = x[i, j] * s0[j]
-Precomputed precompute(const Stmt& nest, const Exprs& values, const std::vector<size_t>& depths,
+Precomputed precompute(const Stmt& stmt, const Exprs& values, const std::vector<size_t>& depths,
                        const std::string& name, int64_t padding = 0);
 
 /// `body`, with each scratch buffer as local memory around it. Their sizes must be constants.

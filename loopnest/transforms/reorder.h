@@ -13,7 +13,7 @@ namespace fusewire {
 ///     for i < n:          for j < m:
 ///       for j < m:   ->     for i < n:          with order {1, 0}
 ///         f(i, j)             f(i, j)
-Stmt reorder(const Stmt& nest, const std::vector<size_t>& order);
+Stmt reorder(const Stmt& stmt, const std::vector<size_t>& order);
 
 /// Moves the loop at depth `from` to depth `to`, past those in between.
 Stmt moveLoop(const Stmt& nest, size_t from, size_t to);

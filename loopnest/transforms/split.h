@@ -19,12 +19,12 @@ struct SplitWithTail {
 ///                           f(i_outer * 4 + i_inner)
 ///                       for i_tail < n % 4:
 ///                         f(n / 4 * 4 + i_tail)
-SplitWithTail splitWithTail(const Stmt& loop, const Expr& factor);
+SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor);
 
 ///     for i < n:        for i_outer < (n + 3) / 4:
 ///       f(i)       ->     for i_inner < min(4, n - i_outer * 4):
 ///                           f(i_outer * 4 + i_inner)
-Stmt splitClamped(const Stmt& loop, int64_t factor);
+Stmt splitClamped(const Stmt& stmt, int64_t factor);
 
 ///     for i < n:        for i_outer < (n + 3) / 4:
 ///       f(i)       ->     for i_inner < 4:
@@ -38,6 +38,6 @@ Stmt splitWithMask(const Stmt& loop, int64_t factor);
 ///     for i < min(4, m):        for i < 4:
 ///       f(i)               ->     if i < m:
 ///                                   f(i)
-Stmt maskToLimits(const Stmt& nest, size_t depth);
+Stmt maskToLimits(const Stmt& stmt, size_t depth);
 
 }  // namespace fusewire

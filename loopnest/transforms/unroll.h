@@ -8,6 +8,6 @@ namespace fusewire {
 ///
 ///     for i < 2:        f(0)
 ///       f(i)       ->   f(1)
-Stmt unroll(const Stmt& loop);
+Stmt unroll(const Stmt& stmt);
 
 }  // namespace fusewire
