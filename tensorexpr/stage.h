@@ -10,7 +10,7 @@ struct Device {
   enum class Kind : uint8_t { Cpu, Cuda };
 
   Kind kind = Kind::Cpu;
-  int index = -1;  ///< -1 for the CPU, and for "the current GPU" in an operator's argument.
+  int index = -1;  ///< -1 for the CPU.
 
   bool isCpu() const { return kind == Kind::Cpu; }
   bool operator==(const Device&) const = default;

@@ -1,6 +1,7 @@
 """The `backend` fixture, which runs a test once on each back end that this machine has."""
 
 import pytest
+import torch
 
 pytest.register_assert_rewrite("harness")
 
@@ -16,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Torch reads PYTORCH_TENSOREXPR once for good, which must not be while a test has it set.
+    torch._C._jit_texpr_fuser_enabled()
     unknown = set(config.getoption("backends").split(",")) - set(backends.ALL)
     if unknown:
         raise pytest.UsageError(f"--backends takes {', '.join(backends.ALL)}, not {unknown}")

@@ -22,8 +22,8 @@ struct Ambient {
   bool cpuAutocast = false;
   bool cudaAutocast = false;
   DType cpuAutocastType = DType::BFloat16;
-  /// What the device "cuda" stands for. While it is -1, operators that name that are refused.
-  int currentCudaDevice = -1;
+
+  bool operator==(const Ambient&) const = default;
 };
 
 /// Collects the stages of a subgraph while its operators are lowered, in order.

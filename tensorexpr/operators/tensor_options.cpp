@@ -22,10 +22,6 @@ TensorType requestedType(Call& call, DType dtype, Device device) {
   if (call.has("device")) {
     device = call.get("device").as<Device>();
   }
-  if (!device.isCpu() && device.index < 0) {
-    device.index = call.lowering().ambient().currentCudaDevice;
-    refuseUnless(device.index >= 0, "no GPU is in use");
-  }
   return {call.dtype("dtype").value_or(dtype), device};
 }
 

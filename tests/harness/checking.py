@@ -118,9 +118,9 @@ class _Trial:
         self.description = f"{getattr(self._compiled, 'name', 'module')}{describe(arguments)}"
         with recording() as activity:
             actual = observe(self._compiled, arguments)
-        self.report.unfused |= activity.refusals
         try:
             if expected.error is None:
+                self.report.unfused |= activity.refusals
                 assert actual.error is None, f"only the fused function raised: {actual.error}"
                 self.report.unfused |= _left_outside(torch.jit.last_executed_optimized_graph())
                 self._comparison.results(actual, expected)

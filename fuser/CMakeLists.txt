@@ -1,0 +1,30 @@
+# Options, records and planning, which see no torch header.
+file(GLOB core_sources CONFIGURE_DEPENDS *.cpp planning/*.cpp)
+add_library(fuser_core OBJECT ${core_sources})
+target_include_directories(fuser_core PUBLIC include)
+target_link_libraries(fuser_core PUBLIC loopnest cuda_codegen)
+if(FUSEWIRE_LLVM)
+  target_link_libraries(fuser_core PUBLIC llvm_codegen)
+  set_source_files_properties(planning/backends.cpp PROPERTIES COMPILE_DEFINITIONS FUSEWIRE_LLVM)
+endif()
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+add_library(fusewire SHARED ${runtime_sources})
+fusewire_use_torch(fusewire)
+target_include_directories(fusewire PUBLIC include)
+target_link_libraries(fusewire PRIVATE fuser_core passes)
+
+# at::parallel_for is a template over OpenMP, and runs on one thread in a file built without it.
+set_source_files_properties(runtime/thread_pool.cpp PROPERTIES
+  COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_options(fusewire PRIVATE -fopenmp
+  LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LINKER:-z,nodelete) # PyTorch cannot forget a pass or an operator, so their code must stay.
+
+set_target_properties(fusewire PROPERTIES
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  INSTALL_RPATH "$ORIGIN/../../torch/lib"
+  # PyTorch's templates cost more to compile and to lint than all of this code, so pay for them once.
+  UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0)

@@ -1,0 +1,146 @@
+#include "fuser/planning/backends.h"
+
+#include <map>
+#include <mutex>
+
+#include "cuda_codegen/cuda_backend.h"
+#include "cuda_codegen/library_lookup.h"
+#include "tensorexpr/errors.h"
+#include "tensorexpr/interpreter.h"
+
+#ifdef FUSEWIRE_LLVM
+#include "llvm_codegen/llvm_backend.h"
+#endif
+
+namespace fusewire {
+namespace {
+
+constexpr Target kGpuTarget = {.isGpu = true, .vectorBytes = 16};
+
+bool simulatesGpu(CpuTarget target) {
+  return target == CpuTarget::SimulatedGpu || target == CpuTarget::SimulatedGpuNvrtc;
+}
+
+#ifdef FUSEWIRE_LLVM
+
+constexpr bool kHasLlvm = true;
+
+VectorIsa isaOf(CpuTarget target) {
+  switch (target) {
+    case CpuTarget::Sse2:
+      return VectorIsa::Sse2;
+    case CpuTarget::Avx2:
+      return VectorIsa::Avx2;
+    case CpuTarget::Avx512:
+      return VectorIsa::Avx512;
+    default:
+      return hostIsa();
+  }
+}
+
+bool canRun(CpuTarget target) {
+  return isaOf(target) <= hostIsa();
+}
+
+Target cpuTargetOf(CpuTarget target) {
+  return {.vectorBytes = vectorBytes(isaOf(target))};
+}
+
+std::unique_ptr<Backend> makeCpuBackend(CpuTarget target) {
+  return makeLlvmBackend(isaOf(target));
+}
+
+#else
+
+constexpr bool kHasLlvm = false;
+
+bool canRun(CpuTarget target) {
+  return target == CpuTarget::Native;
+}
+
+Target cpuTargetOf(CpuTarget /*target*/) {
+  return {};
+}
+
+std::unique_ptr<Backend> makeCpuBackend(CpuTarget /*target*/) {
+  return makeInterpreter();
+}
+
+#endif
+
+/// Shows without a GPU that a kernel compiles for one, and that its schedule is right.
+class NvrtcThenInterpreter final : public Backend {
+ public:
+  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
+    compileCuda(generateCuda(kernel), {.major = 9, .minor = 0}, kernel.allowContraction);
+    return interpreter_->compile(kernel);
+  }
+
+  std::vector<Listing> listings(const Kernel& kernel) const override {
+    return {{"cuda", generateCuda(kernel)}};
+  }
+
+ private:
+  std::unique_ptr<Backend> interpreter_ = makeInterpreter();
+};
+
+bool hasNvrtc() {
+  try {
+    cuda::findNvrtc();
+    return true;
+  } catch (const InternalError&) {
+    return false;
+  }
+}
+
+std::unique_ptr<Backend> makeBackend(Device device, const Options& options) {
+  if (!device.isCpu()) {
+    return makeCudaBackend(device.index);
+  }
+  if (options.cpuTarget == CpuTarget::SimulatedGpuNvrtc) {
+    return std::make_unique<NvrtcThenInterpreter>();
+  }
+  return isInterpreted(device, options) ? makeInterpreter() : makeCpuBackend(options.cpuTarget);
+}
+
+}  // namespace
+
+bool isAvailable(CpuTarget target) {
+  if (simulatesGpu(target)) {
+    return target == CpuTarget::SimulatedGpu || hasNvrtc();
+  }
+  return canRun(target);
+}
+
+bool hasBackend(Device device, const Options& options) {
+  return kHasLlvm || !device.isCpu() || isInterpreted(device, options);
+}
+
+bool isInterpreted(Device device, const Options& options) {
+  return device.isCpu() && (options.useInterpreter || simulatesGpu(options.cpuTarget));
+}
+
+Target targetFor(Device device, const Options& options) {
+  const bool isGpu = !device.isCpu() || simulatesGpu(options.cpuTarget);
+  return isGpu ? kGpuTarget : cpuTargetOf(options.cpuTarget);
+}
+
+const Backend& backendFor(Device device, const Options& options) {
+  using Key = std::tuple<int, CpuTarget, bool>;
+  struct Backends {
+    std::mutex mutex;
+    std::map<Key, std::unique_ptr<Backend>> byKey;
+  };
+  static Backends& backends = *new Backends;  // Threads may outlive static objects.
+
+  const Key key = {device.index, device.isCpu() ? options.cpuTarget : CpuTarget::Native,
+                   isInterpreted(device, options)};
+  const std::scoped_lock lock(backends.mutex);
+  std::unique_ptr<Backend>& backend = backends.byKey[key];
+  if (!backend) {
+    backend = makeBackend(device, options);
+  }
+  return *backend;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fuser/options.h"
+#include "fuser/planning/description.h"
+#include "fuser/planning/history.h"
+#include "loopnest/schedulers/gpu_alignment.h"
+#include "tensorexpr/lowering/value.h"
+
+namespace fusewire {
+
+/// Turns the described inputs of a call, one after another, into the values that lowering works on.
+/// Each number becomes a constant or a symbol, and `Assumptions` learns which.
+class Binder {
+ public:
+  Binder(const Description& call, History& history, Assumptions& assume, const Options& options)
+      : call_(&call), history_(&history), assume_(&assume), options_(&options) {}
+
+  Value bindNext();
+
+  /// How much of the description the inputs so far take up.
+  size_t tokenCount() const { return nextToken_; }
+  size_t numberCount() const { return nextNumber_; }
+
+  /// All that were bound, also within lists. `Storage::input` counts these.
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Misalignments& misalignments() const { return misalignments_; }
+
+ private:
+  int64_t valueAt(size_t position) const { return call_->numbers[position].bits; }
+  Expr bindAsConstant(size_t position);
+  Expr bindAsSymbol(size_t position, DType dtype, Interval bounds = {});
+  bool staysStatic(const Token& token, size_t position);
+
+  Expr bindScalar(const Token& token, size_t position);
+  Value bindList(const Token& token);
+  Value bindTensor(const Token& token);
+  Expr bindSize(const Token& token, size_t position);
+  Exprs bindStrides(const Token& token, TensorNumbers where, const Exprs& sizes);
+  Expr bindMisalignment(TensorNumbers where);
+
+  const Description* call_;
+  History* history_;
+  Assumptions* assume_;
+  const Options* options_;
+  size_t nextToken_ = 0;
+  size_t nextNumber_ = 0;
+  std::vector<Tensor> tensors_;
+  Misalignments misalignments_;
+};
+
+/// The symbol that stands for a description's number.
+Expr numberSymbol(size_t position, DType dtype = DType::Index, Interval bounds = {});
+
+Value::Unsupported unsupported(Obstacle obstacle);
+
+}  // namespace fusewire

@@ -1,0 +1,69 @@
+#pragma once
+
+// The inputs of one call, in plain values. A plan serves the calls that have its signature and
+// whose numbers meet its assumptions.
+
+#include <cstdint>
+#include <vector>
+
+#include "tensorexpr/lowering/lowering.h"
+
+namespace fusewire {
+
+/// Why only ATen can work with a value.
+enum class Obstacle : uint8_t { Type, Dtype, Device, TensorKind, Gradient, Memory };
+
+/// One item of a signature: the part of a value that no plan can leave open.
+struct Token {
+  enum class Kind : uint8_t {
+    None,
+    Number,     ///< Has one number.
+    Tensor,     ///< Of rank `count`. Has the numbers of `TensorNumbers`.
+    List,       ///< The next `count` tokens are its items: numbers or tensors.
+    String,     ///< The next `count` tokens are its characters.
+    Character,  ///< Its code is `count`.
+    Device,
+    Unsupported,  ///< `count` is the `Obstacle`.
+  };
+
+  Kind kind = Kind::None;
+  DType dtype = DType::Index;
+  bool isWrappedNumber = false;
+  bool isConstant = false;  ///< Of the graph.
+  Device device;
+  int32_t count = 0;
+
+  /// A 0-dim CPU tensor is passed to kernels by value.
+  bool hasHostValue() const { return count == 0 && device.isCpu(); }
+
+  bool operator==(const Token&) const = default;
+};
+
+/// Where a tensor's numbers are, in the order in which they are described.
+struct TensorNumbers {
+  size_t first = 0;
+  size_t rank = 0;
+
+  size_t size(size_t dim) const { return first + dim; }
+  size_t stride(size_t dim) const { return first + rank + dim; }
+  size_t offset() const { return first + 2 * rank; }
+  /// The address of its first element, modulo `kTrackedAlignment`.
+  size_t misalignment() const { return offset() + 1; }
+  /// 0 unless the tensor has a host value.
+  size_t hostValue() const { return offset() + 2; }
+  size_t end() const { return offset() + 3; }
+};
+
+struct Signature {
+  Ambient ambient;
+  std::vector<Token> tokens;
+
+  bool operator==(const Signature&) const = default;
+};
+
+struct Description {
+  Signature signature;
+  std::vector<Scalar> numbers;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,69 @@
+#include "fuser/planning/dumps.h"
+
+#include <iostream>
+
+#include "fuser/activity.h"
+#include "loopnest/nest.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/printer.h"
+
+namespace fusewire {
+namespace {
+
+Stmt nestOf(const Stage& stage, const Piece& piece) {
+  Nest nest;
+  Exprs indices = piece.start;
+  for (size_t dim = 0; dim < indices.size(); ++dim) {
+    nest.loops.push_back(loopOver(piece.variables[dim], {}));
+    indices[dim] = indices[dim] + piece.variables[dim];
+  }
+  nest.body =
+      stage.isCheck ? Stmt(Check{piece.value}) : Stmt(Store{stage.buffer, indices, piece.value});
+  return nest.toStmt();
+}
+
+}  // namespace
+
+void dump(const Options& options, const std::string& kind, const std::string& text) {
+  if (options.dumps.contains(kind)) {
+    // In one piece, so that threads do not interleave.
+    std::cerr << "[fusewire " + kind + "]" +
+                     (text.ends_with('\n') ? "\n" + text : " " + text + "\n");
+  }
+}
+
+void dumpStages(const Options& options, const std::vector<Stage>& stages) {
+  if (!options.dumps.contains("expr") || stages.empty()) {
+    return;
+  }
+  std::string text;
+  for (const Stage& stage : stages) {
+    for (const Piece& piece : stage.pieces) {
+      text += toString(nestOf(stage, piece));
+    }
+  }
+  dump(options, "expr", text);
+}
+
+void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend) {
+  if (options.dumps.contains("loops")) {
+    dump(options, "loops", toString(kernel));
+  }
+  if (options.dumps.contains("llvm") || options.dumps.contains("asm") ||
+      options.dumps.contains("cuda")) {
+    for (const Listing& listing : backend.listings(kernel)) {
+      if (listing.kind != "loops") {
+        dump(options, listing.kind, listing.text);
+      }
+    }
+  }
+}
+
+void PhaseTimer::finish(const std::string& phase) {
+  const std::chrono::nanoseconds elapsed = Clock::now() - start_;
+  counters.compileNanoseconds.add(elapsed.count());
+  dump(*options_, "time", phase + ": " + std::to_string(elapsed.count() / 1000) + " us");
+  start_ = Clock::now();
+}
+
+}  // namespace fusewire

@@ -1,0 +1,106 @@
+#pragma once
+
+// How to run some of a group's instructions, for all calls of one kind.
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "fuser/planning/description.h"
+#include "fuser/planning/kernel_cache.h"
+#include "fuser/planning/program.h"
+#include "tensorexpr/host_program.h"
+
+namespace fusewire {
+
+/// A position among the results of a plan's host program. A list takes consecutive ones.
+using HostSlot = uint32_t;
+
+/// A block of memory. They are numbered in order: the input tensors, the allocations, then the
+/// temporaries of each workspace.
+using MemoryId = uint32_t;
+
+struct PlannedLayout {
+  size_t rank = 0;
+  HostSlot sizes = 0;
+  HostSlot strides = 0;
+};
+
+/// A fresh tensor that outlives the plan.
+struct PlannedAllocation {
+  DType dtype = DType::Float32;
+  Device device;
+  PlannedLayout layout;
+  std::optional<HostSlot> hostValue;  ///< Its one element, if no kernel is needed for that.
+};
+
+struct PlannedWorkspace {
+  Device device;
+  HostSlot bytes = 0;
+  std::vector<HostSlot> byteOffsets;  ///< Of its temporaries.
+};
+
+struct PlannedLaunch {
+  struct Variant {
+    HostSlot condition = 0;
+    std::shared_ptr<const SharedKernel> kernel;
+    std::vector<MemoryId> buffers;
+    HostSlot scalars = 0;
+    std::optional<HostSlot> bufferElements;  ///< Only for the interpreter.
+  };
+
+  Device device;
+  std::vector<Variant> variants;  ///< The first whose condition holds runs.
+};
+
+/// A view of an input or of an allocation.
+struct PlannedView {
+  MemoryId base = 0;
+  DType dtype = DType::Float32;
+  PlannedLayout layout;
+  HostSlot offset = 0;
+  bool isDetached = false;
+};
+
+/// How to make one of the values that a plan gives.
+struct PlannedResult {
+  enum class Kind : uint8_t {
+    Earlier,  ///< `index` is the `ValueId` of something that was there before the plan ran.
+    Number,   ///< `index` is a `HostSlot`.
+    Tensor,   ///< `index` is the `MemoryId` of an input or an allocation.
+    View,     ///< `index` counts the plan's views.
+    Device,
+    List,
+  };
+
+  Kind kind = Kind::Earlier;
+  uint32_t index = 0;
+  DType dtype = DType::Index;
+  Device device;
+  std::vector<PlannedResult> items;
+};
+
+struct Plan {
+  /// Generated code stands for these instructions.
+  Program::Range compiled;
+  /// ATen then runs these, and what follows them has plans of its own.
+  Program::Range refused;
+
+  /// The plan looks only at the first few inputs of what is left of the program.
+  size_t inputCount = 0;
+  size_t inputTensorCount = 0;
+  Signature signature;
+  /// From a description's numbers. It fails unless the plan's assumptions hold.
+  HostProgram host;
+
+  std::vector<PlannedAllocation> allocations;
+  std::vector<PlannedWorkspace> workspaces;
+  std::vector<PlannedLaunch> launches;
+  std::vector<PlannedView> views;
+
+  /// The program's outputs if the plan reaches its end, and else the outputs of `compiled`.
+  std::vector<ValueId> resultIds;
+  std::vector<PlannedResult> results;
+};
+
+}  // namespace fusewire

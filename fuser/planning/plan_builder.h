@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fuser/planning/plan.h"
+#include "loopnest/schedule.h"
+
+namespace fusewire {
+
+/// Fills in a plan's memory, results and launches, and collects what its host must compute.
+class PlanBuilder {
+ public:
+  PlanBuilder(Plan& plan, const std::vector<Tensor>& inputs);
+
+  /// Adds the allocations and views that `value` needs.
+  PlannedResult resultFor(const Value& value);
+
+  /// The buffers that kernels must fill for the results so far.
+  const std::unordered_set<std::string>& outputBuffers() const { return outputBuffers_; }
+
+  /// After all results. Compiles the kernels.
+  void addSchedule(const Schedule& schedule, const Options& options);
+
+  /// By `HostSlot`.
+  const Exprs& hostValues() const { return hostValues_; }
+
+ private:
+  HostSlot onHost(const Expr& value);
+  HostSlot onHost(const Exprs& values);
+  PlannedLayout onHost(const Layout& layout);
+
+  MemoryId addMemory(const std::string& buffer, const Expr& elements);
+  MemoryId memoryOf(const Storage& storage);
+  uint32_t viewFor(const Tensor& tensor);
+  PlannedLaunch::Variant compile(const KernelStep::Variant& variant, Device device,
+                                 const Options& options);
+
+  Plan* plan_;
+  Exprs hostValues_;
+  std::unordered_map<std::string, MemoryId> memoryIds_;
+  Exprs elements_;  ///< By `MemoryId`.
+  std::unordered_set<std::string> outputBuffers_;
+  std::vector<Tensor> views_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "fuser/options.h"
+#include "fuser/planning/history.h"
+#include "fuser/planning/plan.h"
+
+namespace fusewire {
+
+/// The compiler's whole pipeline: a plan for the instructions from `begin` on that serves `call`,
+/// which describes all their inputs. Any exception is an internal failure.
+Plan makePlan(const Program& program, size_t begin, const Description& call, History& history,
+              const Options& options);
+
+/// A plan that leaves all instructions from `begin` on to ATen, for any call with this signature.
+Plan makeAtenPlan(const Program& program, size_t begin, const Signature& signature);
+
+}  // namespace fusewire

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/stack.h>
+
+#include <span>
+#include <vector>
+
+#include "fuser/runtime/graph_reader.h"
+
+namespace fusewire {
+
+/// The values of one call of a group. The inputs stay on the caller's stack, and nothing is
+/// allocated for a call that one plan serves from start to end.
+class Frame {
+ public:
+  Frame(const Subgraph& subgraph, torch::jit::Stack& stack)
+      : subgraph_(&subgraph), stack_(&stack), base_(stack.size() - subgraph.program.inputCount) {}
+
+  const c10::IValue& operator[](ValueId id) const {
+    if (id < inputCount()) {
+      return (*stack_)[base_ + id];
+    }
+    return id < firstLocal() ? subgraph_->constants[id - inputCount()] : locals_[id - firstLocal()];
+  }
+
+  /// Takes the values of instructions' outputs.
+  void define(std::span<const ValueId> ids, std::span<c10::IValue> values) {
+    locals_.resize(subgraph_->values.size() - firstLocal());
+    for (size_t position = 0; position < ids.size(); ++position) {
+      locals_[ids[position] - firstLocal()] = std::move(values[position]);
+    }
+  }
+
+  /// Lets go of those of `ids` that nothing from `position` on uses, as TorchScript would.
+  void releaseDead(std::span<const ValueId> ids, size_t position) {
+    for (const ValueId id : ids) {
+      if (subgraph_->program.lastUse[id] < position && !subgraph_->program.isConstant(id)) {
+        (id < inputCount() ? (*stack_)[base_ + id] : locals_[id - firstLocal()]) = c10::IValue();
+      }
+    }
+  }
+
+  /// Ends the call: `outputs` take the place of the inputs.
+  void finish(std::span<c10::IValue> outputs) {
+    torch::jit::drop(*stack_, inputCount());
+    for (c10::IValue& output : outputs) {
+      stack_->push_back(std::move(output));
+    }
+  }
+
+ private:
+  size_t inputCount() const { return subgraph_->program.inputCount; }
+  size_t firstLocal() const { return inputCount() + subgraph_->constants.size(); }
+
+  const Subgraph* subgraph_;
+  torch::jit::Stack* stack_;
+  size_t base_;
+  std::vector<c10::IValue> locals_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "fuser/runtime/segment.h"
+
+namespace fusewire {
+
+/// Runs one subgraph, from plans that are made as calls need them. Many threads may call it at
+/// once.
+///
+/// A plan ends at the first instruction that it cannot compile. ATen runs that one, and the next
+/// plan binds to what ATen really returned, so no result has to be predicted.
+class Group {
+ public:
+  Group(std::shared_ptr<torch::jit::Graph> graph, Options options);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+
+  const torch::jit::Graph& graph() const { return *subgraph_.graph; }
+
+  /// Replaces the inputs, at the top of `stack`, by the outputs.
+  void run(torch::jit::Stack& stack, const OutputOffers* offers = nullptr);
+
+  /// Of all plans so far, each once.
+  std::vector<std::shared_ptr<const SharedKernel>> kernels();
+
+ private:
+  struct Call;
+
+  void runPlans(Call& call, const Ambient& ambient);
+  /// Returns false if ATen must run the compiled instructions instead.
+  bool runKernels(const Plan& plan, Call& call) const;
+  void finishFromFrame(Frame& frame) const;
+
+  Segment& segmentAt(size_t begin);
+  const AtenRunner& wholeInAten();
+
+  Options options_;
+  Subgraph subgraph_;
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Segment>> ownedSegments_;
+  std::vector<std::atomic<Segment*>> segments_;  ///< By their first instruction.
+  std::optional<AtenRunner> wholeInAten_;
+  std::atomic<bool> hasWholeInAten_ = false;
+};
+
+}  // namespace fusewire

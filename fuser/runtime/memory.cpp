@@ -1,0 +1,54 @@
+#include "fuser/runtime/memory.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "fuser/runtime/conversions.h"
+
+namespace fusewire {
+namespace {
+
+constexpr size_t kMaxKeptWorkspaceBytes = size_t{64} << 20;
+
+/// It allocates on the current device.
+c10::Allocator* cudaAllocator() {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  return at::detail::getCUDAHooks().getCUDADeviceAllocator();
+}
+
+c10::DataPtr borrowCpuWorkspace(size_t bytes) {
+  if (bytes > kMaxKeptWorkspaceBytes) {
+    return c10::GetCPUAllocator()->allocate(bytes);
+  }
+  thread_local c10::DataPtr kept;
+  thread_local size_t keptBytes = 0;
+  if (bytes > keptBytes) {
+    kept = c10::GetDefaultCPUAllocator()->allocate(bytes);
+    keptBytes = bytes;
+  }
+  return {kept.get(), c10::kCPU};
+}
+
+}  // namespace
+
+at::Tensor allocateTensor(DType dtype, Device device, c10::IntArrayRef sizes,
+                          c10::IntArrayRef strides) {
+  if (device.isCpu()) {
+    return at::detail::empty_strided_cpu(sizes, strides, toTorch(dtype));
+  }
+  const c10::DeviceGuard guard(toTorch(device));
+  constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::CUDA);
+  return at::detail::empty_strided_generic(sizes, strides, cudaAllocator(), kKeys, toTorch(dtype));
+}
+
+c10::DataPtr borrowWorkspace(Device device, size_t bytes) {
+  if (device.isCpu()) {
+    return borrowCpuWorkspace(bytes);
+  }
+  const c10::DeviceGuard guard(toTorch(device));
+  return cudaAllocator()->allocate(bytes);
+}
+
+}  // namespace fusewire

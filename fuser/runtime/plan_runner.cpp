@@ -1,0 +1,199 @@
+#include "fuser/runtime/plan_runner.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+#include "fuser/activity.h"
+#include "fuser/runtime/conversions.h"
+#include "fuser/runtime/memory.h"
+#include "fuser/runtime/thread_pool.h"
+#include "loopnest/schedulers/gpu_alignment.h"
+
+namespace fusewire {
+namespace {
+
+void* currentStream(Device device) {
+  return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(toTorch(device)).native_handle();
+}
+
+/// What `view(dtype)` returns, before it is given sizes: the same memory and version counter.
+at::Tensor aliasAs(c10::ScalarType dtype, const at::Tensor& base) {
+  at::Tensor alias =
+      at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
+                                               base.key_set(), c10::scalarTypeToTypeMeta(dtype));
+  if (!base.is_inference()) {
+    alias.unsafeGetTensorImpl()->set_version_counter(base.unsafeGetTensorImpl()->version_counter());
+  }
+  return alias;
+}
+
+c10::IValue toNumber(DType dtype, Scalar value) {
+  if (dtype == DType::Bool) {
+    return value.bits != 0;
+  }
+  return isFloat(dtype) ? c10::IValue(value.toDouble(dtype)) : c10::IValue(value.bits);
+}
+
+}  // namespace
+
+bool PlanRunner::accepts(const Plan& plan, const Describer& call) {
+  if (!call.startsWith(plan.signature)) {
+    return false;
+  }
+  if (host_.size() < plan.host.resultCount()) {
+    host_.resize(plan.host.resultCount());
+  }
+  return plan.host.run(call.description().numbers.data(), host_.data());
+}
+
+bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers* offers) {
+  clear();
+  inputs_ = call.tensors().first(plan.inputTensorCount);
+  for (const at::Tensor* input : inputs_) {
+    // Asking for a mutable pointer would copy a copy-on-write tensor, and kernels only read these.
+    addresses_.push_back(const_cast<void*>(input->const_data_ptr()));
+  }
+  allocate(plan, offers);
+  for (const PlannedWorkspace& workspace : plan.workspaces) {
+    workspaces_.push_back(borrowWorkspace(workspace.device, hostInteger(workspace.bytes)));
+    for (const HostSlot offset : workspace.byteOffsets) {
+      addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + hostInteger(offset));
+    }
+  }
+  const bool passed = std::ranges::all_of(
+      plan.launches, [this](const PlannedLaunch& planned) { return launch(planned); });
+  workspaces_.clear();
+  return passed;
+}
+
+std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& subgraph,
+                                           const Frame& frame) {
+  for (const PlannedView& view : plan.views) {
+    views_.push_back(makeView(view));
+  }
+  for (size_t position = 0; position < plan.results.size(); ++position) {
+    const PlannedResult& result = plan.results[position];
+    if (result.kind == PlannedResult::Kind::Earlier) {
+      results_.push_back(frame[result.index]);
+    } else if (result.kind == PlannedResult::Kind::List) {
+      const c10::TypePtr& type = subgraph.values[plan.resultIds[position]]->type();
+      c10::impl::GenericList list(type->containedType(0));
+      for (const PlannedResult& item : result.items) {
+        list.push_back(makeValue(item));
+      }
+      results_.emplace_back(std::move(list));
+    } else {
+      results_.push_back(makeValue(result));
+    }
+  }
+  allocations_.clear();
+  views_.clear();
+  return results_;
+}
+
+void PlanRunner::clear() {
+  allocations_.clear();
+  workspaces_.clear();
+  addresses_.clear();
+  views_.clear();
+  results_.clear();
+}
+
+c10::IntArrayRef PlanRunner::hostIntegers(HostSlot first, size_t count) const {
+  static_assert(sizeof(Scalar) == sizeof(int64_t));
+  return {reinterpret_cast<const int64_t*>(host_.data() + first), count};
+}
+
+at::Tensor PlanRunner::findOffer(const Plan& plan, MemoryId memory,
+                                 const OutputOffers& offers) const {
+  const auto output = std::ranges::find_if(plan.results, [&](const PlannedResult& result) {
+    return result.kind == PlannedResult::Kind::Tensor && result.index == memory;
+  });
+  const bool isViewed = std::ranges::count(plan.views, memory, &PlannedView::base) > 0;
+  if (output == plan.results.end() || isViewed) {
+    return {};
+  }
+  const PlannedAllocation& needed = plan.allocations[memory - inputs_.size()];
+  at::Tensor offer =
+      offers(output - plan.results.begin(), hostIntegers(needed.layout.sizes, needed.layout.rank),
+             toTorch(needed.dtype), toTorch(needed.device));
+  // GPU kernels count on the alignment of a fresh tensor.
+  const bool fits =
+      offer.defined() &&
+      offer.strides() == hostIntegers(needed.layout.strides, needed.layout.rank) &&
+      (offer.is_cpu() || reinterpret_cast<uintptr_t>(offer.data_ptr()) % kTrackedAlignment == 0);
+  return fits ? offer : at::Tensor();
+}
+
+void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
+  for (const PlannedAllocation& planned : plan.allocations) {
+    at::Tensor tensor =
+        offers == nullptr ? at::Tensor() : findOffer(plan, addresses_.size(), *offers);
+    if (!tensor.defined()) {
+      const PlannedLayout& layout = planned.layout;
+      tensor =
+          allocateTensor(planned.dtype, planned.device, hostIntegers(layout.sizes, layout.rank),
+                         hostIntegers(layout.strides, layout.rank));
+    }
+    addresses_.push_back(tensor.mutable_data_ptr());
+    if (planned.hostValue) {
+      host_[*planned.hostValue].write(planned.dtype, addresses_.back());
+    }
+    allocations_.push_back(std::move(tensor));
+  }
+}
+
+bool PlanRunner::launch(const PlannedLaunch& planned) {
+  const PlannedLaunch::Variant& variant =
+      *std::ranges::find_if(planned.variants, [this](const PlannedLaunch::Variant& candidate) {
+        return hostInteger(candidate.condition) != 0;
+      });
+  kernelBuffers_.clear();
+  for (const MemoryId memory : variant.buffers) {
+    kernelBuffers_.push_back(addresses_[memory]);
+  }
+  Launch arguments{.buffers = kernelBuffers_.data(), .scalars = host_.data() + variant.scalars};
+  if (variant.bufferElements) {
+    arguments.bufferElements = hostIntegers(*variant.bufferElements, variant.buffers.size()).data();
+  }
+  if (planned.device.isCpu()) {
+    arguments.parallelFor = runOnAtenThreads;
+  } else {
+    arguments.stream = currentStream(planned.device);
+  }
+  counters.kernelLaunches.add();
+  return variant.kernel->compiled->run(arguments);
+}
+
+const at::Tensor& PlanRunner::tensorOf(MemoryId memory) const {
+  return memory < inputs_.size() ? *inputs_[memory] : allocations_[memory - inputs_.size()];
+}
+
+at::Tensor PlanRunner::makeView(const PlannedView& view) const {
+  const at::Tensor& base = tensorOf(view.base);
+  const c10::IntArrayRef sizes = hostIntegers(view.layout.sizes, view.layout.rank);
+  const c10::IntArrayRef strides = hostIntegers(view.layout.strides, view.layout.rank);
+  if (toTorch(view.dtype) != base.scalar_type()) {
+    at::Tensor alias = aliasAs(toTorch(view.dtype), base);
+    alias.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, hostInteger(view.offset));
+    return alias;
+  }
+  const at::Tensor result = base.as_strided(sizes, strides, hostInteger(view.offset));
+  return view.isDetached ? result.detach() : result;
+}
+
+c10::IValue PlanRunner::makeValue(const PlannedResult& result) const {
+  switch (result.kind) {
+    case PlannedResult::Kind::Tensor:
+      return tensorOf(result.index);
+    case PlannedResult::Kind::View:
+      return views_[result.index];
+    case PlannedResult::Kind::Device:
+      return toTorch(result.device);
+    default:
+      return toNumber(result.dtype, host_[result.index]);
+  }
+}
+
+}  // namespace fusewire

@@ -1,0 +1,52 @@
+// What loading the library does: it reads the environment, and gives TorchScript the group
+// operators and the pass that makes groups.
+
+#include <torch/csrc/jit/passes/pass_manager.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+
+#include "fuser/activity.h"
+#include "fuser/runtime/group.h"
+#include "fuser/switches.h"
+
+namespace fusewire {
+namespace {
+
+/// Bounds the time that one plan takes to make. Longer runs of nodes become several groups.
+constexpr int kMaxGroupSize = 2048;
+
+torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
+  auto group = std::make_shared<Group>(node->g(c10::attr::Subgraph), currentOptions());
+  return [group](torch::jit::Stack& stack) { group->run(stack); };
+}
+
+void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
+  // A C++ program has had no earlier chance to see these.
+  for (const std::string& warning : takeEnvironmentWarnings()) {
+    TORCH_WARN(warning);
+  }
+  if (!isEnabled() || !torch::jit::tensorExprFuserEnabled()) {
+    return;
+  }
+  const Options options = currentOptions();
+  const FusionPolicy policy{
+      .roleOf = [&](const torch::jit::Node* node) { return roleOf(node, options); },
+      .minGroupSize = options.minGroupSize,
+      .maxGroupSize = kMaxGroupSize};
+  counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
+}
+
+bool registerWithTorch() {
+  readEnvironment();
+  torch::jit::registerOperator(torch::jit::Operator(pureGroupKind(), makeGroupOperation,
+                                                    c10::AliasAnalysisKind::PURE_FUNCTION));
+  torch::jit::registerOperator(torch::jit::Operator(conservativeGroupKind(), makeGroupOperation,
+                                                    c10::AliasAnalysisKind::CONSERVATIVE));
+  torch::jit::registerPrePass(fusionPass);
+  return true;
+}
+
+[[maybe_unused]] const bool kIsRegistered = registerWithTorch();
+
+}  // namespace
+}  // namespace fusewire

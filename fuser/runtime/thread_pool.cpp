@@ -1,0 +1,20 @@
+#include "fuser/runtime/thread_pool.h"
+
+#include <ATen/Parallel.h>
+
+namespace fusewire {
+
+void runOnAtenThreads(int64_t extent, int64_t grain, ParallelTask task, void* context) {
+  const int64_t shares = extent / grain;
+  if (shares < 2) {
+    task(context, 0, extent);
+    return;
+  }
+  // ATen rounds the number of threads up, so this grain keeps each share at least the one asked
+  // for.
+  const int64_t evenGrain = (extent + shares - 1) / shares;
+  at::parallel_for(0, extent, evenGrain,
+                   [=](int64_t begin, int64_t end) { task(context, begin, end); });
+}
+
+}  // namespace fusewire
