@@ -20,7 +20,7 @@ class GatedUnit(nn.Module):
         self.scale = nn.Parameter(torch.linspace(-1, 1, 19))
 
     def forward(self, x):
-        y = torch.sigmoid(self.gate(x)) * self.value(x).relu_()
+        y = (torch.sigmoid(self.gate(x)) * self.value(x)).relu_()
         return (y * self.scale + 1).view(x.size(0), -1)
 
 

@@ -149,7 +149,7 @@ def check_together(sources, *calls, **options):
     accepted = [source for source in sources if _eager_accepts(source, calls[0])]
     for source in sources:
         if source not in accepted:
-            _check_raises(source, calls[0])
+            check(source, calls[0])
     if not accepted:
         return
     try:
@@ -168,12 +168,3 @@ def _eager_accepts(source, call):
     except RuntimeError:
         return False
     return True
-
-
-def _check_raises(source, call):
-    check(source, call, unfused=_Everything())
-
-
-class _Everything:
-    def __contains__(self, operator):
-        return True

@@ -33,11 +33,6 @@ def in_every_role(expression, *, is_list=False):
     )
 
 
-class _AnyOperator:
-    def __contains__(self, name):
-        return True
-
-
 def eager_raises(source, arguments):
     try:
         prepare(source, arguments)[0](*make_arguments(arguments, "cpu"))
@@ -55,6 +50,6 @@ def check_exactly(source, *calls, **options):
     report = check(source, *accepted, **options) if accepted else None
     if rejected:
         # After the accepted calls, so that the plans made for those must turn these away.
-        options |= {"unfused": _AnyOperator(), "must_fuse": False}
+        options |= {"must_fuse": False}
         check(source, *accepted, *rejected, **options)
     return report
