@@ -48,6 +48,7 @@ bool isTransposingCopy(const For& outer) {
   }
   const auto* store = inner->body.as<Store>();
   return store != nullptr && store->kind == StoreKind::Assign && store->value.op() == Op::Load &&
+         store->value->loadPredicate().is(1) &&
          outer.extent.is(outer.lanes) && inner->extent.is(inner->lanes) &&
          mayBeDense(store->value.operand(0), outer.variable) &&
          mayBeDense(store->indices.at(0), inner->variable);

@@ -166,7 +166,7 @@ Value softshrink(Call& call) {
   const Expr given = cast(DType::Float64, call.scalar("lambd"));
   refuseUnless(call.assume().holds(ge(given, 0) & le(given, largestFinite(op.dtype()))),
                "lambda is out of range");
-  const Expr lambda = op.parameter(given, Rounded::OnCuda);
+  const Expr lambda = op.parameter(given, Rounded::Everywhere);
   return op.compute([&](const Expr& x) {
     return select(le(absolute(x), lambda), 0, x - apply(Op::CopySign, {lambda, x}));
   });

@@ -1,6 +1,7 @@
 #include "tensorexpr/operators/broadcast.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "tensorexpr/builders.h"
@@ -48,17 +49,28 @@ bool areEqual(Assumptions& assume, const Exprs& a, const Exprs& b) {
       a, b, [&](const Expr& x, const Expr& y) { return x == y || assume.holds(eq(x, y)); });
 }
 
-/// A dense operand with no size below 2 orders every pair of dimensions, so if it comes first the
-/// others have no say. This common case needs no question about them.
+/// An operand with no size below 2 and with distinct strides above 0 orders every pair of
+/// dimensions, so if it comes first the others have no say. This common case needs no question
+/// about them, nor about whether it is dense.
 std::optional<Exprs> leadingStrides(Assumptions& assume, const Exprs& sizes,
                                     std::span<const Layout> operands) {
   const auto leader =
       std::ranges::find_if(operands, [](const Layout& each) { return !each.sizes.empty(); });
-  const bool decides =
-      leader->sizes == sizes &&
-      std::ranges::all_of(sizes, [](const Expr& size) { return size->bounds.min >= 2; }) &&
-      isNonOverlappingAndDense(assume, *leader);
-  return decides ? std::optional(leader->strides) : std::nullopt;
+  if (leader->sizes != sizes ||
+      std::ranges::any_of(sizes, [](const Expr& size) { return size->bounds.min < 2; })) {
+    return std::nullopt;
+  }
+  std::vector<int64_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t dim) { return assume.estimate(leader->strides[dim]); });
+  Expr below = indexConstant(0);
+  for (const int64_t dim : order) {
+    if (!assume.holds(gt(leader->strides[dim], below))) {
+      return std::nullopt;
+    }
+    below = leader->strides[dim];
+  }
+  return denseStrides(sizes, order);
 }
 
 /// Eager does not sort the dimensions when nothing is broadcast and all operands are dense alike.

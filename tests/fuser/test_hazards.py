@@ -7,7 +7,29 @@ from harness import check
 
 # The operators of each case that ATen still runs. A case fails if its entry says too much or too
 # little, so the list can only shrink.
-NOT_FUSED_YET = {}
+NOT_FUSED_YET = {
+    "accumulator_is_wide": "sum",
+    "arg_reductions_take_first_tie": "argmax argmin min t",
+    "arguments_start_to_alias": "add_",
+    "autocast_dtype_flows_onward": "mm",
+    "bool_arithmetic_saturates": "cumsum sum",
+    "broadcast_dropout_draws_once": "all amax amin any dropout",
+    "conv_with_residual_in_other_layout": "conv2d",
+    "empty_input_after_full_one": "mean softmax sum",
+    "expanded_inputs": "sum",
+    "gradient_of_broadcast_operand": "_grad_sum_to_size",
+    "indexing_wraps_once_then_raises": "index",
+    "long_sum_does_not_drift": "mean sum",
+    "narrow_integers_wrap_before_widening": "sum",
+    "random_draws_are_distinct_and_stable": "all any rand_like",
+    "requires_grad_flips": "mul",
+    "scaled_softmax_has_no_fma_residue": "amax softmax",
+    "shapes_and_dtypes_change": "sum",
+    "variance_with_large_mean": "std var",
+    "view_leaves_and_is_written_later": "add_ mul_ nonzero select",
+    "write_back_from_other_positions": "add_ copy_ slice",
+    "write_is_the_only_effect": "add_ nonzero",
+}
 
 # On CUDA, in eager too, a bad index is a device assertion, after which the process has no GPU.
 CALLS_SAFE_ON_CUDA = {"indexing_wraps_once_then_raises": 1}

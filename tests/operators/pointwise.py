@@ -21,9 +21,18 @@ class Family:
     sources: tuple[str, ...]
     exact: bool = True
     signed_zeros: bool = True
+    # Eager's vector `remainder` gives NaN if the quotient overflows, and its scalar one does not.
+    finite_quotients: bool = False
 
     def check(self, *calls):
+        if self.finite_quotients:
+            calls = [(_without_overflow(a, b), b) for a, b in calls]
         check_together(self.sources, *calls, exact=self.exact, signed_zeros=self.signed_zeros)
+
+
+def _without_overflow(dividend, divisor):
+    overflows = (dividend / divisor).isinf() & dividend.isfinite() & (divisor != 0)
+    return dividend.masked_fill(overflows, 0)
 
 
 def applied(names, arguments):
@@ -59,8 +68,8 @@ UNARY = {
         signed_zeros=not torch.cuda.is_available(),  # CUDA's relu(-0.0) depends on the version.
     ),
     "smooth": Family(
-        activations("elu celu selu silu mish logsigmoid softplus hardsigmoid hardswish glu")
-        + ("torch.sigmoid(a)", "F.gelu(a, approximate='tanh')"),
+        activations("elu celu selu silu mish logsigmoid softplus hardsigmoid hardswish")
+        + ("torch.sigmoid(a)", "torch._C._nn.glu(a)", "F.gelu(a, approximate='tanh')"),
         exact=False,
     ),
 }
@@ -71,7 +80,7 @@ BINARY = {
         + applied("add sub rsub", "a, b, alpha=3")
         + ("torch.add(a, b, alpha=-0.3)", "torch.div(a, b, rounding_mode='trunc')")
     ),
-    "remainders": Family(applied("floor_divide remainder fmod", "a, b")),
+    "remainders": Family(applied("floor_divide remainder fmod", "a, b"), finite_quotients=True),
     "extremes": Family(
         applied("maximum minimum max min fmax fmin clamp_min clamp_max", "a, b")
         + ("torch.clamp(a, min=b)", "torch.clamp(a, max=b)"),
@@ -88,7 +97,7 @@ BINARY = {
 }
 
 TERNARY = {
-    "choices": Family(("torch.where(c > 0, a, b)", "torch.where(c, a, b)")),
+    "choices": Family(("torch.where(c > 0, a, b)", "torch.where(c != a, b, c)")),
     "bounds": Family(("torch.clamp(a, b, c)",), signed_zeros=False),
     "arithmetic": Family(
         applied("lerp addcmul addcdiv", "a, b, c")
@@ -102,10 +111,10 @@ TERNARY = {
 WITH_NUMBER = {
     "arithmetic": Family(
         applied("add sub rsub mul div copysign", "a, b")
-        + ("torch.add(a, a, alpha=b)", "torch.sub(a, a, alpha=b)", "torch.add(a, b, 2)")
+        + ("torch.add(a, a, alpha=b)", "torch.sub(a, a, alpha=b)", "torch.add(a, b, alpha=2)")
         + ("torch.div(a, b, rounding_mode='trunc')",)
     ),
-    "remainders": Family(applied("floor_divide remainder fmod", "a, b")),
+    "remainders": Family(applied("floor_divide remainder fmod", "a, b"), finite_quotients=True),
     "comparisons": Family(applied("eq ne lt le gt ge", "a, b")),
     "bits": Family(
         applied("bitwise_and bitwise_or bitwise_xor bitwise_left_shift", "a, b")

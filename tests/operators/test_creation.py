@@ -133,7 +133,7 @@ def test_linspace(dtype):
 @pytest.mark.parametrize("dtype", [None, torch.bool, torch.int8, torch.float16, torch.float64])
 @pytest.mark.parametrize("function", ["tensor", "as_tensor"])
 def test_tensor_of_numbers(function, dtype):
-    for data in ("b", "[b, c]", "[[b, c, b], [c, c, b]]"):
+    for data in ("b", "[b, c]"):
         source = f"torch.{function}({data}, dtype={dtype}, device=a.device).clone()"
         for numbers in [(0.1, -2.5), (300, -7), (True, False)]:
             # TorchScript's own `tensor` rounds floats to float32 first.

@@ -47,7 +47,7 @@ def test_pieces_change_size():
 
 def test_list_argument():
     pieces = [sample(2, 3, seed=seed) for seed in range(3)]
-    check_exactly("torch.cat(a + a[1:], 1) * len(a), a[-1]", (pieces,), (pieces[:2],))
+    check_exactly("torch.cat(a + a[1:], 1) * len(a), a[-1] * 2", (pieces,), (pieces[:2],))
 
 
 @pytest.mark.parametrize("join", ["concat", "concatenate", "hstack", "vstack", "row_stack"])

@@ -51,7 +51,8 @@ def test_changing_numbers_need_no_new_plan(backend):
     sources = [source for family in WITH_NUMBER.values() for source in family.sources]
     sources = [source for source in sources if "bitwise" not in source and ">>" not in source]
     calls = [(sample(7), 1.1 + step / 8) for step in range(6)]
-    report = check(f"({', '.join(sources)})", *calls)
+    # Eager's softshrink keeps the sign of a zero only in the elements left over after its vectors.
+    report = check(f"({', '.join(sources)})", *calls, signed_zeros=False)
     assert [activity.plans for activity in report.calls[2:]] == [0] * 4
 
 

@@ -86,7 +86,7 @@ def test_raises_what_torchscript_raises(expression, operator, good, bad):
     "expression",
     [
         "x.size(), x.size(-1), x.dim(), x.numel(), len(x)",
-        "x.stride(), x.stride(1), a[1:].storage_offset(), x[:, 1].storage_offset()",
+        "x.stride(), x.stride(1), x[1:].storage_offset(), x[:, 1].storage_offset()",
         "x.is_contiguous(), x.is_floating_point(), x.dtype == a.dtype, x.device == a.device",
         "x.shape[1:], x.shape[::-1], x.shape[-2:-9:-1], x.shape[5:], x.shape[-1], len(x.shape)",
         "list(x.shape[:-1]) + [2] * 2, x.shape == a.shape, x.shape != [2, 3], 5 in x.shape",

@@ -140,6 +140,8 @@ def test_layouts_with_static_and_symbolic_sizes(expression):
 @pytest.mark.parametrize("expression", SOURCES)
 def test_degenerate_sizes(expression):
     for shape in DEGENERATE_SHAPES:
+        if expression == "x.mT" and not shape:
+            continue  # Deprecated, so it is left to ATen, which warns.
         for layout in ("contiguous", "channels_last", "every_other"):
             check_exactly(SOURCES[expression], (laid_out(layout, *shape),), must_fuse=False)
 
@@ -293,7 +295,7 @@ def test_slice_bounds_at_the_limits_of_int64():
         "x[:, :20] * 2",
         "x[:, -20:] * 2",
         "x[1:] - x[:-1]",
-        "x[:, ::3] * 2",
+        "x.repeat(1, 2)[:, ::3] * 2",
         "x.t().reshape(-1) * 2",
         "x.view(x.size(0), -1, 2).transpose(0, 1).contiguous()",
         "torch.cat([-x[:, x.size(1) // 2 :], x[:, : x.size(1) // 2]], -1) * x",
