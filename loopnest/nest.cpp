@@ -32,6 +32,14 @@ Stmt atDepth(const Stmt& nest, size_t depth, const Transform& transform) {
   return parts.toStmt();
 }
 
+Expr iterationsOf(std::span<const For> loops) {
+  Expr iterations = indexConstant(1);
+  for (const For& loop : loops) {
+    iterations = iterations * loop.variable->limit;
+  }
+  return iterations;
+}
+
 Expr Access::address() const {
   return linearIndex(indices, buffer.strides);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "tensorexpr/stmt.h"
@@ -22,6 +23,9 @@ using Transform = std::function<Stmt(const Stmt&)>;
 
 /// Applies `transform` to what is inside the outermost `depth` loops of `nest`.
 Stmt atDepth(const Stmt& nest, size_t depth, const Transform& transform);
+
+/// The product of the limits of the loops' variables.
+Expr iterationsOf(std::span<const For> loops);
 
 /// A load or a store.
 struct Access {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loopnest/cost.h"
 #include "loopnest/transforms/reorder.h"
 #include "loopnest/transforms/unroll.h"
 #include "tensorexpr/index_analysis.h"
@@ -30,12 +31,19 @@ bool isFarApartIn(const Access& access, const For& loop) {
   return !stride || std::abs(*stride) > kMaxShuffledStride;
 }
 
+/// Neither predicated nor gathered, so that a tile of it is a plain copy.
+bool isPlainLoad(const Access& access) {
+  const auto isLoad = [](const Expr& node) { return node.op() == Op::Load; };
+  return !access.isStore() && access.load->loadPredicate().is(1) &&
+         std::ranges::none_of(postOrder(access.indices), isLoad);
+}
+
 }  // namespace
 
 Exprs transposedLoads(const Nest& nest, size_t depth) {
   Exprs loads;
   for (const Access& access : accessesOf(nest.body)) {
-    if (!access.isStore() && constantStride(access, nest.loops[depth]) == 1 &&
+    if (isPlainLoad(access) && constantStride(access, nest.loops[depth]) == 1 &&
         isFarApartIn(access, nest.loops.back()) && loads.size() < kMaxTransposedLoads) {
       loads.push_back(access.load);
     }
@@ -83,6 +91,24 @@ Stmt unrollInterleavedChannels(const Stmt& stmt) {
     }
   }
   return stmt;
+}
+
+int64_t costRepeatedInEachRow(const Nest& nest) {
+  ExprSet byColumn = {nest.loops.back().variable};
+  ExprSet byRow = {nest.loops.rbegin()[1].variable};
+  Exprs repeated;
+  for (const Expr& node : allNodesOf(nest.body)) {
+    for (ExprSet* varying : {&byColumn, &byRow}) {
+      if (std::ranges::any_of(node->operands,
+                              [&](const Expr& e) { return varying->contains(e); })) {
+        varying->insert(node);
+      }
+    }
+    if (byColumn.contains(node) && !byRow.contains(node)) {
+      repeated.push_back(node);
+    }
+  }
+  return costOf(repeated);
 }
 
 int widestAccess(const Stmt& body, int atLeast) {

@@ -24,6 +24,9 @@ Stmt tileTransposedLoop(const Stmt& nest, size_t depth, int64_t rows, int64_t co
 /// that each cache line is read once. Any other nest is returned as it is.
 Stmt unrollInterleavedChannels(const Stmt& nest);
 
+/// The work for one element that varies in the innermost loop, but not in the one around that.
+int64_t costRepeatedInEachRow(const Nest& nest);
+
 /// The bytes of the widest element that `body` loads or stores, or `atLeast`.
 int widestAccess(const Stmt& body, int atLeast = 1);
 

@@ -35,14 +35,6 @@ int64_t tileSide(const For& loop, int64_t ceiling) {
   return std::min(ceiling, loop.extent->bounds.max);
 }
 
-Expr iterationsOf(std::span<const For> loops) {
-  Expr iterations = indexConstant(1);
-  for (const For& loop : loops) {
-    iterations = iterations * loop.variable->limit;
-  }
-  return iterations;
-}
-
 class CpuScheduler {
  public:
   CpuScheduler(const Target& target, std::string scratchPrefix, const Assumptions& assume)

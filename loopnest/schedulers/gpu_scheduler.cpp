@@ -25,6 +25,12 @@ constexpr int64_t kPointsPerThread = 4;
 constexpr int64_t kMaxRepeatedCost = 400;
 constexpr int kMaxLanes = 8;
 
+/// A thread takes several rows if each would else repeat this much work, and enough points remain
+/// to fill a large GPU twice.
+constexpr int64_t kMinRepeatedCost = 8;
+constexpr int64_t kMaxRowsPerThread = 8;
+constexpr int64_t kEnoughPoints = 1 << 21;
+
 /// Keeps a kernel within the 4 KiB of parameters that every GPU takes.
 constexpr size_t kMaxNestsPerKernel = 16;
 
@@ -108,12 +114,29 @@ class GpuScheduler {
     const size_t depth = nest.loops.size();
     if (depth == 0) {
       blockLoops_.push_back(spreadOverBlocks(stmt, 0, 1));
-    } else if (const std::optional<Stmt> vectors = withVectors(stmt, nest.loops.back().extent)) {
-      blockLoops_.push_back(spreadOverBlocks(*vectors, depth, 1));
-    } else {
-      const bool isCheap = costOf(allNodesOf(nest.body)) <= kMaxRepeatedCost;
-      blockLoops_.push_back(spreadOverBlocks(stmt, depth, isCheap ? kPointsPerThread : 1));
+      return;
     }
+    const std::optional<Stmt> vectors = withVectors(stmt, nest.loops.back().extent);
+    Stmt points = vectors.value_or(stmt);
+    const int64_t rows = rowsPerThread(nest);
+    if (rows > 1) {
+      points = atDepth(points, depth - 2, [&](const Stmt& plane) {
+        return moveLoop(splitClamped(plane, rows), 1, 2);
+      });
+    }
+    const bool takesTurns =
+        !vectors && rows == 1 && costOf(allNodesOf(nest.body)) <= kMaxRepeatedCost;
+    blockLoops_.push_back(spreadOverBlocks(points, depth, takesTurns ? kPointsPerThread : 1));
+  }
+
+  /// In a loop over rows, the GPU's compiler does what depends on the column alone just once.
+  int64_t rowsPerThread(const Nest& nest) const {
+    if (nest.loops.size() < 2 || costRepeatedInEachRow(nest) < kMinRepeatedCost) {
+      return 1;
+    }
+    const int64_t rows = assume_->estimate(nest.loops.rbegin()[1].extent);
+    const int64_t points = assume_->estimate(iterationsOf(nest.loops));
+    return std::clamp<int64_t>(std::min(rows, points / kEnoughPoints), 1, kMaxRowsPerThread);
   }
 
   void addTiles(const Stmt& stmt, size_t transposedDepth) {

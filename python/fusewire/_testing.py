@@ -2,11 +2,11 @@
 
 import ctypes
 import json
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from fusewire._library import library, read_environment
 
-__all__ = ["read_environment", "set_target", "take_log"]
+__all__ = ["hide_cuda_library", "read_environment", "set_target", "take_log"]
 
 library.fusewire_testing_take_log_json.restype = ctypes.c_char_p
 
@@ -33,6 +33,11 @@ def set_target(name: str) -> bool:
     schedule) and `simulated_gpu_nvrtc` (NVRTC compiles each kernel as well).
     """
     return bool(library.fusewire_testing_set_target(name.encode()))
+
+
+def hide_cuda_library(name: Literal["driver", "nvrtc"] | None) -> None:
+    """Makes later searches for that library fail. A back end that has it already keeps it."""
+    library.fusewire_testing_hide_cuda_library([None, "driver", "nvrtc"].index(name))
 
 
 def take_log() -> Log:

@@ -8,6 +8,7 @@ def test_scaled_sum(backend):
 from harness.backends import environment
 from harness.checking import check
 from harness.inputs import ALL_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, LAYOUTS, edge_values, sample
+from harness.processes import run_python
 from harness.recording import recording
 from harness.scripting import fresh, stock
 
@@ -21,6 +22,7 @@ __all__ = [
     "environment",
     "fresh",
     "recording",
+    "run_python",
     "sample",
     "stock",
 ]

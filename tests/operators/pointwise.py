@@ -147,7 +147,9 @@ def operands(*dtypes):
     grids = torch.meshgrid(*(torch.arange(len(edge_values(d))) for d in dtypes), indexing="ij")
     random_count = 2 * WHOLE_VECTORS - grids[0].numel() % WHOLE_VECTORS
     return tuple(
-        torch.cat([edge_values(dtype)[grid.flatten()], sample(random_count, dtype=dtype, seed=seed)])
+        torch.cat(
+            [edge_values(dtype)[grid.flatten()], sample(random_count, dtype=dtype, seed=seed)]
+        )
         for seed, (dtype, grid) in enumerate(zip(dtypes, grids, strict=True))
     )
 

@@ -113,7 +113,10 @@ def test_several_operands(backend, seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_glu(backend, seed):
     rng = random.Random(seed)
-    check("torch._C._nn.glu(a, 1)", *[(laid_out(rng, [3, size, 1, 2], torch.float32),) for size in (4, 6, 2)])
+    check(
+        "torch._C._nn.glu(a, 1)",
+        *[(laid_out(rng, [3, size, 1, 2], torch.float32),) for size in (4, 6, 2)],
+    )
 
 
 def test_new_sizes_need_no_new_plan(backend):

@@ -172,7 +172,9 @@ def test_view_as_another_dtype(dtype):
 
 def test_view_as_another_dtype_keeps_high_bits():
     for target in (torch.int8, torch.uint8, torch.int64):
-        check_exactly(f"torch.view_copy(-a, dtype={target}) + 1", (sample(3, 8, dtype=torch.int16),))
+        check_exactly(
+            f"torch.view_copy(-a, dtype={target}) + 1", (sample(3, 8, dtype=torch.int16),)
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
 """The environment variables, and NNC's names for them."""
 
+import re
+
 import pytest
 import torch
 
-from harness import environment, fresh, recording, sample
+from harness import backends, environment, fresh, recording, sample
+
+NEW_SIZES = iter(range(1009, 2000))  # A kernel that is already known is not compiled, or dumped.
 
 
 def function(x):
@@ -24,10 +28,8 @@ def activity_with(subject=function, size=37, **variables):
 
 @pytest.fixture
 def dump_with(capfd):
-    sizes = iter(range(1009, 2000))  # A kernel that is already known is not compiled, or dumped.
-
     def run(**variables):
-        activity_with(size=next(sizes), **variables)
+        activity_with(size=next(NEW_SIZES), **variables)
         return capfd.readouterr().err
 
     return run
@@ -78,6 +80,31 @@ def test_a_lone_operator_fuses_only_on_request():
 @pytest.mark.parametrize("value", ["eager", "relaxed"])
 def test_numerics(value):
     assert activity_with(FUSEWIRE_NUMERICS=value).fused_calls == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "mark"),
+    [
+        ("native", "graph", "aten::sigmoid"),
+        ("native", "expr", "exp("),
+        ("native", "loops", "vector"),
+        ("native", "llvm", "fmul"),
+        ("native", "asm", "mulps"),
+        ("native", "time", "schedule: "),
+        ("simulated_gpu_nvrtc", "cuda", "__global__"),
+    ],
+)
+def test_dump(dump_with, target, kind, mark):
+    if not backends.is_available(target):
+        pytest.skip(f"needs the {target} back end")
+    with backends.use(target):
+        text = dump_with(FUSEWIRE_DUMP=kind)
+    assert set(re.findall(r"\[fusewire (\w+)]", text)) == {kind}
+    assert mark in text
+
+
+def test_nothing_is_dumped_unasked(dump_with):
+    assert dump_with() == ""
 
 
 def test_a_group_keeps_the_options_it_was_made_with():

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import fusewire
-from harness import fresh, recording, sample
+from harness import fresh, recording, run_python, sample
 
 
 def function(x):
@@ -90,12 +90,6 @@ def test_torch_jit_fuser_none_turns_fusion_off():
     with torch.jit.fuser("none"):
         assert not fuses(fresh(function))
     assert fuses(fresh(function))
-
-
-def run_python(code, **variables):
-    environment = {name: value for name, value in os.environ.items() if "FUSEWIRE" not in name}
-    command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
 
 
 HAS_A_GROUP = """

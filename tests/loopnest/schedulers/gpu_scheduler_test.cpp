@@ -207,6 +207,24 @@ TEST_F(GpuScheduler, InterleavedChannelsNeedNoSharedMemory) {
   EXPECT_EQ(countOf<Store>(body) % 3, 0) << body;
 }
 
+TEST_F(GpuScheduler, AThreadTakesSeveralRowsThatShareWork) {
+  const auto scheduleRows = [&](int64_t rows, const auto& ofColumn) {
+    const Tensor x = input({size("n" + std::to_string(rows), rows), size("m", 1024)});
+    const Tensor row = input({x.sizes[1]});
+    plan = scheduleFor(
+        {compute(x.sizes, [&](const Exprs& at) { return x(at) + ofColumn(row({at[1]})); })});
+    const Stmt& body = plan.steps.at(0).variants.at(0).call.kernel.body;
+    return loopsIn(loopsIn(body, GpuThread).at(0).body, Unordered).size();
+  };
+  EXPECT_EQ(scheduleRows(100, costly), 0);
+  EXPECT_EQ(scheduleRows(100001, cheap), 0);
+  EXPECT_EQ(scheduleRows(100000, costly), 1);
+  for (const int64_t columns : {12, 13}) {
+    EXPECT_TRUE(
+        runsCorrectly(plan, {{"n100", 2}, {"n100001", 2}, {"n100000", 19}, {"m", columns}}));
+  }
+}
+
 TEST_F(GpuScheduler, NarrowsIndicesOnlyWhereTheyFit) {
   const auto isNarrow = [&](int64_t elements) {
     return onlyCall(scheduleFor({map(input(shape(elements)), cheap)})).kernel.narrowIndices;
