@@ -172,4 +172,22 @@ Expr linearIndex(std::span<const Expr> indices, std::span<const Expr> strides) {
   return result;
 }
 
+Expr joinIndices(std::span<const Expr> indices, std::span<const Expr> extents) {
+  Expr position = indexConstant(0);
+  for (size_t dim = 0; dim < indices.size(); ++dim) {
+    position = position * extents[dim] + indices[dim];
+  }
+  return position;
+}
+
+Exprs splitIndex(const Expr& position, std::span<const Expr> extents) {
+  Exprs indices(extents.size());
+  Expr rest = position;
+  for (size_t dim = extents.size(); dim-- > 0;) {
+    indices[dim] = dim == 0 ? rest : floorMod(rest, extents[dim]);
+    rest = floorDiv(rest, extents[dim]);
+  }
+  return indices;
+}
+
 }  // namespace fusewire

@@ -116,4 +116,9 @@ Expr product(std::span<const Expr> factors);
 /// The sum of `indices[d] * strides[d]`.
 Expr linearIndex(std::span<const Expr> indices, std::span<const Expr> strides);
 
+/// The row-major position of `indices` within `extents`.
+Expr joinIndices(std::span<const Expr> indices, std::span<const Expr> extents);
+/// Its inverse, for a `position` below the product of `extents`.
+Exprs splitIndex(const Expr& position, std::span<const Expr> extents);
+
 }  // namespace fusewire

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "tensorexpr/reduction.h"
 #include "tensorexpr/stmt.h"
 
 namespace fusewire {
@@ -32,6 +34,9 @@ struct Stage {
   std::vector<Piece> pieces;
   /// The values are conditions that must all be true, whether or not anything reads the result.
   bool isCheck = false;
+  /// If there is one, an element is that over all of `reduced`, and the piece's value is its term.
+  std::optional<Reduction> reduction;
+  Exprs reduced;  ///< Loop variables, none of which has a limit of 0 or 1.
 };
 
 /// The dimension along which a stage's several pieces lie.

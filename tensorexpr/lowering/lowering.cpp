@@ -18,12 +18,56 @@ Piece makePiece(const Exprs& extents, DType dtype, const Formula& element) {
   return piece;
 }
 
+/// Up to this many terms are written out, so that their consumers stay pointwise.
+constexpr int64_t kMaxUnrolledTerms = 4;
+
+Expr unrolled(const Exprs& kept, const Exprs& extents, int64_t count, const Terms& terms) {
+  Expr result;
+  for (int64_t position = 0; position < count; ++position) {
+    const Reduction reduction = terms(kept, splitIndex(indexConstant(position), extents));
+    result = reduction.combine(position == 0 ? reduction.identity() : result, reduction.term());
+  }
+  return result;
+}
+
 }  // namespace
 
 Tensor Lowering::compute(TensorType type, const Formula& element) {
   Stage stage = makeStage(std::move(type));
   if (!isEmpty(stage)) {
     stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, element));
+  }
+  return add(std::move(stage));
+}
+
+Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& terms) {
+  Exprs variables;
+  Exprs indices;
+  Exprs knownExtents;
+  for (const Expr& extent : extents) {
+    const bool isLooped = assume().holds(gt(extent, 1));
+    knownExtents.push_back(isLooped ? extent : constant(DType::Index, assume().fix(extent)));
+    if (isLooped) {
+      variables.push_back(loopVariable("r" + std::to_string(variables.size()), extent));
+    }
+    indices.push_back(isLooped ? variables.back() : indexConstant(0));
+  }
+  const int64_t count = product(knownExtents).integer().value_or(INT64_MAX);
+  if (count <= kMaxUnrolledTerms) {
+    return compute(std::move(type), [&](const Exprs& kept) {
+      return count == 0 ? terms(kept, indices).identity()
+                        : unrolled(kept, knownExtents, count, terms);
+    });
+  }
+
+  Stage stage = makeStage(std::move(type));
+  if (!isEmpty(stage)) {
+    stage.reduced = variables;
+    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, [&](const Exprs& kept) {
+      stage.reduction = terms(kept, indices);
+      return stage.reduction->term();
+    }));
+    ensure(stage.reduction->dtype() == stage.buffer.dtype, "a reduction has its terms' dtype");
   }
   return add(std::move(stage));
 }
@@ -89,7 +133,8 @@ Tensor Lowering::add(Stage stage) {
       Storage{.device = stage.device,
               .layout = {stage.sizes, stage.buffer.strides, indexConstant(0)},
               .contents = stage.buffer});
-  if (stage.sizes.empty() && stage.device.isCpu() && stage.pieces.front().value->uniform) {
+  if (stage.sizes.empty() && stage.device.isCpu() && !stage.reduction &&
+      stage.pieces.front().value->uniform) {
     storage->hostValue = stage.pieces.front().value;
   }
   stages_.push_back(std::move(stage));

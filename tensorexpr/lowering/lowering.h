@@ -26,6 +26,9 @@ struct Ambient {
   bool operator==(const Ambient&) const = default;
 };
 
+/// A term of the element at `kept`. `reduced` has an index for each extent of the reduction.
+using Terms = std::function<Reduction(const Exprs& kept, const Exprs& reduced)>;
+
 /// Collects the stages of a subgraph while its operators are lowered, in order.
 class Lowering {
  public:
@@ -38,6 +41,13 @@ class Lowering {
   /// A fresh tensor. `element` is called at once, or not at all if the tensor is empty, and its
   /// result is cast to the tensor's dtype.
   Tensor compute(TensorType type, const Formula& element);
+
+  /// A fresh tensor, each element of which reduces `terms` over all indices within `extents`. Its
+  /// dtype is the reduction's. `terms` is called at once, and not at all if the tensor is empty.
+  ///
+  /// A reduction can share a kernel with an operator that broadcasts its result. They then also
+  /// share their loads, if `extents` are in the order of that operator's dimensions.
+  Tensor reduce(TensorType type, const Exprs& extents, const Terms& terms);
 
   /// A fresh tensor that holds `parts` one after another along `dim`, cast to its dtype. They
   /// have its sizes in all other dimensions.

@@ -1,0 +1,118 @@
+#include "tensorexpr/reduction.h"
+
+#include <array>
+#include <limits>
+
+#include "tensorexpr/builders.h"
+
+namespace fusewire {
+namespace {
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+Expr highestOf(DType dtype) {
+  if (isFloat(dtype)) {
+    return constant(dtype, kUnbounded);
+  }
+  if (dtype == DType::Bool || dtype == DType::UInt8) {
+    return constant(dtype, -1);
+  }
+  return constant(dtype, std::numeric_limits<int64_t>::max() >> (64 - 8 * byteSize(dtype)));
+}
+
+Expr lowestOf(DType dtype) {
+  return isFloat(dtype) ? -highestOf(dtype) : ~highestOf(dtype);
+}
+
+Expr lowestFiniteOf(DType dtype) {
+  return constant(dtype, dtype == DType::Float32 ? std::numeric_limits<float>::lowest()
+                                                 : std::numeric_limits<double>::lowest());
+}
+
+Expr greater(const Expr& a, const Expr& b) {
+  if (isFloat(a.dtype())) {
+    return select(ne(b, b), b, select(gt(b, a), b, a));
+  }
+  return a.dtype() == DType::Bool ? a | b : maxOf(a, b);
+}
+
+Expr lesser(const Expr& a, const Expr& b) {
+  if (isFloat(a.dtype())) {
+    return select(ne(b, b), b, select(lt(b, a), b, a));
+  }
+  return a.dtype() == DType::Bool ? a & b : minOf(a, b);
+}
+
+/// The reducer by which the terms of `reducer` combine.
+Reducer combinerOf(Reducer reducer) {
+  if (reducer == Reducer::ArgMax || reducer == Reducer::ArgMin) {
+    return Reducer::Min;
+  }
+  return reducer >= Reducer::Deviations ? Reducer::Sum : reducer;
+}
+
+}  // namespace
+
+std::string_view nameOf(Reducer reducer) {
+  constexpr std::array kNames = {
+      "sum",          "product", "max",   "min", "largest", "deviations", "squared_deviations",
+      "exponentials", "argmax",  "argmin"};
+  return kNames.at(static_cast<size_t>(reducer));
+}
+
+DType Reduction::dtype() const {
+  return operands.back().dtype();
+}
+
+Expr Reduction::term() const {
+  const Expr& value = operands.front();
+  switch (reducer) {
+    case Reducer::Deviations:
+      return value - operands[1];
+    case Reducer::SquaredDeviations:
+      return (value - operands[1]) * (value - operands[1]);
+    case Reducer::Exponentials:
+      return apply(Op::Exp, {value - operands[1]});
+    case Reducer::ArgMax:
+    case Reducer::ArgMin:
+      return select(eq(value, operands[1]) | ne(value, value), operands[2], identity());
+    default:
+      return value;
+  }
+}
+
+Expr Reduction::identity() const {
+  switch (combinerOf(reducer)) {
+    case Reducer::Product:
+      return constant(dtype(), 1);
+    case Reducer::Max:
+      return lowestOf(dtype());
+    case Reducer::Min:
+      return highestOf(dtype());
+    case Reducer::Largest:
+      return lowestFiniteOf(dtype());
+    default:
+      return constant(dtype(), 0);
+  }
+}
+
+Expr Reduction::combine(const Expr& a, const Expr& b) const {
+  switch (combinerOf(reducer)) {
+    case Reducer::Product:
+      return a * b;
+    case Reducer::Max:
+      return greater(a, b);
+    case Reducer::Min:
+      return lesser(a, b);
+    case Reducer::Largest:
+      return select(gt(b, a), b, a);
+    default:
+      return a + b;
+  }
+}
+
+bool Reduction::addsFloats() const {
+  return combinerOf(reducer) == Reducer::Sum && isFloat(dtype());
+}
+
+}  // namespace fusewire
