@@ -34,6 +34,9 @@ NOT_FUSED_YET = {
 # On CUDA, in eager too, a bad index is a device assertion, after which the process has no GPU.
 CALLS_SAFE_ON_CUDA = {"indexing_wraps_once_then_raises": 1}
 
+# Eager's gelu(-100) is -0, except where oneDNN computes it with AVX2, which gives 0.
+EITHER_ZERO = {"activations_saturate"}
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_hazard(name, backend):
@@ -42,7 +45,7 @@ def test_hazard(name, backend):
         calls = calls[: CALLS_SAFE_ON_CUDA.get(name)]
     listed = {f"aten::{operator}" for operator in NOT_FUSED_YET.get(name, "").split()}
 
-    report = check(function, *calls, unfused=listed)
+    report = check(function, *calls, unfused=listed, signed_zeros=name not in EITHER_ZERO)
 
     assert set(report.unfused) == listed, "these fuse now: take them off the list"
 
