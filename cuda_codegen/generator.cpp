@@ -98,8 +98,7 @@ class Generator {
         scope("", [&] { emitVectorLoop(loop); });
         break;
       default:
-        emitSerialLoop(loop.variable, loop.extent, loop.body, allNodesOf(loop.body),
-                       [&] { emit(loop.body); });
+        emitSerialLoop(loop);
     }
   }
 
@@ -128,7 +127,11 @@ class Generator {
 
   void operator()(const Allocate& allocation) {
     scope("", [&] {
-      writer_.line("__shared__ __align__(16) " + memoryType(allocation.buffer.dtype) + " " +
+      if (allocation.perThread) {
+        perThread_.insert(allocation.buffer.name);
+      }
+      const std::string space = allocation.perThread ? "" : "__shared__ ";
+      writer_.line(space + "__align__(16) " + memoryType(allocation.buffer.dtype) + " " +
                    identifier(allocation.buffer.name) + "[" + std::to_string(allocation.elements) +
                    "];");
       emit(allocation.body);
@@ -136,20 +139,6 @@ class Generator {
   }
 
   void operator()(const Barrier& /*barrier*/) { writer_.line("__syncthreads();"); }
-
-  void operator()(const Reduce& reduction) {
-    scope("", [&] {
-      Exprs nexts;
-      for (const auto& [variable, initial, next] : reduction.accumulators) {
-        const std::string value = single(initial);
-        writer_.line(declare(variable) + " = " + value + ";");
-        nexts.push_back(next);
-      }
-      emitSerialLoop(reduction.variable, reduction.extent, {}, postOrder(nexts),
-                     [&] { advance(reduction.accumulators); });
-      emit(reduction.body);
-    });
-  }
 
  private:
   void emit(const Stmt& stmt) { stmt.visit(*this); }
@@ -214,36 +203,21 @@ class Generator {
     emit(loop.body);
   }
 
-  /// `stores` is what the body stores, and `nodes` what it computes.
-  template <typename Action>
-  void emitSerialLoop(const Expr& variable, const Expr& extent, const Stmt& stores,
-                      const Exprs& nodes, const Action& writeBody) {
-    const std::string counter = identifier(variable->name);
-    std::string test = counter + " < " + single(extent);
+  void emitSerialLoop(const For& loop) {
+    const std::string counter = identifier(loop.variable->name);
+    std::string test = counter + " < " + single(loop.extent);
     std::string warp = surroundings_.warpMask;
-    if (mayDiverge(extent) && hasShuffle(nodes)) {
+    if (mayDiverge(loop.extent) && hasShuffle(allNodesOf(loop.body))) {
       warp = writer_.define("unsigned", warp);
       test = warp + " = " + ballot(warp, test) + ", " + test;
     }
-    values_.scopes().forgetOverwrittenBy(stores);
+    values_.scopes().forgetOverwrittenBy(loop.body);
     const std::string start = speller_.type(DType::Index) + " " + counter + " = 0";
     scope("for (" + start + "; " + test + "; ++" + counter + ")", [&] {
-      declare(variable);
+      declare(loop.variable);
       surroundings_.warpMask = warp;
-      writeBody();
+      emit(loop.body);
     });
-  }
-
-  /// Goes by way of copies, as one accumulator's next value may be another accumulator.
-  void advance(const std::vector<Accumulator>& accumulators) {
-    std::vector<std::string> assignments;
-    for (const auto& [variable, initial, next] : accumulators) {
-      const std::string copy = writer_.define(speller_.type(variable.dtype()), single(next));
-      assignments.push_back(identifier(variable->name) + " = " + copy + ";");
-    }
-    for (const std::string& assignment : assignments) {
-      writer_.line(assignment);
-    }
   }
 
   void emitSide(const std::string& head, const Stmt& body, const std::string& warp) {
@@ -275,7 +249,7 @@ class Generator {
              node.operand(1).integer().value_or(1) % kWarpSize == 0;
     };
     const auto isPerThread = [this](const Expr& node) {
-      return node == thread_ || (node.op() == Op::Variable && !node->limit.defined());
+      return node == thread_ || perThread_.contains(node->buffer.name);
     };
     return thread_.defined() && std::ranges::any_of(postOrder(value, numbersWarps), isPerThread);
   }
@@ -285,7 +259,8 @@ class Generator {
   Speller speller_;
   Surroundings surroundings_;
   ValueEmitter values_;
-  Expr thread_;  ///< The thread loop's variable, inside one.
+  std::set<std::string> perThread_;  ///< Buffers.
+  Expr thread_;                      ///< The thread loop's variable, inside one.
 };
 
 }  // namespace

@@ -35,11 +35,13 @@ bool leaveToLlvm(bool hasInstruction, const Value* mask) {
 
 }  // namespace
 
-MemoryAccess::MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base)
+MemoryAccess::MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base,
+                           int64_t ownElements)
     : builder_(builder),
       dtype_(buffer.dtype),
       element_(memoryType(builder, buffer.dtype)),
       base_(base),
+      ownElements_(ownElements),
       aliasTag_(aliasTagOf(builder.getContext(), buffer)) {}
 
 Value* MemoryAccess::loadScalar(Value* index, Value* condition) const {
@@ -62,6 +64,9 @@ Value* MemoryAccess::loadDense(Value* firstIndex, Value* mask) const {
   if (isAllTrue(mask)) {
     return loadAll();
   }
+  if (isWithinOwn(firstIndex, mask)) {
+    return builder_.CreateSelect(mask, loadAll(), llvm::Constant::getNullValue(type));
+  }
   if (leaveToLlvm(builder_.target().hasMaskedAccess(dtype_), mask)) {
     return tagged(builder_.CreateMaskedLoad(type, address(firstIndex), alignment(), mask,
                                             llvm::Constant::getNullValue(type)));
@@ -80,6 +85,9 @@ void MemoryAccess::storeDense(Value* firstIndex, Value* values, Value* mask) con
   };
   if (isAllTrue(mask)) {
     storeAll();
+  } else if (isWithinOwn(firstIndex, mask)) {
+    Value* all = llvm::Constant::getAllOnesValue(mask->getType());
+    storeDense(firstIndex, builder_.CreateSelect(mask, values, loadDense(firstIndex, all)), all);
   } else if (leaveToLlvm(builder_.target().hasMaskedAccess(dtype_), mask)) {
     tagged(builder_.CreateMaskedStore(values, address(firstIndex), alignment(), mask));
   } else {
@@ -124,6 +132,12 @@ void MemoryAccess::atomicAdd(Value* indices, Value* values, Value* mask) const {
 Value* MemoryAccess::address(Value* index) const {
   // Not `inbounds`: the first lane of a masked access may lie outside the buffer.
   return builder_.CreateGEP(element_, base_, index);
+}
+
+bool MemoryAccess::isWithinOwn(const Value* firstIndex, const Value* mask) const {
+  const auto* first = llvm::dyn_cast<llvm::ConstantInt>(firstIndex);
+  return first != nullptr && !first->isNegative() &&
+         first->getSExtValue() + lanesOf(mask) <= ownElements_;
 }
 
 llvm::Instruction* MemoryAccess::tagged(llvm::Instruction* access) const {

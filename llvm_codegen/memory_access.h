@@ -10,7 +10,8 @@ namespace fusewire {
 /// A lane whose mask is false touches no memory, and loads as zero.
 class MemoryAccess {
  public:
-  MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base);
+  /// `ownElements` is the size of memory that only this function uses, and else 0.
+  MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base, int64_t ownElements);
 
   DType dtype() const { return dtype_; }
   Value* base() const { return base_; }
@@ -32,6 +33,8 @@ class MemoryAccess {
   using LaneReader = std::function<Value*(Value* lane)>;
 
   Value* address(Value* index) const;
+  /// Such a vector needs no masked instruction, which would keep its memory out of registers.
+  bool isWithinOwn(const Value* firstIndex, const Value* mask) const;
   llvm::Align alignment() const { return llvm::Align(byteSize(dtype_)); }
   Type* vectorType(const Value* mask) const { return shapedLike(mask, element_); }
   llvm::Instruction* tagged(llvm::Instruction* access) const;
@@ -45,6 +48,7 @@ class MemoryAccess {
   DType dtype_;
   Type* element_;
   Value* base_;
+  int64_t ownElements_;
   llvm::MDNode* aliasTag_;
 };
 

@@ -11,7 +11,6 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
-#include <llvm/Transforms/Utils.h>
 
 #include <mutex>
 
@@ -85,7 +84,7 @@ void optimise(llvm::Module& module, const llvm::TargetMachine& machine) {
   llvm::legacy::PassManager passes;
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   passes.add(llvm::createTypeBasedAAWrapperPass());
-  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createSROAPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createDeadCodeEliminationPass());
   passes.add(llvm::createCFGSimplificationPass());

@@ -87,8 +87,8 @@ class StmtEmitter {
     builder_.CreateRetVoid();
   }
 
-  void declare(const Buffer& buffer, Value* base) {
-    exprs_.buffers().emplace(buffer.name, MemoryAccess(builder_, buffer, base));
+  void declare(const Buffer& buffer, Value* base, int64_t ownElements = 0) {
+    exprs_.buffers().emplace(buffer.name, MemoryAccess(builder_, buffer, base, ownElements));
   }
 
   /// What `body` computes is forgotten after it.
@@ -300,43 +300,13 @@ class StmtEmitter {
     llvm::AllocaInst* memory = builder_.stackSlot(
         llvm::ArrayType::get(memoryType(builder_, allocation.buffer.dtype), allocation.elements));
     memory->setAlignment(llvm::Align(kAllocationAlignment));
-    declare(allocation.buffer, memory);
+    declare(allocation.buffer, memory, allocation.elements);
     inScope([&] { emit(allocation.body); });
     exprs_.buffers().erase(allocation.buffer.name);
   }
 
   static void emitKind(const Barrier& /*barrier*/) {
     throw InternalError("the CPU back end has no barriers");
-  }
-
-  void emitKind(const Reduce& reduction) {
-    ensure(exprs_.lanes().count() == 0, "a vector loop holds no reduction");
-    const std::vector<Accumulator>& accumulators = reduction.accumulators;
-    std::vector<llvm::AllocaInst*> slots;
-    for (const Accumulator& accumulator : accumulators) {
-      Value* initial = exprs_.emit(accumulator.initial);
-      slots.push_back(builder_.stackSlot(initial->getType()));
-      builder_.CreateStore(initial, slots.back());
-    }
-    const auto bindAccumulators = [&] {
-      for (size_t position = 0; position < slots.size(); ++position) {
-        Value* current = builder_.CreateLoad(slots[position]->getAllocatedType(), slots[position]);
-        exprs_.values().bind(accumulators[position].variable, current);
-      }
-    };
-    builder_.loop(builder_.getInt64(0), exprs_.emit(reduction.extent), [&](Value* counter) {
-      inScope([&] {
-        exprs_.values().bind(reduction.variable, counter);
-        bindAccumulators();
-        for (size_t position = 0; position < slots.size(); ++position) {
-          builder_.CreateStore(exprs_.emit(accumulators[position].next), slots[position]);
-        }
-      });
-    });
-    inScope([&] {
-      bindAccumulators();
-      emit(reduction.body);
-    });
   }
 
   const Kernel& kernel_;

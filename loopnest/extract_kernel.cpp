@@ -86,9 +86,7 @@ class Extractor {
       }
       const std::string name = "i" + std::to_string(count++);
       replacements.emplace(variable,
-                           variable->limit.defined()
-                               ? loopVariable(name, limitInKernel(variable->limit, replacements))
-                               : accumulator(name, variable.dtype()));
+                           loopVariable(name, limitInKernel(variable->limit, replacements)));
     }
   }
 
@@ -126,12 +124,14 @@ class Extractor {
       return renamed;
     }
     if (const auto* allocation = stmt.as<Allocate>()) {
-      return Allocate{rename(allocation->buffer), allocation->elements, allocation->body};
+      Allocate renamed = *allocation;
+      renamed.buffer = rename(allocation->buffer);
+      return renamed;
     }
     return stmt;
   }
 
-  KernelCall call_{.kernel = {.name = "fusewire_pointwise"}};
+  KernelCall call_{.kernel = {.name = "fusewire_kernel"}};
   std::unordered_map<std::string, Buffer> buffers_;
 };
 

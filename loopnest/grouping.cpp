@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "loopnest/cost.h"
-#include "loopnest/nest.h"
-#include "loopnest/regions.h"
-#include "loopnest/transforms/inline.h"
+#include "loopnest/stage_group.h"
+#include "loopnest/transforms/compute_at.h"
 #include "tensorexpr/builders.h"
 
 namespace fusewire {
@@ -21,21 +21,17 @@ constexpr double kGpuReloadCost = 160;
 constexpr size_t kMaxEvaluationsPerRegion = 192;
 constexpr size_t kMaxDuplicatedEvaluations = 256;
 constexpr size_t kMaxStoresPerGroup = 12;
+constexpr size_t kMaxReductionsPerGroup = 16;
 
-struct Group {
-  Device device;
-  Regions regions;
-  std::vector<size_t> layoutOrder;
-  std::vector<const Stage*> stored;
-  StagesByBuffer computed;  ///< Inlined here, or stored here.
-  size_t evaluations = 0;   ///< Of a stage at some indices, so far.
-};
+/// Of a reduction that is read at a few more places than it has elements.
+constexpr double kMaxRepeats = 1.25;
 
 /// A place where a stage is read.
 struct Read {
   size_t group = 0;
   Exprs indices;
   double share = 1;  ///< Of the group's iterations: a piece of a join has only some of them.
+  bool isPredicated = false;
 };
 
 /// The dimensions that need a loop.
@@ -67,25 +63,33 @@ Exprs indicesAt(const Stage& stage, const Exprs& point) {
   return indices;
 }
 
-Stmt nestFor(const Group& group, const Regions::Box& box, Assumptions& assume) {
-  Nest nest;
-  Exprs point = box.start;
-  for (size_t dim = 0; dim < point.size(); ++dim) {
-    if (!box.extents[dim].is(1)) {
-      const Expr variable = loopVariable("i" + std::to_string(nest.loops.size()), box.extents[dim]);
-      nest.loops.push_back(loopOver(variable, {}));
-      point[dim] = point[dim] + variable;
+/// Why a stage is not computed where it is read, or null if it is.
+using Obstacle = const char*;
+
+/// Whether `indices` reach each element of `stage` once while `digits` run over their extents.
+bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
+            Assumptions& assume) {
+  const std::vector<size_t> dims = loopedDimensions(stage);
+  Exprs looped;
+  for (const size_t dim : dims) {
+    looped.push_back(indices[dim]);
+  }
+  return std::ranges::is_permutation(looped, valuesOf(digits)) &&
+         std::ranges::all_of(dims, [&](size_t dim) {
+           const Digit& digit = *std::ranges::find(digits, indices[dim], &Digit::value);
+           return assume.holds(eq(digit.extent, stage.sizes[dim]));
+         });
+}
+
+/// Those of `variables` that have the limits of `wanted`, in the same order, if there are such.
+std::optional<Exprs> findAlike(const Exprs& wanted, const Exprs& variables) {
+  Exprs found;
+  for (const Expr& variable : variables) {
+    if (found.size() < wanted.size() && variable->limit == wanted[found.size()]->limit) {
+      found.push_back(variable);
     }
   }
-  Block body;
-  for (const Stage* stage : group.stored) {
-    const Exprs indices = indicesAt(*stage, point);
-    const Expr value = load(stage->buffer, indices);
-    body.statements.push_back(stage->isCheck ? Stmt(Check{value})
-                                             : Stmt(Store{stage->buffer, indices, value}));
-  }
-  nest.body = inlineStages(body, group.computed, assume);
-  return nest.toStmt();
+  return found.size() == wanted.size() ? std::optional(found) : std::nullopt;
 }
 
 class Grouper {
@@ -94,19 +98,21 @@ class Grouper {
           const TargetOf& targetOf, Assumptions& assume)
       : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume) {
     for (const Stage& stage : stages) {
-      costs_[stage.buffer.name] = costWithProducers(stage);
+      costs_[stage.buffer.name] = stage.reduction ? costOf(Op::Load) : costWithProducers(stage);
     }
-    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-      place(*stage);
+    for (const Stage& stage : std::views::reverse(stages)) {
+      place(stage);
     }
   }
 
   std::vector<KernelGroup> kernelGroups() const {
     std::vector<KernelGroup> result;
-    for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
-      result.push_back({.device = group->device, .stored = group->stored});
-      for (const Regions::Box& box : group->regions.boxes()) {
-        result.back().nests.push_back(nestFor(*group, box, *assume_));
+    for (const StageGroup& group : std::views::reverse(groups_)) {
+      KernelGroup& added = result.emplace_back(group.toKernelGroup(*assume_));
+      for (const Stage* stage : added.stored) {
+        if (const auto found = obstacles_.find(stage); found != obstacles_.end()) {
+          added.splits.push_back(stage->buffer.name + " goes through memory: " + found->second);
+        }
       }
     }
     return result;
@@ -137,39 +143,100 @@ class Grouper {
     if (stage.pieces.empty() || (reads.empty() && !isRequired)) {
       return;
     }
-    if (!isRequired && isWorthInlining(stage, reads) && cutRegionsFor(stage, reads)) {
-      for (const Read& read : reads) {
-        evaluate(stage, read);
-      }
-    } else {
-      store(stage, reads);
+    const Obstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
+    if (obstacle == nullptr) {
+      return;
+    }
+    const size_t home = store(stage, reads);
+    if (std::ranges::any_of(reads, [&](const Read& read) { return read.group != home; })) {
+      obstacles_[&stage] = obstacle;
     }
   }
 
-  double iterationsOf(std::span<const Expr> nodes) const {
+  /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
+  Obstacle tryToCompute(const Stage& stage, const std::vector<Read>& reads) {
+    if (std::ranges::any_of(reads, &Read::isPredicated)) {
+      return "a read of it has a condition";
+    }
+    if (stage.reduction) {
+      return reads.size() == 1 ? tryToFold(stage, reads.front()) : "it is read in several places";
+    }
+    if (!isWorthInlining(stage, reads)) {
+      return "its readers would repeat too much work, or grow too large";
+    }
+    if (!cutRegionsFor(stage, reads)) {
+      return "its reader's loops cannot be cut along its pieces";
+    }
+    for (const Read& read : reads) {
+      evaluate(stage, read);
+    }
+    return nullptr;
+  }
+
+  Obstacle tryToFold(const Stage& stage, const Read& read) {
+    StageGroup& group = groups_[read.group];
+    const auto isLoad = [](const Expr& node) { return node.op() == Op::Load; };
+    if (std::ranges::any_of(postOrder(read.indices), isLoad)) {
+      return "it is gathered";
+    }
+    if (group.reductions.size() == kMaxReductionsPerGroup) {
+      return "its reader has too many reductions";
+    }
+    RowSplit split = splitIntoRows(group.variables(), read.indices, *assume_);
+    Exprs added;
+    if (!group.rowSplit && split.columns.empty()) {
+      added = stage.reduced;
+      std::ranges::transform(added, std::back_inserter(split.columns), Digit::whole);
+    }
+    if (group.rowSplit.value_or(split) != split) {
+      return "its reader reduces along other dimensions";
+    }
+    if (product(extentsOf(split.columns)) != product(reducedExtentsOf(stage))) {
+      return "its reader's rows have another length";
+    }
+    if (read.share * estimate(extentsOf(split.rows)) > kMaxRepeats * estimate(stage.sizes)) {
+      return "its reader would repeat it";
+    }
+    if (!cutsBetweenRows(group.regions, split)) {
+      return "its reader's rows are joined from pieces";
+    }
+    if (!group.rowSplit) {
+      group.rowSplit = split;
+      group.addedVariables = added;
+    }
+    group.reductions.push_back(&stage);
+    const Reduction term =
+        termAt(stage, read.indices, valuesOf(split.columns), extentsOf(split.columns));
+    addReads(term.operands, read.group, read.share);
+    return nullptr;
+  }
+
+  double estimate(const Exprs& extents) const {
+    return static_cast<double>(assume_->estimate(product(extents)));
+  }
+
+  double iterationsOf(const Exprs& variables) const {
     double iterations = 1;
-    for (const Expr& node : nodes) {
-      if (node.op() == Op::Variable) {
-        iterations *= static_cast<double>(assume_->estimate(node->limit));
-      }
+    for (const Expr& variable : variables) {
+      iterations *= static_cast<double>(assume_->estimate(variable->limit));
     }
     return iterations;
   }
 
   bool isWorthInlining(const Stage& stage, const std::vector<Read>& reads) const {
     const bool isGpu = (*targetOf_)(stage.device).isGpu;
-    const double elements = iterationsOf(loopVariablesOf(stage));
+    const double elements = estimate(stage.sizes);
     double evaluated = 0;
     for (const Read& read : reads) {
-      const Group& group = groups_[read.group];
+      const StageGroup& group = groups_[read.group];
       if (group.evaluations + reads.size() > kMaxEvaluationsPerRegion * group.regions.count()) {
         return false;
       }
       // The CPU scheduler hoists a broadcast out of the loops that it does not depend on. A GPU
       // repeats it, but mostly while it waits for memory, so that counts as once more.
-      const double own = iterationsOf(postOrder(read.indices));
-      const bool isRepeated = isGpu && iterationsOf(group.regions.variables()) > own;
-      evaluated += read.share * own * (isRepeated ? 2 : 1);
+      const RowSplit split = splitIntoRows(group.variables(), read.indices, *assume_);
+      const bool isRepeated = isGpu && !split.columns.empty();
+      evaluated += read.share * estimate(extentsOf(split.rows)) * (isRepeated ? 2 : 1);
     }
     const double extraWork = (evaluated - elements) * costs_.at(stage.buffer.name);
     return extraWork <= elements * (isGpu ? kGpuReloadCost : kCpuReloadCost);
@@ -182,11 +249,12 @@ class Grouper {
     }
     std::unordered_map<size_t, Regions> changed;
     for (const Read& read : reads) {
-      const Group& group = groups_[read.group];
+      const StageGroup& group = groups_[read.group];
       Regions& regions = changed.try_emplace(read.group, group.regions).first->second;
       const std::optional<Regions> cut = regions.cutFor(stage, read.indices, *assume_);
-      if (!cut || (cut->count() > regions.count() &&
-                   cut->count() * group.evaluations > kMaxDuplicatedEvaluations)) {
+      if (!cut || !group.allowsCuts(*cut) ||
+          (cut->count() > regions.count() &&
+           cut->count() * group.evaluations > kMaxDuplicatedEvaluations)) {
         return false;
       }
       regions = *cut;
@@ -208,48 +276,111 @@ class Grouper {
     return order;
   }
 
-  void store(const Stage& stage, const std::vector<Read>& reads) {
+  /// Returns the group that `stage` joins.
+  size_t store(const Stage& stage, const std::vector<Read>& reads) {
+    std::optional<Read> own = tryToStoreWhereRead(stage, reads);
+    if (!own) {
+      own = tryToStoreWithAlike(stage, reads);
+    }
+    if (!own && stage.isCheck) {
+      own = tryToCheckWithLatest(stage);
+    }
+    if (!own) {
+      const Exprs variables = loopVariablesOf(stage);
+      own = Read{groups_.size(), indicesAt(stage, variables)};
+      groups_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
+      ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
+    }
+    groups_[own->group].members.push_back({&stage, own->indices});
+    return own->group;
+  }
+
+  bool tryToEvaluate(const Stage& stage, const Read& own) {
+    if (stage.reduction) {
+      return tryToFold(stage, own) == nullptr;
+    }
+    if (!cutRegionsFor(stage, {own})) {
+      return false;
+    }
+    evaluate(stage, own);
+    return true;
+  }
+
+  bool hasRoom(const StageGroup& group, const Stage& stage) const {
+    return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
+           group.evaluations < kMaxEvaluationsPerRegion;
+  }
+
+  /// In the first group that reads `stage`, if that has reductions, or gets this one.
+  std::optional<Read> tryToStoreWhereRead(const Stage& stage, const std::vector<Read>& reads) {
+    if (reads.empty()) {
+      return std::nullopt;
+    }
+    Read own = std::ranges::max(reads, {}, &Read::group);
+    const StageGroup& group = groups_[own.group];
+    if ((!group.rowSplit && !stage.reduction) || own.isPredicated || !hasRoom(group, stage) ||
+        std::ranges::count(reads, own.group, &Read::group) > 1) {
+      return std::nullopt;
+    }
+    const RowSplit split = splitIntoRows(group.variables(), own.indices, *assume_);
+    const bool isOncePerPoint = split.columns.empty() || !group.rowSplit || split == group.rowSplit;
+    own.share = 1;
+    return isOncePerPoint && covers(stage, own.indices, split.rows, *assume_) &&
+                   tryToEvaluate(stage, own)
+               ? std::optional(own)
+               : std::nullopt;
+  }
+
+  /// In a group of the same sizes and layout that runs no later than all its readers.
+  std::optional<Read> tryToStoreWithAlike(const Stage& stage, const std::vector<Read>& reads) {
     const Exprs variables = loopVariablesOf(stage);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
-    Read own{.indices = indicesAt(stage, variables)};
+    for (Read own{0, indicesAt(stage, variables)}; own.group < groups_.size(); ++own.group) {
+      const StageGroup& group = groups_[own.group];
+      const auto isServed = [&](const Read& read) {
+        return read.group < own.group ||
+               (read.group == own.group && read.indices == own.indices && !read.isPredicated);
+      };
+      if (hasRoom(group, stage) && group.regions.variables() == variables &&
+          (stage.isCheck || group.layoutOrder == layoutOrder) &&
+          std::ranges::all_of(reads, isServed) && tryToEvaluate(stage, own)) {
+        return own;
+      }
+    }
+    return std::nullopt;
+  }
 
-    const auto canJoin = [&](const Group& group) {
-      return group.device == stage.device && group.regions.variables() == variables &&
-             (stage.isCheck || group.layoutOrder == layoutOrder) &&
-             group.stored.size() < kMaxStoresPerGroup &&
-             group.evaluations < kMaxEvaluationsPerRegion &&
-             std::ranges::all_of(
-                 reads,
-                 [&](const Read& read) {
-                   return read.group < own.group ||
-                          (read.group == own.group && read.indices == own.indices);
-                 });
-    };
-    while (own.group < groups_.size() &&
-           !(canJoin(groups_[own.group]) && cutRegionsFor(stage, {own}))) {
-      ++own.group;
+  /// A gather's check comes just before it, and is cheaper to repeat there than to launch.
+  std::optional<Read> tryToCheckWithLatest(const Stage& check) {
+    if (groups_.empty() || !hasRoom(groups_[latestGroup_], check)) {
+      return std::nullopt;
     }
-    if (own.group == groups_.size()) {
-      groups_.push_back({stage.device, Regions(variables), layoutOrder});
-      ensure(cutRegionsFor(stage, {own}), "a join can be cut along its own pieces");
+    const std::optional<Exprs> point =
+        findAlike(loopVariablesOf(check), groups_[latestGroup_].variables());
+    if (!point) {
+      return std::nullopt;
     }
-    groups_[own.group].stored.push_back(&stage);
-    evaluate(stage, own);
+    const Read own{latestGroup_, indicesAt(check, *point)};
+    return tryToEvaluate(check, own) ? std::optional(own) : std::nullopt;
   }
 
   /// Notes that `stage` is computed at `where`, and so reads its producers there.
   void evaluate(const Stage& stage, const Read& where) {
-    Group& group = groups_[where.group];
-    group.computed.emplace(stage.buffer.name, &stage);
-    ++group.evaluations;
-    const double elements = iterationsOf(loopVariablesOf(stage));
+    groups_[where.group].computed.emplace(stage.buffer.name, &stage);
     for (const Piece& piece : stage.pieces) {
-      const double share = where.share * iterationsOf(piece.variables) / elements;
-      for (const Expr& node : postOrder(valueAt(piece, where.indices))) {
-        if (node.op() == Op::Load && costs_.contains(node->buffer.name)) {
-          const std::span<const Expr> indices = node->loadIndices();
-          addRead(node->buffer.name, {where.group, Exprs(indices.begin(), indices.end()), share});
-        }
+      const double share = where.share * iterationsOf(piece.variables) / estimate(stage.sizes);
+      addReads({valueAt(piece, where.indices)}, where.group, share);
+    }
+    ++groups_[where.group].evaluations;
+  }
+
+  void addReads(const Exprs& values, size_t group, double share) {
+    latestGroup_ = group;
+    for (const Expr& node : postOrder(values)) {
+      if (node.op() == Op::Load && costs_.contains(node->buffer.name)) {
+        const std::span<const Expr> indices = node->loadIndices();
+        addRead(node->buffer.name, {group, Exprs(indices.begin(), indices.end()), share,
+                                    !node->loadPredicate().is(1)});
       }
     }
   }
@@ -263,6 +394,7 @@ class Grouper {
       reads.push_back(std::move(read));
     } else {
       same->share = std::max(same->share, read.share);
+      same->isPredicated = same->isPredicated || read.isPredicated;
     }
   }
 
@@ -271,7 +403,9 @@ class Grouper {
   Assumptions* assume_;
   std::unordered_map<std::string, double> costs_;
   std::unordered_map<std::string, std::vector<Read>> reads_;
-  std::vector<Group> groups_;  ///< The last one runs first.
+  std::vector<StageGroup> groups_;  ///< The last one runs first.
+  size_t latestGroup_ = 0;          ///< To have computed a stage.
+  std::unordered_map<const Stage*, Obstacle> obstacles_;
 };
 
 }  // namespace

@@ -6,11 +6,17 @@
 // read: by which groups, at which indices. It is then either inlined at those places or stored. A
 // stored stage joins a group of the same sizes and layout if that runs no later than all its
 // readers, and else starts one. Either way its own loads become reads of earlier stages.
+//
+// A reduction is inlined too, as a fold of the group that reads it, if that repeats none of its
+// work and the group can run over its terms: in the loops along which the read stays the same, or
+// in new ones if there are none. And a stage that must be stored anyway joins the first group that
+// reads each of its elements once, whatever that group's sizes.
 
 #include <string>
 #include <unordered_set>
 #include <vector>
 
+#include "loopnest/reduction_nest.h"
 #include "loopnest/target.h"
 #include "tensorexpr/assumptions.h"
 
@@ -21,7 +27,10 @@ struct KernelGroup {
   Device device;
   /// Perfect nests, with all inlining done. None touches an element that another writes.
   Stmts nests;
+  std::vector<ReductionNest> reductions;  ///< Likewise.
   std::vector<const Stage*> stored;
+  /// For each of those that a later kernel loads, why that kernel does not compute it.
+  std::vector<std::string> splits;
 };
 
 /// The groups that compute the buffers named in `outputs` and run all checks, in order.

@@ -1,5 +1,7 @@
 #include "loopnest/nest.h"
 
+#include <algorithm>
+
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/stmt_traversal.h"
@@ -32,12 +34,28 @@ Stmt atDepth(const Stmt& nest, size_t depth, const Transform& transform) {
   return parts.toStmt();
 }
 
-Expr iterationsOf(std::span<const For> loops) {
-  Expr iterations = indexConstant(1);
+Exprs variablesOf(std::span<const For> loops) {
+  Exprs variables;
+  std::ranges::transform(loops, std::back_inserter(variables), &For::variable);
+  return variables;
+}
+
+Exprs limitsOf(std::span<const For> loops) {
+  Exprs limits;
   for (const For& loop : loops) {
-    iterations = iterations * loop.variable->limit;
+    limits.push_back(loop.variable->limit);
   }
-  return iterations;
+  return limits;
+}
+
+For unorderedLoop(const Expr& variable, Stmt body) {
+  For loop = loopOver(variable, std::move(body));
+  loop.kind = LoopKind::Unordered;
+  return loop;
+}
+
+Expr iterationsOf(std::span<const For> loops) {
+  return product(limitsOf(loops));
 }
 
 Expr Access::address() const {
@@ -67,11 +85,6 @@ Exprs variablesBoundIn(const Stmt& stmt) {
   forEachStmt(stmt, [&](const Stmt& inner) {
     if (const auto* loop = inner.as<For>()) {
       variables.push_back(loop->variable);
-    } else if (const auto* reduction = inner.as<Reduce>()) {
-      variables.push_back(reduction->variable);
-      for (const Accumulator& accumulator : reduction->accumulators) {
-        variables.push_back(accumulator.variable);
-      }
     }
   });
   return variables;

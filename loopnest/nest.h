@@ -24,6 +24,13 @@ using Transform = std::function<Stmt(const Stmt&)>;
 /// Applies `transform` to what is inside the outermost `depth` loops of `nest`.
 Stmt atDepth(const Stmt& nest, size_t depth, const Transform& transform);
 
+Exprs variablesOf(std::span<const For> loops);
+/// Of the loops' variables.
+Exprs limitsOf(std::span<const For> loops);
+
+/// A loop over the whole range of `variable`, for a body whose iterations are independent.
+For unorderedLoop(const Expr& variable, Stmt body = {});
+
 /// The product of the limits of the loops' variables.
 Expr iterationsOf(std::span<const For> loops);
 

@@ -21,6 +21,16 @@ size_t Regions::count() const {
   return result;
 }
 
+Exprs Regions::cutVariables() const {
+  Exprs cut;
+  for (size_t dim = 0; dim < variables_.size(); ++dim) {
+    if (bounds_[dim].size() > 2) {
+      cut.push_back(variables_[dim]);
+    }
+  }
+  return cut;
+}
+
 std::optional<Regions> Regions::cutFor(const Stage& join, const Exprs& indices,
                                        Assumptions& assume) const {
   const size_t joined = joinedDimension(join);

@@ -22,6 +22,8 @@ class Regions {
 
   const Exprs& variables() const { return variables_; }
   size_t count() const;
+  /// The variables whose ranges have cuts.
+  Exprs cutVariables() const;
 
   /// With the further cuts that reading `join` at `indices` needs. Nothing if no cuts would do.
   std::optional<Regions> cutFor(const Stage& join, const Exprs& indices, Assumptions& assume) const;

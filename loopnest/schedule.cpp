@@ -1,10 +1,13 @@
 #include "loopnest/schedule.h"
 
 #include <algorithm>
+#include <memory>
 #include <unordered_map>
 
 #include "loopnest/grouping.h"
+#include "loopnest/schedulers/cpu_reduction_scheduler.h"
 #include "loopnest/schedulers/cpu_scheduler.h"
+#include "loopnest/schedulers/gpu_reduction_scheduler.h"
 #include "loopnest/schedulers/gpu_scheduler.h"
 #include "loopnest/schedulers/random_scheduler.h"
 #include "tensorexpr/builders.h"
@@ -15,7 +18,7 @@ namespace fusewire {
 namespace {
 
 /// float32(half(x))  ->  x, for a float32 `x`.
-Stmt skipRoundingOfIntermediates(const Stmt& nest) {
+KernelGroup skipRoundingOfIntermediates(KernelGroup group) {
   Rewriter rewriter([](const Expr& node) {
     const auto isCastOf = [](const Expr& e, auto accepts) {
       return e.op() == Op::Cast && accepts(e.operand(0).dtype());
@@ -25,22 +28,49 @@ Stmt skipRoundingOfIntermediates(const Stmt& nest) {
                              isCastOf(node.operand(0), isFloat32);
     return isRoundTrip ? node.operand(0).operand(0) : node;
   });
-  return rewriteExprs(nest, rewriter);
+  for (Stmt& nest : group.nests) {
+    nest = rewriteExprs(nest, rewriter);
+  }
+  for (ReductionNest& nest : group.reductions) {
+    nest.rewrite(rewriter);
+  }
+  return group;
+}
+
+ScheduledGroup scheduleNests(const Stmts& nests, const Target& target, const std::string& name,
+                             const ScheduleOptions& options, const Assumptions& assume) {
+  if (options.randomTransformSeed) {
+    return scheduleRandomly(nests, target, *options.randomTransformSeed);
+  }
+  return target.isGpu ? scheduleForGpu(nests, target, options.misalignments, assume)
+                      : scheduleForCpu(nests, target, name, assume);
+}
+
+std::unique_ptr<ReductionScheduler> makeReductionScheduler(const Target& target, std::string name,
+                                                           const ScheduleOptions& options,
+                                                           const Assumptions& assume) {
+  if (target.isGpu) {
+    return std::make_unique<GpuReductionScheduler>(target, options.misalignments, std::move(name),
+                                                   assume);
+  }
+  return std::make_unique<CpuReductionScheduler>(target, std::move(name), assume);
 }
 
 ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& options,
                              const Assumptions& assume) {
-  Stmts nests = group.nests;
-  if (options.relaxed) {
-    std::ranges::transform(nests, nests.begin(), skipRoundingOfIntermediates);
-  }
   const Target target = options.targetOf(group.device);
-  if (options.randomTransformSeed) {
-    return scheduleRandomly(nests, target, *options.randomTransformSeed);
+  const std::string& name = group.stored.front()->buffer.name;
+  ScheduledGroup result;
+  if (!group.nests.empty()) {
+    result = scheduleNests(group.nests, target, name + "_s", options, assume);
   }
-  return target.isGpu
-             ? scheduleForGpu(nests, target, options.misalignments, assume)
-             : scheduleForCpu(nests, target, group.stored.front()->buffer.name + "_s", assume);
+  const auto scheduler = makeReductionScheduler(target, name + "_r", options, assume);
+  for (const ReductionNest& nest : group.reductions) {
+    result.append(options.randomTransformSeed
+                      ? factorRandomly(nest, *scheduler, *options.randomTransformSeed)
+                      : scheduler->schedule(nest));
+  }
+  return result;
 }
 
 KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants,
@@ -88,7 +118,9 @@ Schedule schedule(const std::vector<Stage>& stages, const std::unordered_set<std
   Schedule result;
   Temporaries temporaries;
   for (const KernelGroup& group : groupStages(stages, outputs, options.targetOf, assume)) {
-    const ScheduledGroup scheduled = scheduleGroup(group, options, assume);
+    const ScheduledGroup scheduled = scheduleGroup(
+        options.relaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
+    result.splits.insert(result.splits.end(), group.splits.begin(), group.splits.end());
 
     for (const Stage* stage : group.stored) {
       if (!stage->isCheck && !outputs.contains(stage->buffer.name)) {

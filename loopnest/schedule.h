@@ -21,7 +21,7 @@ struct ScheduleOptions {
   std::optional<uint64_t> randomTransformSeed;
 };
 
-/// One launch: the first of the variants whose condition holds.
+/// One launch: the first of the variants whose condition holds, if any.
 struct KernelStep {
   struct Variant {
     Expr condition;
@@ -36,6 +36,7 @@ struct KernelStep {
 struct Schedule {
   std::vector<KernelStep> steps;
   std::vector<Workspace> workspaces;
+  std::vector<std::string> splits;  ///< Why each stage that goes through memory does so.
 };
 
 /// From tensor expressions to verified kernels that fill the buffers named in `outputs`.

@@ -96,7 +96,7 @@ Expr loopVariable(std::string name, const Expr& limit) {
   return Expr::intern({.op = Op::Variable, .name = std::move(name), .limit = limit});
 }
 
-Expr accumulator(std::string name, DType dtype) {
+Expr placeholder(std::string name, DType dtype) {
   return Expr::intern({.op = Op::Variable, .dtype = dtype, .name = std::move(name)});
 }
 

@@ -33,7 +33,8 @@ Expr boolConstant(bool value);
 Expr symbol(std::string name, DType dtype, Interval bounds = {});
 /// An `Index` in [0, limit).
 Expr loopVariable(std::string name, const Expr& limit);
-Expr accumulator(std::string name, DType dtype);
+/// Stands for a value that is not yet known. No kernel may hold one.
+Expr placeholder(std::string name, DType dtype);
 
 Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate = boolConstant(true),
           int version = 0);

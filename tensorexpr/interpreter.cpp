@@ -36,6 +36,7 @@ struct Region {
   std::vector<std::byte> storage;
   std::vector<LastWrite> lastWrites;
   uint64_t firstPhase = 0;
+  int64_t threadPitch = 0;  ///< From one thread's copy to the next.
 
   bool isAllocation() const { return !storage.empty(); }
 };
@@ -60,11 +61,12 @@ class Machine {
 
  private:
   void bindMemory(size_t position, const Launch& launch) {
-    const auto& [buffer, allocatedElements] = program_.memories[position];
+    const auto& [buffer, allocatedElements, perThread] = program_.memories[position];
     Region& region = regions_[position];
     if (allocatedElements > 0) {
-      region.storage.resize(allocatedElements * byteSize(buffer.dtype));
-      region.lastWrites.resize(allocatedElements);
+      region.threadPitch = perThread ? allocatedElements : 0;
+      region.lastWrites.resize(allocatedElements * (perThread ? program_.threads : 1));
+      region.storage.resize(region.lastWrites.size() * byteSize(buffer.dtype));
       region.data = region.storage.data();
       region.elements = allocatedElements;
     } else {
@@ -118,12 +120,6 @@ class Machine {
     }
   }
 
-  void execute(const CopyStep& step, const Lanes& active) {
-    for (const Lane lane : fillers(step.result, active)) {
-      at(step.result, lane) = at(step.source, lane);
-    }
-  }
-
   void execute(const ShuffleStep& step, const Lanes& active) {
     for (const Lane lane : active) {
       const int64_t source = at(step.thread, lane).bits;
@@ -152,7 +148,7 @@ class Machine {
       }
       value.write(dtype, addressOf(step.access, lane));
       if (region.isAllocation()) {
-        region.lastWrites[at(step.access.index, lane).bits] = {phase_, lane};
+        region.lastWrites[positionOf(step.access, lane)] = {phase_, lane};
       }
     }
   }
@@ -234,6 +230,10 @@ class Machine {
                         std::to_string(at(access.index, lane).bits) + "] " + fault);
   }
 
+  int64_t positionOf(const Access& access, Lane lane) {
+    return at(access.index, lane).bits + regions_[access.memory].threadPitch * lane;
+  }
+
   std::byte* addressOf(const Access& access, Lane lane) {
     const Region& region = regions_[access.memory];
     const int64_t index = at(access.index, lane).bits;
@@ -248,14 +248,14 @@ class Machine {
         reject(access, lane, "is wrongly called aligned");
       }
     }
-    return region.data + index * bytes;
+    return region.data + positionOf(access, lane) * bytes;
   }
 
   Scalar read(const Access& access, Lane lane, bool atomic) {
     const std::byte* address = addressOf(access, lane);
     const Region& region = regions_[access.memory];
     if (region.isAllocation()) {
-      const LastWrite& write = region.lastWrites[at(access.index, lane).bits];
+      const LastWrite& write = region.lastWrites[positionOf(access, lane)];
       if (write.phase < region.firstPhase) {
         reject(access, lane, "is read before it is written");
       }

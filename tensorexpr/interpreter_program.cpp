@@ -48,6 +48,7 @@ class Preparer {
     if (lanes_ == 0 && (isVector || loop.kind == LoopKind::GpuThread)) {
       step.order = Order::LockStep;
       lanes_ = isVector ? loop.lanes : loop.extent->value.bits;
+      program_.threads = isVector ? program_.threads : lanes_;
     } else if (loop.kind != LoopKind::Serial) {
       step.order = Order::Backwards;  // So that a false claim of independence shows.
     }
@@ -87,7 +88,8 @@ class Preparer {
   }
 
   void operator()(const Allocate& allocation) {
-    steps_.push_back({AllocateStep{addMemory({allocation.buffer, allocation.elements})}});
+    const Memory memory{allocation.buffer, allocation.elements, allocation.perThread};
+    steps_.push_back({AllocateStep{addMemory(memory)}});
     registers_.open();
     allocation.body.visit(*this);
     registers_.close();
@@ -95,22 +97,6 @@ class Preparer {
 
   /// A thread loop ends before the next starts, so there is nothing to wait for.
   void operator()(const Barrier& /*barrier*/) {}
-
-  void operator()(const Reduce& reduction) {
-    LoopStep step = startLoop(reduction.variable, reduction.extent);
-    step.counter = newRegister(false);
-    registers_.open();
-    for (const Accumulator& accumulator : reduction.accumulators) {
-      registers_.bind(accumulator.variable, copyOf(compute(accumulator.initial)));
-    }
-    step.body = scoped([&] {
-      registers_.bind(reduction.variable, step.counter);
-      advance(reduction.accumulators);
-    });
-    steps_.push_back({std::move(step)});
-    reduction.body.visit(*this);
-    registers_.close();
-  }
 
  private:
   template <typename Action>
@@ -137,22 +123,6 @@ class Preparer {
     const size_t first = program_.slots.size();
     program_.slots.resize(first + (varies ? lanes_ : 1));
     return {static_cast<uint32_t>(first), varies};
-  }
-
-  Register copyOf(Register source) {
-    const Register copy = newRegister(lanes_ != 0);
-    steps_.push_back({CopyStep{source, copy}});
-    return copy;
-  }
-
-  /// Goes by way of copies, as one accumulator's next value may be another's register.
-  void advance(const std::vector<Accumulator>& accumulators) {
-    Steps updates;
-    for (const Accumulator& accumulator : accumulators) {
-      const Register next = copyOf(compute(accumulator.next));
-      updates.push_back({CopyStep{next, registers_.at(accumulator.variable)}});
-    }
-    steps_.insert(steps_.end(), updates.begin(), updates.end());
   }
 
   LoopStep startLoop(const Expr& variable, const Expr& extent) {
@@ -192,7 +162,9 @@ class Preparer {
 
   Register addOperation(const Expr& node) {
     std::array<Register, 3> operands;
-    bool varies = node.op() == Op::Shuffle;
+    bool varies =
+        node.op() == Op::Shuffle ||
+        (node.op() == Op::Load && program_.memories[memoryByName_.at(node->buffer.name)].perThread);
     for (size_t position = 0; position < node->operands.size(); ++position) {
       operands.at(position) = registers_.at(node.operand(position));
       varies = varies || operands.at(position).varies;

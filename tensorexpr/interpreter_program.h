@@ -32,11 +32,6 @@ struct ComputeStep {
   Register result;
 };
 
-struct CopyStep {
-  Register source;
-  Register result;
-};
-
 struct ShuffleStep {
   Register value;
   Register thread;
@@ -90,14 +85,15 @@ struct LoopStep {
 };
 
 struct Step {
-  std::variant<ComputeStep, CopyStep, ShuffleStep, LoadStep, StoreStep, CheckStep, AllocateStep,
-               BranchStep, LoopStep>
+  std::variant<ComputeStep, ShuffleStep, LoadStep, StoreStep, CheckStep, AllocateStep, BranchStep,
+               LoopStep>
       contents;
 };
 
 struct Memory {
   Buffer buffer;
   int64_t allocatedElements = 0;  ///< 0 for a parameter.
+  bool perThread = false;
 };
 
 struct Program {
@@ -105,6 +101,7 @@ struct Program {
   Exprs scalars;                 ///< Each goes in the slot of its position.
   std::vector<Scalar> slots;     ///< As a run starts, with the constants in place.
   Steps steps;
+  int64_t threads = 1;  ///< Of a GPU block.
   bool narrowIndices = false;
 };
 

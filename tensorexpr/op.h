@@ -13,7 +13,7 @@ namespace fusewire {
 enum class Op : uint8_t {
   Constant,
   Symbol,    ///< Fixed for a whole call: a size, a stride or a scalar argument.
-  Variable,  ///< Bound by a statement: a loop's counter or a reduction's accumulator.
+  Variable,  ///< A loop's counter, or a placeholder that a scheduler will replace.
   Load,      ///< Operands: the indices, then a predicate. Where that is false, it is 0, unread.
   Shuffle,   ///< (value, Index thread): that thread's value. It must be in the same warp.
 

@@ -1,6 +1,7 @@
 #include "tensorexpr/polynomial.h"
 
 #include <algorithm>
+#include <ranges>
 #include <iterator>
 #include <tuple>
 
@@ -63,8 +64,8 @@ Expr productOf(int64_t coefficient, const Exprs& factors) {
   }
   // The uniform factors make one subexpression, which the host can then compute.
   Expr result = coefficient == 1 ? Expr() : indexConstant(coefficient);
-  for (auto factor = factors.rbegin(); factor != factors.rend(); ++factor) {
-    result = result.defined() ? unsimplified(Op::Mul, *factor, result) : *factor;
+  for (const Expr& factor : std::views::reverse(factors)) {
+    result = result.defined() ? unsimplified(Op::Mul, factor, result) : factor;
   }
   return result;
 }

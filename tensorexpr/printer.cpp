@@ -135,34 +135,14 @@ class Printer {
   void operator()(const Check& check) { line("check(" + text(check.condition) + ");"); }
 
   void operator()(const Allocate& allocation) {
-    line("allocate " + typedName(allocation.buffer.dtype, allocation.buffer.name) + "[" +
+    line((allocation.perThread ? "allocate per thread " : "allocate ") +
+         typedName(allocation.buffer.dtype, allocation.buffer.name) + "[" +
          std::to_string(allocation.elements) + "] {");
     printIndented(allocation.body);
     line("}");
   }
 
   void operator()(const Barrier& /*barrier*/) { line("barrier;"); }
-
-  void operator()(const Reduce& reduction) {
-    const std::string range = rangeText(reduction.variable, reduction.extent);
-    std::vector<std::string> initials;
-    Exprs nexts;
-    for (const auto& [variable, initial, next] : reduction.accumulators) {
-      initials.push_back(typedName(variable.dtype(), variable->name) + " = " + text(initial));
-      nexts.push_back(next);
-    }
-    line("reduce (" + range + "; " + commaSeparated(initials) + ") {");
-    ++depth_;
-    open(nexts);
-    for (const Accumulator& accumulator : reduction.accumulators) {
-      line("next " + accumulator.variable->name + " = " + text(accumulator.next) + ";");
-    }
-    close();
-    --depth_;
-    line("} then {");
-    printIndented(reduction.body);
-    line("}");
-  }
 
  private:
   void print(const Stmt& stmt) { stmt.visit(*this); }

@@ -1,6 +1,5 @@
 #include "tensorexpr/reduction.h"
 
-#include <array>
 #include <limits>
 
 #include "tensorexpr/builders.h"
@@ -43,21 +42,13 @@ Expr lesser(const Expr& a, const Expr& b) {
   return a.dtype() == DType::Bool ? a & b : minOf(a, b);
 }
 
-/// The reducer by which the terms of `reducer` combine.
+}  // namespace
+
 Reducer combinerOf(Reducer reducer) {
   if (reducer == Reducer::ArgMax || reducer == Reducer::ArgMin) {
     return Reducer::Min;
   }
   return reducer >= Reducer::Deviations ? Reducer::Sum : reducer;
-}
-
-}  // namespace
-
-std::string_view nameOf(Reducer reducer) {
-  constexpr std::array kNames = {
-      "sum",          "product", "max",   "min", "largest", "deviations", "squared_deviations",
-      "exponentials", "argmax",  "argmin"};
-  return kNames.at(static_cast<size_t>(reducer));
 }
 
 DType Reduction::dtype() const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "tensorexpr/expr.h"
 
@@ -29,7 +28,8 @@ enum class Reducer : uint8_t {
   ArgMin,
 };
 
-std::string_view nameOf(Reducer reducer);
+/// The reducer by which the terms of `reducer` combine.
+Reducer combinerOf(Reducer reducer);
 
 /// One term of a reduction, and how the terms combine.
 struct Reduction {

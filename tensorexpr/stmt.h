@@ -20,7 +20,6 @@ struct Store;
 struct Check;
 struct Allocate;
 struct Barrier;
-struct Reduce;
 
 class Stmt {
  public:
@@ -36,7 +35,6 @@ class Stmt {
   Stmt(Check check);
   Stmt(Allocate allocation);
   Stmt(Barrier barrier);
-  Stmt(Reduce reduction);
   // NOLINTEND(google-explicit-constructor)
 
   /// Null if the statement is of another kind.
@@ -133,11 +131,14 @@ struct Check {
 };
 
 /// Uninitialised memory that lives for `body`, aligned to 64 bytes on the CPU and 16 on the GPU.
-/// On the GPU it stands outside the thread loops and is shared by the block.
+/// On the GPU it stands outside the thread loops.
 struct Allocate {
   Buffer buffer;
   int64_t elements = 0;
   Stmt body;
+  /// Each GPU thread has a copy, in registers if its indices are constants. Otherwise the block
+  /// shares one.
+  bool perThread = false;
 
   bool operator==(const Allocate&) const = default;
 };
@@ -147,27 +148,8 @@ struct Barrier {
   bool operator==(const Barrier&) const = default;
 };
 
-struct Accumulator {
-  Expr variable;
-  Expr initial;
-  Expr next;  ///< In terms of the reduction's variable and of all its accumulators.
-
-  bool operator==(const Accumulator&) const = default;
-};
-
-/// A reduction over a tuple. For `variable` in [0, extent), in order, all accumulators take their
-/// next values at once. Then `body` runs once, and sees the final ones.
-struct Reduce {
-  Expr variable;
-  Expr extent;
-  std::vector<Accumulator> accumulators;
-  Stmt body;
-
-  bool operator==(const Reduce&) const = default;
-};
-
 struct StmtNode {
-  std::variant<Block, For, If, Store, Check, Allocate, Barrier, Reduce> contents;
+  std::variant<Block, For, If, Store, Check, Allocate, Barrier> contents;
 };
 
 template <typename Kind>

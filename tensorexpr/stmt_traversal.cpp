@@ -50,18 +50,6 @@ Parts partsOf(Barrier& /*barrier*/) {
   return {};
 }
 
-Parts partsOf(Reduce& reduction) {
-  Parts parts{.children = {&reduction.body},
-              .evaluated = {&reduction.extent},
-              .bound = {&reduction.variable}};
-  for (Accumulator& accumulator : reduction.accumulators) {
-    parts.bound.push_back(&accumulator.variable);
-    parts.evaluated.push_back(&accumulator.initial);
-    parts.evaluated.push_back(&accumulator.next);
-  }
-  return parts;
-}
-
 template <typename Part>
 std::vector<Part> read(const Stmt& stmt, std::vector<Part*> Parts::* which) {
   return stmt.visit([which](auto copy) {

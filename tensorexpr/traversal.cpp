@@ -44,6 +44,35 @@ bool contains(const Expr& root, const Expr& part) {
   return std::ranges::find(nodes, part) != nodes.end();
 }
 
+ExprSet dependentsOf(std::span<const Expr> sources, std::span<const Expr> roots) {
+  ExprSet dependents(sources.begin(), sources.end());
+  const auto isDependent = [&](const Expr& node) { return dependents.contains(node); };
+  for (const Expr& node : postOrder(roots)) {
+    if (std::ranges::any_of(node->operands, isDependent)) {
+      dependents.insert(node);
+    }
+  }
+  return dependents;
+}
+
+Exprs largestNodes(std::span<const Expr> roots, const std::function<bool(const Expr&)>& accepts,
+                   const std::function<bool(const Expr&)>& skip) {
+  Exprs found;
+  ExprSet accepted;
+  postOrder(roots, [&](const Expr& node) {
+    if (accepted.contains(node) || (skip && skip(node))) {
+      return true;
+    }
+    if (!accepts(node)) {
+      return false;
+    }
+    accepted.insert(node);
+    found.push_back(node);
+    return true;
+  });
+  return found;
+}
+
 Rewriter::Rewriter(ExprMap replacements, Rule rule)
     : results_(std::move(replacements)), rule_(std::move(rule)) {}
 

@@ -21,6 +21,14 @@ Exprs postOrder(const Expr& root, const std::function<bool(const Expr&)>& skip =
 
 bool contains(const Expr& root, const Expr& part);
 
+/// `sources`, and the nodes under `roots` that contain any of them.
+ExprSet dependentsOf(std::span<const Expr> sources, std::span<const Expr> roots);
+
+/// The largest nodes under `roots` for which `accepts` holds. The search does not look inside one
+/// for which `skip` holds.
+Exprs largestNodes(std::span<const Expr> roots, const std::function<bool(const Expr&)>& accepts,
+                   const std::function<bool(const Expr&)>& skip = {});
+
 /// Rebuilds expressions from the leaves up, and remembers its results from call to call.
 class Rewriter {
  public:

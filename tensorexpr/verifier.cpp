@@ -48,9 +48,8 @@ bool isTransposingCopy(const For& outer) {
   }
   const auto* store = inner->body.as<Store>();
   return store != nullptr && store->kind == StoreKind::Assign && store->value.op() == Op::Load &&
-         store->value->loadPredicate().is(1) &&
-         outer.extent.is(outer.lanes) && inner->extent.is(inner->lanes) &&
-         mayBeDense(store->value.operand(0), outer.variable) &&
+         store->value->loadPredicate().is(1) && outer.extent.is(outer.lanes) &&
+         inner->extent.is(inner->lanes) && mayBeDense(store->value.operand(0), outer.variable) &&
          mayBeDense(store->indices.at(0), inner->variable);
 }
 
@@ -112,31 +111,18 @@ class StructureVerifier {
     requireOutsideVector(subject);
     require(!nesting_.thread, subject, "must be outside the thread loops");
     require(allocation.elements > 0, subject, "must have elements");
+    require(!allocation.perThread || nesting_.block, subject, "is per thread, so it needs a GPU");
     declare(allocation.buffer);
+    if (allocation.perThread) {
+      perThread_.insert(allocation.buffer.name);
+    }
     checkScope(allocation.body);
+    perThread_.erase(allocation.buffer.name);
     declared_.erase(allocation.buffer.name);
   }
 
   void operator()(const Barrier& /*barrier*/) const {
     require(nesting_.block && !nesting_.thread, "a barrier", "must be between thread loops");
-  }
-
-  void operator()(const Reduce& reduction) {
-    requireOutsideVector("a reduction");
-    checkRange(reduction.variable, reduction.extent);
-    for (const auto& [variable, initial, next] : reduction.accumulators) {
-      require(variable.defined() && variable.op() == Op::Variable && !variable->limit.defined(),
-              "an accumulator", "must be a variable without a limit");
-      checkValue(initial, variable.dtype(), "the initial value of " + variable->name);
-    }
-    for (const Accumulator& accumulator : reduction.accumulators) {
-      declare(accumulator.variable->name, accumulator.variable);
-    }
-    checkNextValues(reduction);
-    checkScope(reduction.body);
-    for (const Accumulator& accumulator : reduction.accumulators) {
-      declared_.erase(accumulator.variable->name);
-    }
   }
 
  private:
@@ -177,16 +163,6 @@ class StructureVerifier {
     checked_.close();
   }
 
-  void checkNextValues(const Reduce& reduction) {
-    declare(reduction.variable->name, reduction.variable);
-    checked_.open();
-    for (const auto& [variable, initial, next] : reduction.accumulators) {
-      checkValue(next, variable.dtype(), "the next value of " + variable->name);
-    }
-    checked_.close();
-    declared_.erase(reduction.variable->name);
-  }
-
   void checkValue(const Expr& value, DType dtype, std::string_view subject) {
     require(hasType(value, dtype), subject, "is absent or has the wrong dtype");
     for (const Expr& node : checked_.missing(value)) {
@@ -204,6 +180,8 @@ class StructureVerifier {
   void checkAccess(const Buffer& buffer, std::span<const Expr> indices, bool aligned,
                    const For* vector) const {
     requireDeclared(buffer.name, buffer);
+    require(nesting_.thread || !perThread_.contains(buffer.name), buffer.name,
+            "is per thread, so it must be used in a thread loop");
     require(indices.size() == 1, buffer.name, "must have one index");
     require(!aligned || (vector != nullptr && mayBeDense(indices[0], vector->variable)),
             buffer.name, "is called aligned, so it must be dense in a vector loop");
@@ -279,6 +257,7 @@ class StructureVerifier {
 
   const Kernel& kernel_;
   std::unordered_map<std::string, Declaration> declared_;
+  std::set<std::string> perThread_;
   ValueScopes<std::monostate> checked_;
   Nesting nesting_;
   int64_t threads_ = 0;
@@ -294,7 +273,7 @@ class BarrierVerifier {
       return;
     }
     record(postOrder(expressionsOf(stmt)), {});
-    if (const auto* allocation = stmt.as<Allocate>()) {
+    if (const auto* allocation = stmt.as<Allocate>(); allocation && !allocation->perThread) {
       shared_.insert(allocation->buffer.name);
     }
     if (stmt.as<Barrier>() != nullptr) {

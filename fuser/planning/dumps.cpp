@@ -17,8 +17,17 @@ Stmt nestOf(const Stage& stage, const Piece& piece) {
     nest.loops.push_back(loopOver(piece.variables[dim], {}));
     indices[dim] = indices[dim] + piece.variables[dim];
   }
-  nest.body =
-      stage.isCheck ? Stmt(Check{piece.value}) : Stmt(Store{stage.buffer, indices, piece.value});
+  if (stage.reduction) {
+    for (const Expr& variable : stage.reduced) {
+      nest.loops.push_back(loopOver(variable, {}));
+    }
+    const Expr soFar = load(stage.buffer, indices);
+    nest.body = Store{stage.buffer, indices, stage.reduction->combine(soFar, piece.value)};
+  } else if (stage.isCheck) {
+    nest.body = Check{piece.value};
+  } else {
+    nest.body = Store{stage.buffer, indices, piece.value};
+  }
   return nest.toStmt();
 }
 

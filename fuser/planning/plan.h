@@ -50,7 +50,7 @@ struct PlannedLaunch {
   };
 
   Device device;
-  std::vector<Variant> variants;  ///< The first whose condition holds runs.
+  std::vector<Variant> variants;  ///< The first whose condition holds runs, if any.
 };
 
 /// A view of an input or of an allocation.

@@ -95,6 +95,9 @@ Plan makePlan(const Program& program, size_t begin, const Description& call, His
       .randomTransformSeed = options.randomTransformSeed};
   const Schedule scheduled =
       schedule(lowered.stages(), builder.outputBuffers(), scheduleOptions, assume);
+  for (const std::string& split : scheduled.splits) {
+    dump(options, "expr", split);
+  }
   timer.finish("schedule");
 
   builder.addSchedule(scheduled, options);

@@ -145,10 +145,14 @@ void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
 }
 
 bool PlanRunner::launch(const PlannedLaunch& planned) {
-  const PlannedLaunch::Variant& variant =
-      *std::ranges::find_if(planned.variants, [this](const PlannedLaunch::Variant& candidate) {
+  const auto chosen =
+      std::ranges::find_if(planned.variants, [this](const PlannedLaunch::Variant& candidate) {
         return hostInteger(candidate.condition) != 0;
       });
+  if (chosen == planned.variants.end()) {
+    return true;
+  }
+  const PlannedLaunch::Variant& variant = *chosen;
   kernelBuffers_.clear();
   for (const MemoryId memory : variant.buffers) {
     kernelBuffers_.push_back(addresses_[memory]);

@@ -94,20 +94,12 @@ Stmt unrollInterleavedChannels(const Stmt& stmt) {
 }
 
 int64_t costRepeatedInEachRow(const Nest& nest) {
-  ExprSet byColumn = {nest.loops.back().variable};
-  ExprSet byRow = {nest.loops.rbegin()[1].variable};
+  const Exprs roots = allExpressionsOf(nest.body);
+  const ExprSet byColumn = dependentsOf({&nest.loops.back().variable, 1}, roots);
+  const ExprSet byRow = dependentsOf({&nest.loops.rbegin()[1].variable, 1}, roots);
   Exprs repeated;
-  for (const Expr& node : allNodesOf(nest.body)) {
-    for (ExprSet* varying : {&byColumn, &byRow}) {
-      if (std::ranges::any_of(node->operands,
-                              [&](const Expr& e) { return varying->contains(e); })) {
-        varying->insert(node);
-      }
-    }
-    if (byColumn.contains(node) && !byRow.contains(node)) {
-      repeated.push_back(node);
-    }
-  }
+  std::ranges::copy_if(byColumn, std::back_inserter(repeated),
+                       [&](const Expr& node) { return !byRow.contains(node); });
   return costOf(repeated);
 }
 

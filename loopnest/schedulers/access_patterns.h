@@ -18,11 +18,11 @@ std::optional<size_t> findTransposedLoop(const Nest& nest, const Assumptions& as
 
 /// Tiles the loop at `depth` with the innermost one, by `rows` and `columns`. A tile's own
 /// two loops end up innermost, below as many loops as the nest had.
-Stmt tileTransposedLoop(const Stmt& nest, size_t depth, int64_t rows, int64_t columns);
+Stmt tileTransposedLoop(const Stmt& stmt, size_t depth, int64_t rows, int64_t columns);
 
 /// Moves a loop over a few interleaved channels, as in an RGB image, innermost and unrolls it, so
 /// that each cache line is read once. Any other nest is returned as it is.
-Stmt unrollInterleavedChannels(const Stmt& nest);
+Stmt unrollInterleavedChannels(const Stmt& stmt);
 
 /// The work for one element that varies in the innermost loop, but not in the one around that.
 int64_t costRepeatedInEachRow(const Nest& nest);

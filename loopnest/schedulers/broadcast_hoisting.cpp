@@ -42,28 +42,16 @@ class BroadcastFinder {
   }
 
   std::optional<Broadcast> find() const {
-    // From the roots down, so that only the largest values are taken.
-    ExprSet reached;
-    forEachStmt(nest_->body, [&](const Stmt& stmt) {
-      std::ranges::copy(expressionsOf(stmt), std::inserter(reached, reached.end()));
-    });
-    Exprs values;
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-      if (!reached.contains(*node)) {
-        continue;
-      }
-      if (!isWorthHoisting(*node)) {
-        reached.insert((*node)->operands.begin(), (*node)->operands.end());
-      } else if (values.empty() || loopsOf_.at(*node) == loopsOf_.at(values.front())) {
-        values.push_back(*node);
-      }
-    }
+    Exprs values = largestNodes(allExpressionsOf(nest_->body),
+                                [this](const Expr& node) { return isWorthHoisting(node); });
     if (values.empty()) {
       return std::nullopt;
     }
+    const LoopSet loops = loopsOf_.at(values.front());
+    std::erase_if(values, [&](const Expr& value) { return loopsOf_.at(value) != loops; });
     Broadcast result{.values = values};
     for (size_t depth = 0; depth < extents_.size(); ++depth) {
-      if (loopsOf_.at(values.front())[depth]) {
+      if (loops[depth]) {
         result.depths.push_back(depth);
       }
     }

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "loopnest/cost.h"
 #include "loopnest/nest.h"
 #include "loopnest/schedulers/access_patterns.h"
 #include "loopnest/schedulers/broadcast_hoisting.h"
 #include "loopnest/schedulers/canonical_nest.h"
+#include "loopnest/schedulers/cpu_threads.h"
 #include "loopnest/schedulers/cpu_vectors.h"
-#include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/flatten.h"
 #include "loopnest/transforms/split.h"
 #include "tensorexpr/builders.h"
@@ -16,15 +15,6 @@
 
 namespace fusewire {
 namespace {
-
-/// The least work for a thread, as cost times elements: about 3 microseconds, which is what it
-/// takes to start and join one.
-constexpr int64_t kGrainWork = 1 << 18;
-constexpr int64_t kAccessCost = 4;
-/// Enough iterations to share evenly among the threads of a large machine.
-constexpr int64_t kEnoughTasks = 256;
-/// A task of fewer elements would notice the divisions that find its place.
-constexpr int64_t kMinTaskElements = 1024;
 
 /// Of a tile: rows are dense in the transposed loads, and columns in everything else.
 constexpr int64_t kTileRows = 64;
@@ -88,17 +78,15 @@ class CpuScheduler {
         (rowDepth == 0 ? rowLength->bounds.max : assume_->estimate(rowLength)) > chunk) {
       stmt = atDepth(stmt, rowDepth++, [&](const Stmt& row) { return splitClamped(row, chunk); });
     }
-    return shareAmongThreads(stmt, rowDepth,
-                             [&](const Stmt& row) { return vectorizeLoop(row, shape); });
+    return shareOut(stmt, rowDepth, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
   }
 
   Stmt scheduleTiles(const Stmt& stmt, size_t transposedDepth) {
     const Nest nest = Nest::of(stmt);
     const int64_t rows = tileSide(nest.loops[transposedDepth], kTileRows);
     const int64_t columns = tileSide(nest.loops.back(), kTileColumns);
-    return shareAmongThreads(tileTransposedLoop(stmt, transposedDepth, rows, columns),
-                             nest.loops.size(),
-                             [&](const Stmt& one) { return scheduleOneTile(one); });
+    return shareOut(tileTransposedLoop(stmt, transposedDepth, rows, columns), nest.loops.size(),
+                    [&](const Stmt& one) { return scheduleOneTile(one); });
   }
 
   /// Transposes each such load into local memory, and then computes from there.
@@ -117,24 +105,11 @@ class CpuScheduler {
     return allocateLocally(local, Block{{copies, tile}});
   }
 
-  /// Schedules what is inside the outermost `depth` loops, and makes a parallel loop of as many of
-  /// those as it takes.
-  Stmt shareAmongThreads(const Stmt& stmt, size_t depth, const Transform& scheduleInside) const {
+  /// Schedules what is inside the outermost `depth` loops, and shares those among threads.
+  Stmt shareOut(const Stmt& stmt, size_t depth, const Transform& scheduleInside) const {
     const Nest nest = Nest::of(stmt);
-    const std::span<const For> loops = nest.loops;
-    size_t shared = std::min<size_t>(depth, 1);
-    while (shared < depth && assume_->estimate(iterationsOf(loops.first(shared))) < kEnoughTasks &&
-           assume_->estimate(iterationsOf(loops.subspan(shared + 1))) >= kMinTaskElements) {
-      ++shared;
-    }
-    const auto accesses = std::ssize(accessesOf(nest.body));
-    const int64_t elementCost = 1 + costOf(allNodesOf(nest.body)) + kAccessCost * accesses;
-    const Expr taskWork = iterationsOf(loops.subspan(shared)) * elementCost;
-    const Expr grain = maxOf(floorDiv(kGrainWork, taskWork), 1);
-    if (shared == 0 || lt(iterationsOf(loops.first(shared)), grain * 2).is(1)) {
-      return atDepth(stmt, depth, scheduleInside);
-    }
-    return parallelize(flatten(atDepth(stmt, depth, scheduleInside), shared), grain);
+    return shareAmongThreads(nest.loops, depth, scheduleInside(Nest::of(stmt, depth).body),
+                             allExpressionsOf(nest.body), *assume_);
   }
 
   Target target_;

@@ -106,4 +106,10 @@ ScheduledGroup scheduleRandomly(const Stmts& nests, const Target& target, uint64
   return result;
 }
 
+ScheduledGroup factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
+                              uint64_t seed) {
+  std::mt19937_64 random(seed);
+  return scheduler.scheduleInChunks(nest, 2 + static_cast<int64_t>(random() % kLargestFactor));
+}
+
 }  // namespace fusewire

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "loopnest/transforms/precompute.h"
+#include "tensorexpr/builders.h"
 
 namespace fusewire {
 
@@ -12,12 +13,14 @@ struct ScheduledGroup {
     Expr condition;  ///< Uniform.
     Stmt body;       ///< Over flat buffers.
   };
-  /// One kernel. Each call runs the first variant whose condition holds; the last one's always
-  /// does.
+  /// One kernel. Each call runs the first variant whose condition holds, if any.
   using Variants = std::vector<Variant>;
 
   std::vector<Variants> kernels;
   std::vector<Scratch> scratch;  ///< To come from the workspace.
+
+  /// Adds the kernels of `later`, for the calls in which `condition` holds.
+  void append(const ScheduledGroup& later, const Expr& condition = boolConstant(true));
 };
 
 }  // namespace fusewire

@@ -41,6 +41,8 @@ class Inliner {
     return rewriteExprs(consumer, rewriter_);
   }
 
+  Exprs operator()(const Exprs& values) { return rewriter_(values); }
+
  private:
   Expr expand(const Expr& node) {
     const auto producer = producers_->find(node->buffer.name);
@@ -48,6 +50,7 @@ class Inliner {
       return node;
     }
     requireLegal(node->loadPredicate().is(1), "a predicated load may be outside its stage");
+    requireLegal(!producer->second->reduction, "a reduction needs loops of its own");
     const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), *assume_);
     requireUnchangedInputs(piece);
     return rewriter_(valueAt(piece, node->loadIndices()));
@@ -72,6 +75,10 @@ class Inliner {
 
 Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume) {
   return Inliner(producers, assume)(consumer);
+}
+
+Exprs inlineStages(const Exprs& values, const StagesByBuffer& producers, Assumptions& assume) {
+  return Inliner(producers, assume)(values);
 }
 
 Expr valueAt(const Piece& piece, std::span<const Expr> indices) {

@@ -20,6 +20,9 @@ using StagesByBuffer = std::unordered_map<std::string, const Stage*>;
 ///       y[j] = t[j + 1]     ->     y[j] = x[j + 1] * 2
 Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume);
 
+/// The same, for values that read nothing that is being written.
+Exprs inlineStages(const Exprs& values, const StagesByBuffer& producers, Assumptions& assume);
+
 /// The value of `piece` at `indices` of its stage.
 Expr valueAt(const Piece& piece, std::span<const Expr> indices);
 

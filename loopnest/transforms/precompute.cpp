@@ -67,10 +67,10 @@ Precomputed precompute(const Stmt& stmt, const Exprs& values, const std::vector<
   return result;
 }
 
-Stmt allocateLocally(const std::vector<Scratch>& scratch, Stmt body) {
+Stmt allocateLocally(const std::vector<Scratch>& scratch, Stmt body, bool perThread) {
   for (const auto& [buffer, elements] : scratch) {
     requireLegal(elements.op() == Op::Constant, "local memory needs a constant size");
-    body = Allocate{.buffer = buffer, .elements = elements->value.bits, .body = body};
+    body = Allocate{buffer, elements->value.bits, body, perThread};
   }
   return body;
 }

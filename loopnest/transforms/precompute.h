@@ -33,6 +33,6 @@ Precomputed precompute(const Stmt& stmt, const Exprs& values, const std::vector<
                        const std::string& name, int64_t padding = 0);
 
 /// `body`, with each scratch buffer as local memory around it. Their sizes must be constants.
-Stmt allocateLocally(const std::vector<Scratch>& scratch, Stmt body);
+Stmt allocateLocally(const std::vector<Scratch>& scratch, Stmt body, bool perThread = false);
 
 }  // namespace fusewire

@@ -77,6 +77,11 @@ Stmt splitClamped(const Stmt& stmt, int64_t factor) {
              .kind = loop.kind};
 }
 
+std::pair<For, For> splitHeader(const For& loop, int64_t factor) {
+  const Nest halves = Nest::of(splitClamped(Nest{{loop}, {}}.toStmt(), factor));
+  return {halves.loops[0], halves.loops[1]};
+}
+
 Stmt splitWithMask(const Stmt& loop, int64_t factor) {
   return atDepth(splitClamped(loop, factor), 1,
                  [](const Stmt& inner) { return maskToLimits(inner, 1); });

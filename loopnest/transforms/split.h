@@ -3,6 +3,8 @@
 // Splitting a loop in two, by a factor that is uniform and positive. A symbolic factor may also be
 // 0 if it divides the extent.
 
+#include <utility>
+
 #include "loopnest/transforms/legality.h"
 
 namespace fusewire {
@@ -25,6 +27,9 @@ SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor);
 ///       f(i)       ->     for i_inner < min(4, n - i_outer * 4):
 ///                           f(i_outer * 4 + i_inner)
 Stmt splitClamped(const Stmt& stmt, int64_t factor);
+
+/// The two loops that `splitClamped` makes of `loop`, without bodies.
+std::pair<For, For> splitHeader(const For& loop, int64_t factor);
 
 ///     for i < n:        for i_outer < (n + 3) / 4:
 ///       f(i)       ->     for i_inner < 4:

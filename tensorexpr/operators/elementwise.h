@@ -34,13 +34,14 @@ class ElementFormula {
   ElementFormula(Op op);
 
   template <std::invocable<Expr> Function>
-  ElementFormula(Function f) : arity_(1), apply_([f](const Exprs& x) { return f(x[0]); }) {}
+  ElementFormula(const Function& f) : arity_(1), apply_([f](const Exprs& x) { return f(x[0]); }) {}
 
   template <std::invocable<Expr, Expr> Function>
-  ElementFormula(Function f) : arity_(2), apply_([f](const Exprs& x) { return f(x[0], x[1]); }) {}
+  ElementFormula(const Function& f)
+      : arity_(2), apply_([f](const Exprs& x) { return f(x[0], x[1]); }) {}
 
   template <std::invocable<Expr, Expr, Expr> Function>
-  ElementFormula(Function f)
+  ElementFormula(const Function& f)
       : arity_(3), apply_([f](const Exprs& x) { return f(x[0], x[1], x[2]); }) {}
   // NOLINTEND(google-explicit-constructor)
 

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "loopnest/nest.h"
+#include "tensorexpr/assumptions.h"
+
+namespace fusewire {
+
+/// Enough iterations to share evenly among the threads of a large machine.
+constexpr int64_t kEnoughTasks = 256;
+/// A task of fewer elements would notice the divisions that find its place.
+constexpr int64_t kMinTaskElements = 1024;
+
+/// Puts `body` in the outermost `depth` of `loops`, and makes a parallel loop of as many of those
+/// as it takes. `body` does the work of the other loops, which is `elementWork` at each point.
+Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& body,
+                       const Exprs& elementWork, const Assumptions& assume);
+
+}  // namespace fusewire

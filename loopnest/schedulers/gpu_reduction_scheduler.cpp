@@ -1,0 +1,159 @@
+#include "loopnest/schedulers/gpu_reduction_scheduler.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "loopnest/schedulers/canonical_reduction.h"
+#include "loopnest/schedulers/gpu_scheduler.h"
+#include "loopnest/schedulers/row_passes.h"
+#include "tensorexpr/index_analysis.h"
+
+namespace fusewire {
+namespace {
+
+constexpr int64_t kThreads = 256;
+constexpr int64_t kMaxThreads = 1024;
+constexpr int kMaxLanes = 8;
+
+/// Of a row that is held in registers, a thread takes at least this many, and up to twice as many.
+constexpr int64_t kElementsPerThread = 8;
+constexpr int64_t kMaxHeldPerThread = 32;
+constexpr int64_t kLongestHeldRow = 1 << 14;
+constexpr int64_t kChunkElements = 1 << 12;
+/// The turns of a loop's round.
+constexpr int64_t kLoopTurns = 4;
+
+/// Rows enough to give each multiprocessor of a large GPU a few blocks.
+constexpr int64_t kManyBlocks = 512;
+/// And threads enough to fill it twice.
+constexpr int64_t kManyThreads = 1 << 19;
+
+/// The fewest neighbouring threads that make good use of a cache line.
+constexpr int64_t kMinRowThreads = 8;
+
+int64_t powerOfTwoUpTo(int64_t count) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(count, 1))));
+}
+
+int64_t powerOfTwoFrom(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
+
+int64_t divideUp(int64_t dividend, int64_t divisor) {
+  return (dividend - 1) / divisor + 1;
+}
+
+GpuRowShape innerShape(int64_t length, int lanes, bool canHold) {
+  GpuRowShape shape{.lanes = lanes, .isLooped = !canHold};
+  const int64_t perThread =
+      length > kThreads * kElementsPerThread ? 2 * kElementsPerThread : kElementsPerThread;
+  shape.columnThreads = std::min(powerOfTwoUpTo(length / perThread), kMaxThreads);
+  shape.rowThreads = std::max<int64_t>(kThreads / shape.columnThreads, 1);
+  shape.turns = canHold ? divideUp(length / lanes, shape.columnThreads) : kLoopTurns;
+  return shape;
+}
+
+/// Of the widest element that is dense along `loop`, or 0 if none is.
+int widestDenseAccess(const ReductionNest& nest, const For& loop) {
+  int widest = 0;
+  for (const Access& access : accessesAlongRow(nest)) {
+    if (strideIn(access.address(), loop.variable) == indexConstant(1)) {
+      widest = std::max(widest, byteSize(access.buffer.dtype));
+    }
+  }
+  return widest;
+}
+
+}  // namespace
+
+ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const ReductionNest& nest,
+                                                                   bool isOuter) const {
+  const bool rereads = countPasses(nest) > 1;
+  if (!isOuter) {
+    const bool canLoop = !rereads && iterationsOf(nest.rows)->bounds.min >= kManyBlocks;
+    return {canLoop ? kMaxThreads * kMaxThreads : kLongestHeldRow, kChunkElements};
+  }
+  const int64_t across =
+      std::min(powerOfTwoFrom(assume().estimate(nest.rows.back().extent)), kWarpSize);
+  const int64_t chunk = kThreads / across * (rereads ? kElementsPerThread : kMaxHeldPerThread);
+  const int64_t columnThreads = kThreads / std::min(across, kMinRowThreads);
+  const bool hasManyRows =
+      assume().estimate(iterationsOf(nest.rows)) * columnThreads >= kManyThreads;
+  return {columnThreads * kMaxHeldPerThread * (hasManyRows ? 4 : 1), chunk};
+}
+
+ScheduledGroup GpuReductionScheduler::scheduleRows(const Rows& rows) {
+  const bool variesInLength = iterationsOf(rows.nest.columns).op() != Op::Constant;
+  const bool hasClasses = !rows.isOuter && variesInLength && rows.maxLength != INT64_MAX;
+  return {.kernels = {hasClasses ? scheduleByLength(rows) : scheduleAligned(rows)}};
+}
+
+ScheduledGroup GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
+  return scheduleForGpu(nests, target_, *misalignments_, assume());
+}
+
+ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
+  const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
+  const int widest = widestDenseAccess(rows.nest, along);
+  const int lanes = widest == 0 ? 1 : std::min(target_.vectorBytes / widest, kMaxLanes);
+  const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
+                       eq(floorMod(along.variable->limit, lanes), 0);
+  ScheduledGroup::Variants variants;
+  if (lanes > 1 && !divides.is(0)) {
+    variants.push_back(scheduleGpuRows(rows.nest, chooseShape(rows, lanes), *misalignments_));
+    variants.back().condition = variants.back().condition & divides;
+  }
+  if (variants.empty() || !variants.back().condition.is(1)) {
+    variants.push_back(scheduleGpuRows(rows.nest, chooseShape(rows, 1), *misalignments_));
+  }
+  return variants;
+}
+
+/// No class has wide accesses, which would double the kernels to compile for a small gain.
+ScheduledGroup::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
+  const Expr length = iterationsOf(rows.nest.columns);
+  // A held row pays for all its turns, used or not, so it needs narrower classes.
+  const bool holds = countPasses(rows.nest) > 1;
+  const int64_t ratio = holds ? 4 : 16;
+  ScheduledGroup::Variants variants;
+  for (int64_t longest = holds ? 16 : 32; variants.empty() || !variants.back().condition.is(1);
+       longest *= ratio) {
+    const Expr fits = longest >= std::min(rows.maxLength, kLongestHeldRow / 2)
+                          ? boolConstant(true)
+                          : le(length, longest);
+    if (!fits.is(0)) {
+      const GpuRowShape shape = innerShape(holds ? longest : longest / 2, 1, holds);
+      variants.push_back({fits, scheduleGpuRows(rows.nest, shape, *misalignments_).body});
+    }
+  }
+  return variants;
+}
+
+GpuRowShape GpuReductionScheduler::chooseShape(const Rows& rows, int lanes) const {
+  const Expr columns = iterationsOf(rows.nest.columns);
+  const bool isStatic = columns.op() == Op::Constant;
+  const int64_t length = assume().estimate(columns);
+  if (!rows.isOuter) {
+    // A merge of symbolic length is sized for long rows, as that is when it matters.
+    return innerShape(isStatic ? length : std::max(length, kThreads * kElementsPerThread), lanes,
+                      isStatic && length <= kLongestHeldRow);
+  }
+  const int64_t across =
+      powerOfTwoFrom(divideUp(assume().estimate(rows.nest.rows.back().extent), lanes));
+  const int64_t rowVectors = divideUp(assume().estimate(iterationsOf(rows.nest.rows)), lanes);
+  const int64_t toHold =
+      countPasses(rows.nest) > 1 ? divideUp(length * lanes, kMaxHeldPerThread) : 1;
+  const int64_t toFill = std::min(kManyThreads / rowVectors, length / kLoopTurns);
+  const int64_t toStayDense = across < kWarpSize ? std::min(kThreads / across, length) : 1;
+
+  GpuRowShape shape{.isOuter = true, .lanes = lanes};
+  shape.columnThreads = std::min(powerOfTwoFrom(std::max({toHold, toFill, toStayDense})),
+                                 kThreads / std::min(across, kMinRowThreads));
+  shape.rowThreads = kThreads / shape.columnThreads;
+  const int64_t turns = divideUp(length, shape.columnThreads);
+  shape.isLooped = !isStatic || turns * lanes > kMaxHeldPerThread;
+  shape.turns = shape.isLooped ? kLoopTurns : turns;
+  return shape;
+}
+
+}  // namespace fusewire

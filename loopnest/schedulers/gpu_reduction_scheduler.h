@@ -1,0 +1,32 @@
+#pragma once
+
+#include "loopnest/schedulers/gpu_rows.h"
+#include "loopnest/schedulers/reduction_scheduler.h"
+#include "loopnest/target.h"
+
+namespace fusewire {
+
+/// Chooses how many threads share a row. A symbolic length gets a kernel for each class of lengths.
+class GpuReductionScheduler final : public ReductionScheduler {
+ public:
+  GpuReductionScheduler(const Target& target, const Misalignments& misalignments,
+                        std::string scratchPrefix, const Assumptions& assume)
+      : ReductionScheduler(std::move(scratchPrefix), assume),
+        target_(target),
+        misalignments_(&misalignments) {}
+
+ private:
+  Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
+  ScheduledGroup scheduleRows(const Rows& rows) override;
+  ScheduledGroup schedulePointwise(const Stmts& nests) override;
+
+  /// With wide accesses if they can be aligned, and else or also without.
+  ScheduledGroup::Variants scheduleAligned(const Rows& rows) const;
+  ScheduledGroup::Variants scheduleByLength(const Rows& rows) const;
+  GpuRowShape chooseShape(const Rows& rows, int lanes) const;
+
+  Target target_;
+  const Misalignments* misalignments_;
+};
+
+}  // namespace fusewire

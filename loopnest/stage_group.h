@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "loopnest/grouping.h"
+#include "loopnest/regions.h"
+#include "loopnest/row_split.h"
+#include "loopnest/transforms/inline.h"
+
+namespace fusewire {
+
+/// The stages of one kernel, while grouping decides which they are.
+struct StageGroup {
+  /// A stage that is stored or checked here, at indices that reach each of its elements.
+  struct Member {
+    const Stage* stage;
+    Exprs indices;
+  };
+
+  Device device;
+  Regions regions;  ///< Over the dimensions of the first member.
+  std::vector<size_t> layoutOrder;
+  std::vector<Member> members;
+  StagesByBuffer computed;  ///< Inlined here, or stored here. No reduction is among them.
+  size_t evaluations = 0;   ///< Of a stage at some indices, so far.
+
+  std::vector<const Stage*> reductions;  ///< Each before those that it reads.
+  /// Set by the first of them. It may add loops to those of `regions`, which are then its columns.
+  std::optional<RowSplit> rowSplit;
+  Exprs addedVariables;
+
+  Exprs variables() const;
+
+  /// Whether the cuts of `candidate` leave every row whole.
+  bool allowsCuts(const Regions& candidate) const;
+
+  KernelGroup toKernelGroup(Assumptions& assume) const;
+};
+
+/// Whether each cut of `regions` falls between rows.
+bool cutsBetweenRows(const Regions& regions, const RowSplit& split);
+
+}  // namespace fusewire

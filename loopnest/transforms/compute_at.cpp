@@ -1,0 +1,60 @@
+#include "loopnest/transforms/compute_at.h"
+
+#include <algorithm>
+
+#include "tensorexpr/builders.h"
+
+namespace fusewire {
+
+ReductionNest computeAt(ReductionNest consumer, const Stage& producer) {
+  requireLegal(producer.reduction.has_value(), "the stage is no reduction");
+  const Exprs loads = loadsOf(producer, consumer);
+  requireLegal(loads.size() == 1, "a row does not load just one element of the reduction");
+  const Expr& element = loads.front();
+  const Exprs columns = variablesOf(consumer.columns);
+  requireLegal(!dependentsOf(columns, loads).contains(element), "the load varies along the row");
+  requireLegal(!dependentsOf(consumer.results(), loads).contains(element),
+               "the load depends on another reduction");
+  requireLegal(element->loadPredicate().is(1), "a predicated load may be outside its stage");
+  requireLegal(product(reducedExtentsOf(producer)) == iterationsOf(consumer.columns),
+               "the columns are not as many as the terms");
+
+  const Fold fold{termAt(producer, element->loadIndices(), columns, limitsOf(consumer.columns)),
+                  placeholder(producer.buffer.name, element.dtype())};
+  Rewriter useResult(ExprMap{{element, fold.result}});
+  consumer.rewrite(useResult);
+  consumer.folds.insert(consumer.folds.begin(), fold);
+  return consumer;
+}
+
+Exprs loadsOf(const Stage& producer, const ReductionNest& consumer) {
+  Exprs nodes = postOrder(consumer.expressions());
+  std::erase_if(nodes, [&](const Expr& node) { return node->buffer != producer.buffer; });
+  return nodes;
+}
+
+Reduction termAt(const Stage& producer, std::span<const Expr> indices, const Exprs& column,
+                 const Exprs& columnExtents) {
+  const Exprs extents = reducedExtentsOf(producer);
+  const Exprs reduced =
+      extents == columnExtents ? column : splitIndex(joinIndices(column, columnExtents), extents);
+  ExprMap positions;
+  for (size_t dim = 0; dim < indices.size(); ++dim) {
+    positions.emplace(producer.pieces.front().variables[dim], indices[dim]);
+  }
+  for (size_t dim = 0; dim < reduced.size(); ++dim) {
+    positions.emplace(producer.reduced[dim], reduced[dim]);
+  }
+  return {producer.reduction->reducer,
+          Rewriter(std::move(positions))(producer.reduction->operands)};
+}
+
+Exprs reducedExtentsOf(const Stage& stage) {
+  Exprs extents;
+  for (const Expr& variable : stage.reduced) {
+    extents.push_back(variable->limit);
+  }
+  return extents;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,196 @@
+#include "loopnest/transforms/rfactor.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "loopnest/transforms/split.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+bool needsAny(const Exprs& roots, const Exprs& results) {
+  const ExprSet dependents = dependentsOf(results, roots);
+  return std::ranges::any_of(roots, [&](const Expr& root) { return dependents.contains(root); });
+}
+
+/// Moves to `to` those of `from` that need none of `results`.
+void moveIndependent(Stmts& from, Stmts& to, const Exprs& results) {
+  Stmts staying;
+  for (const Stmt& statement : from) {
+    (needsAny(allExpressionsOf(statement), results) ? staying : to).push_back(statement);
+  }
+  from = std::move(staying);
+}
+
+class Factoriser {
+ public:
+  Factoriser(const ReductionNest& nest, const std::vector<size_t>& depths, Parts parts,
+             std::string name)
+      : name_(std::move(name)), allResults_(nest.results()) {
+    for (size_t depth = 0; depth < nest.columns.size(); ++depth) {
+      const bool countsParts = std::ranges::count(depths, depth) == 1;
+      (countsParts ? merge_ : partial_).columns.push_back(nest.columns[depth]);
+    }
+    requireLegal(merge_.columns.size() == depths.size(), "the depths are not those of columns");
+    requireLegal(!merge_.columns.empty() && !partial_.columns.empty(), "a side has no columns");
+    for (const For& loop : merge_.columns) {
+      requireLegal(loop.extent->uniform, "the number of parts depends on a loop");
+    }
+    merge_.rows = nest.rows;
+    partial_.rows = nest.rows;
+    partial_.rows.insert(parts == Parts::Outermost ? partial_.rows.begin() : partial_.rows.end(),
+                         merge_.columns.begin(), merge_.columns.end());
+
+    rest_ = nest;
+    rest_.folds.clear();
+    for (const Fold& fold : nest.folds) {
+      if (canFactor(fold.reduction)) {
+        merge_.folds.push_back({merging(fold.reduction), fold.result});
+      } else {
+        rest_.folds.push_back(fold);
+      }
+    }
+    moveIndependent(rest_.perElement, partial_.perElement, allResults_);
+    moveIndependent(rest_.perRow, merge_.perRow, rest_.results());
+    handOverRowValues();
+  }
+
+  Factored result() const { return {partial_, merge_, rest_, scratch_}; }
+
+ private:
+  bool canFactor(const Reduction& reduction) const {
+    Exprs varying = reduction.operands;
+    if (varying.size() > 1) {
+      varying.erase(varying.begin() + 1);
+    }
+    return !needsAny(varying, allResults_) && !needsAny(reduction.operands, rest_.results());
+  }
+
+  /// Has `nest` store `value` for each of its rows, and returns the load of that.
+  Expr storeForEachRow(ReductionNest& nest, const Expr& value) {
+    const Buffer buffer = Buffer::flat(name_ + std::to_string(scratch_.size()), value.dtype());
+    const Expr position = joinIndices(variablesOf(nest.rows), limitsOf(nest.rows));
+    scratch_.push_back({buffer, iterationsOf(nest.rows)});
+    nest.perRow.emplace_back(Store{buffer, {position}, value});
+    return load(buffer, {position});
+  }
+
+  /// A part's result, as `partial_` and as `merge_` see it.
+  struct PartResult {
+    Expr inPartial;
+    Expr inMerge;
+  };
+
+  PartResult ofPart(const Reduction& reduction) {
+    const auto known = std::ranges::find(partial_.folds, reduction, &Fold::reduction);
+    if (known != partial_.folds.end()) {
+      return {known->result, loads_.at(known->result)};
+    }
+    const Expr result =
+        placeholder(name_ + "part" + std::to_string(loads_.size()), reduction.dtype());
+    partial_.folds.push_back({reduction, result});
+    return {result, loads_[result] = storeForEachRow(partial_, result)};
+  }
+
+  /// The reduction over the parts that gives what `whole` gives over all columns.
+  Reduction merging(const Reduction& whole) {
+    const Exprs& operands = whole.operands;
+    if (!needsAny(operands, allResults_)) {
+      return {combinerOf(whole.reducer), {ofPart(whole).inMerge}};
+    }
+    if (whole.reducer == Reducer::Exponentials) {
+      const PartResult shift = ofPart({Reducer::Largest, {operands[0]}});
+      const PartResult sum = ofPart({whole.reducer, {operands[0], shift.inPartial}});
+      return {Reducer::Sum, {sum.inMerge * apply(Op::Exp, {shift.inMerge - operands[1]})}};
+    }
+    if (whole.reducer == Reducer::ArgMax || whole.reducer == Reducer::ArgMin) {
+      const Reducer extreme = whole.reducer == Reducer::ArgMax ? Reducer::Max : Reducer::Min;
+      const PartResult best = ofPart({extreme, {operands[0]}});
+      const PartResult where = ofPart({whole.reducer, {operands[0], best.inPartial, operands[2]}});
+      return {whole.reducer, {best.inMerge, operands[1], where.inMerge}};
+    }
+    return {Reducer::Sum, {deviationsOfPart(whole)}};
+  }
+
+  /// Welford's update for a whole part at once, as Chan, Golub and LeVeque give it. A part's centre
+  /// is rounded, so the deviations from it do not quite add up to 0.
+  Expr deviationsOfPart(const Reduction& whole) {
+    const Expr& value = whole.operands[0];
+    Expr terms = indexConstant(1);
+    for (const For& loop : partial_.columns) {
+      terms = terms * loop.extent;
+    }
+    const Expr count = cast(value.dtype(), terms);
+    const PartResult sum = ofPart({Reducer::Sum, {value}});
+    const Exprs aboutOwnCentre = {value, sum.inPartial / count};
+    const Expr distance = sum.inMerge / count - whole.operands[1];
+    const Expr deviations = ofPart({Reducer::Deviations, aboutOwnCentre}).inMerge;
+    if (whole.reducer == Reducer::Deviations) {
+      return deviations + count * distance;
+    }
+    const Expr squares = ofPart({Reducer::SquaredDeviations, aboutOwnCentre}).inMerge;
+    return squares + distance * (deviations * 2 + count * distance);
+  }
+
+  /// The merge computes whatever the rest needs of its results, once for each row.
+  void handOverRowValues() {
+    const Exprs roots = rest_.expressions();
+    Exprs unavailable = rest_.results();
+    std::ranges::copy(variablesOf(rest_.columns), std::back_inserter(unavailable));
+    const ExprSet later = dependentsOf(unavailable, roots);
+    const ExprSet merged = dependentsOf(merge_.results(), roots);
+    const auto isReady = [&](const Expr& node) {
+      return merged.contains(node) && !later.contains(node) && node.dtype() != DType::Index;
+    };
+    ExprMap loads;
+    for (const Expr& value : largestNodes(roots, isReady)) {
+      loads.emplace(value, storeForEachRow(merge_, value));
+    }
+    Rewriter useLoads(std::move(loads));
+    rest_.rewrite(useLoads);
+  }
+
+  std::string name_;
+  Exprs allResults_;
+  ReductionNest partial_;
+  ReductionNest merge_;
+  ReductionNest rest_;
+  std::vector<Scratch> scratch_;
+  ExprMap loads_;  ///< Of the results of `partial_`.
+};
+
+}  // namespace
+
+Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, Parts parts,
+                 const std::string& name) {
+  requireLegal(!nest.folds.empty(), "there is no reduction");
+  return Factoriser(nest, depths, parts, name).result();
+}
+
+Factored rfactorChunks(const ReductionNest& nest, size_t depth, int64_t factor, Parts parts,
+                       const std::string& name) {
+  requireLegal(depth < nest.columns.size(), "the depth is not that of a column");
+  ReductionNest split = nest;
+  const For& loop = nest.columns[depth];
+  const auto [chunks, withinChunk] = splitHeader(loop, factor);
+  const Expr& chunk = chunks.variable;
+  const Expr& within = withinChunk.variable;
+  Rewriter toChunks(ExprMap{{loop.variable, chunk * factor + within}});
+  split.rewrite(toChunks);
+  split.columns[depth] = withinChunk;
+  split.columns.insert(split.columns.begin() + static_cast<ptrdiff_t>(depth), chunks);
+
+  std::vector<size_t> depths(depth + 1);
+  std::iota(depths.begin(), depths.end(), 0);
+  Factored result = rfactor(split, depths, parts, name);
+
+  Rewriter fromChunks(
+      ExprMap{{chunk, floorDiv(loop.variable, factor)}, {within, floorMod(loop.variable, factor)}});
+  result.rest.rewrite(fromChunks);
+  result.rest.columns = nest.columns;
+  return result;
+}
+
+}  // namespace fusewire
