@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "tensorexpr/builders.h"
+#include "tensorexpr/clamped_index.h"
 
 namespace fusewire {
 namespace {
@@ -62,6 +63,8 @@ Interval boundsOf(const ExprNode& node) {
         return {};
       }
       return {0, std::max<int64_t>((node.limit->bounds - Interval{1, 1}).max, 0)};
+    case Op::Cast:
+      return boundsOfCast(node);
     case Op::Add:
       return operand(0) + operand(1);
     case Op::Sub:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorexpr/builders.h"
+#include "tensorexpr/clamped_index.h"
 #include "tensorexpr/polynomial.h"
 #include "tensorexpr/traversal.h"
 
@@ -74,6 +75,9 @@ bool uniformIsNonNegative(const Polynomial& polynomial, int extremaLeft) {
 std::optional<SymbolicRange> rangeOfAtom(const Expr& atom) {
   if (atom.op() == Op::Variable && atom->limit.defined()) {
     return SymbolicRange{indexConstant(0), atom->limit - 1};
+  }
+  if (const Expr ceiling = ceilingOfClampedIndex(*atom); ceiling.defined()) {
+    return SymbolicRange{indexConstant(0), maxOf(cast(DType::Index, ceiling), 0)};
   }
   const bool isDivision = atom.op() == Op::FloorDiv || atom.op() == Op::FloorMod;
   if (isDivision && atom.operand(1)->uniform && provablyNonNegative(atom.operand(1))) {
