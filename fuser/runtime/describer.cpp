@@ -55,6 +55,12 @@ std::optional<Obstacle> findObstacle(const at::Tensor& tensor) {
   return std::nullopt;
 }
 
+/// `IValue::isOptionalTensorList` does not recognise the lists that TorchScript makes.
+bool isListOfOptionalTensors(const c10::IValue& value) {
+  return value.isList() &&
+         *value.toList().elementType() == *c10::ListType::ofOptionalTensors()->getElementType();
+}
+
 }  // namespace
 
 std::optional<Ambient> currentAmbient() {
@@ -109,7 +115,7 @@ void Describer::addValue(const c10::IValue& value) {
   } else if (value.isNone()) {
     addToken({.kind = Token::Kind::None});
   } else if (value.isIntList() || value.isTensorList() || value.isDoubleList() ||
-             value.isBoolList()) {
+             value.isBoolList() || isListOfOptionalTensors(value)) {
     addList(value.toListRef());
   } else if (value.isDevice()) {
     addDevice(value.toDevice());

@@ -29,6 +29,11 @@ bool isListOfTensorsOrNumbers(const c10::TypePtr& type) {
          item->kind() == c10::TypeKind::FloatType || item->kind() == c10::TypeKind::BoolType;
 }
 
+/// As `aten::index` takes, with `None` for a dimension that it keeps.
+bool isListOfOptionalTensors(const c10::TypePtr& type) {
+  return *type == *c10::ListType::ofOptionalTensors();
+}
+
 bool isExcluded(std::string_view qualifiedName, const Options& options) {
   std::string name(qualifiedName.substr(qualifiedName.rfind(':') + 1));
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
@@ -73,7 +78,8 @@ Instruction readNode(const Node* node, const Options& options) {
     return instruction;
   }
   if (node->kind() == c10::prim::ListConstruct) {
-    if (isListOfTensorsOrNumbers(node->output()->type())) {
+    const c10::TypePtr& type = node->output()->type();
+    if (isListOfTensorsOrNumbers(type) || isListOfOptionalTensors(type)) {
       instruction.kind = Instruction::Kind::MakeList;
     }
   } else if (node->kind() == c10::prim::ListUnpack) {

@@ -1,0 +1,157 @@
+// `x[i, :, j]`, for tensors of integers.
+//
+// The index tensors broadcast to one block of dimensions. In the result, that block stands where
+// the indexed dimensions stood if they are neighbours, and otherwise in front.
+
+#include <algorithm>
+#include <vector>
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/broadcast.h"
+#include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/index_tensor.h"
+#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/reshapes.h"
+#include "tensorexpr/operators/views.h"
+
+namespace fusewire {
+namespace {
+
+struct Indexing {
+  std::vector<IndexTensor> positions;
+  std::vector<int64_t> indexedDims;  ///< One for each of `positions`.
+  std::vector<int64_t> keptDims;
+  Exprs blockSizes;
+  int64_t blockStart = 0;  ///< How many of the kept dimensions come before the block.
+
+  /// One item for each dimension of the result.
+  Exprs arrange(Exprs ofKeptDims, const Exprs& ofBlock) const {
+    ofKeptDims.insert(ofKeptDims.begin() + blockStart, ofBlock.begin(), ofBlock.end());
+    return ofKeptDims;
+  }
+
+  /// Those of `items`, one for each dimension of the indexed tensor, that are for the kept ones.
+  Exprs kept(const Exprs& items) const {
+    Exprs result;
+    for (const int64_t dim : keptDims) {
+      result.push_back(items[dim]);
+    }
+    return result;
+  }
+};
+
+Indexing readIndexing(Assumptions& assume, const Tensor& self, const Value::List& entries) {
+  refuseUnless(std::ssize(entries) <= self.rank(), "there are too many indices");
+  Indexing indexing;
+  std::vector<Tensor> tensors;
+  for (int64_t dim = 0; dim < self.rank(); ++dim) {
+    if (dim >= std::ssize(entries) || entries[dim].is<Value::None>()) {
+      indexing.keptDims.push_back(dim);
+      continue;
+    }
+    const auto& index = entries[dim].as<Tensor>();
+    refuseUnless(index.dtype() != DType::Bool && index.dtype() != DType::UInt8,
+                 "with a mask, the result's size depends on the data");
+    refuseUnless(index.device() == self.device() || index.hostValue().defined(),
+                 "the indices are on another device");
+    tensors.push_back(index);
+    indexing.indexedDims.push_back(dim);
+    indexing.positions.emplace_back(assume, index, self.sizes()[dim], OutOfRange::CountsFromBack);
+  }
+  refuseUnless(!tensors.empty(), "there is no index tensor");
+  indexing.blockSizes = broadcastSizes(assume, tensors);
+
+  const std::vector<int64_t>& dims = indexing.indexedDims;
+  const bool areNeighbours = dims.back() - dims.front() + 1 == std::ssize(dims);
+  indexing.blockStart = areNeighbours ? dims.front() : 0;
+  return indexing;
+}
+
+/// An index tensor as eager iterates over it: expanded to the block, converted to `Int64`, and
+/// then given a size of 1 in each kept dimension.
+Layout iteratedLayout(Assumptions& assume, const Indexing& indexing, const Tensor& index) {
+  Layout layout = expanded(assume, index, indexing.blockSizes).layout();
+  if (index.dtype() != DType::Int64) {
+    layout.strides = stridesLike(assume, layout);
+  }
+  const Exprs ones(indexing.keptDims.size(), indexConstant(1));
+  const Exprs sizes = indexing.arrange(ones, indexing.blockSizes);
+  const std::optional<Exprs> strides = viewStrides(assume, layout, sizes);
+  refuseUnless(strides.has_value(), "the indices cannot be viewed with more dimensions");
+  return {sizes, *strides, layout.offset};
+}
+
+/// On CUDA, eager makes all index tensors contiguous unless they have the same strides.
+void unifyStrides(Assumptions& assume, std::vector<Layout>& layouts) {
+  Expr areAlike = boolConstant(true);
+  for (const Layout& layout : layouts) {
+    for (size_t dim = 0; dim < layout.strides.size(); ++dim) {
+      areAlike = areAlike & eq(layout.strides[dim], layouts.front().strides[dim]);
+    }
+  }
+  if (assume.holds(areAlike)) {
+    return;
+  }
+  for (Layout& layout : layouts) {
+    if (!isContiguous(assume, layout)) {
+      layout.strides = stridesFor(assume, layout.sizes);
+    }
+  }
+}
+
+/// Those of an elementwise operator on `self`, which stands still within the block, and on the
+/// index tensors.
+Exprs resultStrides(Assumptions& assume, const Tensor& self, const Indexing& indexing,
+                    const Exprs& sizes) {
+  std::vector<Layout> operands;
+  for (const IndexTensor& index : indexing.positions) {
+    operands.push_back(iteratedLayout(assume, indexing, index.tensor()));
+  }
+  if (!self.device().isCpu()) {
+    unifyStrides(assume, operands);
+  }
+  const Exprs zeros(indexing.blockSizes.size(), indexConstant(0));
+  const Layout source{sizes, indexing.arrange(indexing.kept(self.strides()), zeros), self.offset()};
+  operands.insert(operands.begin(), source);
+  return elementwiseStrides(assume, sizes, operands);
+}
+
+/// From the indices of the result to those of the indexed tensor.
+Exprs sourceIndices(Assumptions& assume, const Indexing& indexing, Exprs indices) {
+  const auto blockBegin = indices.begin() + indexing.blockStart;
+  const auto blockEnd = blockBegin + std::ssize(indexing.blockSizes);
+  const Exprs inBlock(blockBegin, blockEnd);
+  indices.erase(blockBegin, blockEnd);
+  for (size_t which = 0; which < indexing.positions.size(); ++which) {
+    indices.insert(indices.begin() + indexing.indexedDims[which],
+                   indexing.positions[which].atBroadcast(assume, indexing.blockSizes, inBlock));
+  }
+  return indices;
+}
+
+Value index(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor self = call.tensor("self");
+  const Indexing indexing = readIndexing(assume, self, call.get("indices").as<Value::List>());
+  const Exprs sizes = indexing.arrange(indexing.kept(self.sizes()), indexing.blockSizes);
+  if (!hasNoElements(assume, sizes)) {  // Eager checks a position only when it reads there.
+    for (const IndexTensor& positions : indexing.positions) {
+      positions.check(call.lowering());
+    }
+  }
+  return call.lowering().compute(
+      {self.dtype(), self.device(), sizes, resultStrides(assume, self, indexing, sizes)},
+      [&](const Exprs& indices) { return self.at(sourceIndices(assume, indexing, indices)); });
+}
+
+}  // namespace
+
+Operators advancedIndexingOperators() {
+  return {
+      {"aten::index", index},
+      {"aten::_unsafe_index", index},
+  };
+}
+
+}  // namespace fusewire
