@@ -34,9 +34,12 @@ std::vector<Alias> aliases() {
       {"aten::special_expm1", "aten::expm1"},
       {"aten::special_gammaln", "aten::lgamma"},
       {"aten::special_log1p", "aten::log1p"},
+      {"aten::special_log_softmax", "aten::log_softmax"},
       {"aten::special_logit", "aten::logit"},
+      {"aten::special_logsumexp", "aten::logsumexp"},
       {"aten::special_round", "aten::round"},
       {"aten::special_sinc", "aten::sinc"},
+      {"aten::special_softmax", "aten::softmax"},
       {"aten::special_xlogy", "aten::xlogy"},
       {"aten::subtract", "aten::sub"},
   };

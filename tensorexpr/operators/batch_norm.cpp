@@ -1,4 +1,4 @@
-// Batch normalisation with running statistics.
+// Batch normalisation, with running statistics or with those of the batch.
 
 #include <algorithm>
 #include <optional>
@@ -8,19 +8,59 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/normalisations.h"
+#include "tensorexpr/operators/rows.h"
 
 namespace fusewire {
 namespace {
 
-/// The arguments, which all spellings of the operator name alike.
+bool isTraining(Call& call) {
+  return call.has("training") && call.flag("training");
+}
+
+std::optional<MemoryFormat> contiguousFormat(Assumptions& assume, const Tensor& input) {
+  for (const MemoryFormat format :
+       {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d}) {
+    if (isContiguous(assume, input.layout(), format)) {
+      return format;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The strides that ATen's own kernel gives the result.
+Exprs nativeStrides(Assumptions& assume, const Tensor& input) {
+  if (!input.device().isCpu()) {
+    return stridesLike(assume, input.layout());
+  }
+  const std::optional<MemoryFormat> format = contiguousFormat(assume, input);
+  return stridesFor(assume, input.sizes(),
+                    format ? *format : suggestedFormat(assume, input.layout()));
+}
+
+/// The strides that `batch_norm` gives it, which on a GPU may be cuDNN's.
+Exprs dispatchedStrides(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor input = call.tensor("input");
+  const Expr cudnnEnabled = call.scalar("cudnn_enabled");
+  Exprs native = nativeStrides(assume, input);
+  const bool suitsCudnn = !input.device().isCpu() && input.rank() >= 3 && call.has("weight") &&
+                          call.has("bias") && input.dtype() != DType::BFloat16 &&
+                          call.tensor("weight").dtype() == arithmeticType(input.dtype());
+  if (!suitsCudnn) {
+    return native;
+  }
+  Exprs cudnn = stridesFor(assume, input.sizes(), suggestedFormat(assume, input.layout()));
+  const int64_t largestBatch = isTraining(call) ? 880801 : 65535;  // The limits that ATen applies.
+  const Expr fits =
+      le(input.sizes()[0], largestBatch) & lt(input.numel(), std::numeric_limits<int32_t>::max());
+  return cudnn == native || assume.holds(cudnnEnabled & fits) ? cudnn : native;
+}
+
+/// Normalisation with running statistics, whose arguments all spellings of the operator name alike.
 class BatchNorm {
  public:
   explicit BatchNorm(Call& call);
-
-  /// The strides that ATen's own kernel gives the result.
-  Exprs nativeStrides() const;
-  /// The strides that `batch_norm` gives it, which on a GPU may be cuDNN's.
-  Exprs dispatchedStrides(const Expr& cudnnEnabled) const;
 
   Tensor normalise(Exprs strides) const;
 
@@ -33,7 +73,6 @@ class BatchNorm {
   Assumptions& assume() const { return lowering_->assume(); }
   DType mathType() const { return arithmeticType(input_.dtype()); }
   void checkParameter(const Tensor& parameter) const;
-  std::optional<MemoryFormat> contiguousFormat() const;
   bool usesScaleAndShift() const;
 
   Expr read(const std::optional<Tensor>& parameter, const Expr& channel, int otherwise = 0) const;
@@ -64,7 +103,6 @@ BatchNorm::BatchNorm(Call& call)
       bias_(optionalTensor(call, "bias")),
       eps_(call.scalar("eps")) {
   call.ignore("momentum");
-  refuseUnless(!call.has("training") || !call.flag("training"), "it is training");
   refuseUnless(isFloat(input_.dtype()) && input_.rank() >= 2, "the input is not a float batch");
   refuseUnless(!hasNoElements(assume(), input_.sizes()), "the input is empty");
   refuseUnless(assume().holds(ge(eps_, 0)), "eps is negative");
@@ -83,46 +121,13 @@ void BatchNorm::checkParameter(const Tensor& parameter) const {
                "a parameter does not have one element for each channel");
 }
 
-std::optional<MemoryFormat> BatchNorm::contiguousFormat() const {
-  for (const MemoryFormat format :
-       {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d}) {
-    if (isContiguous(assume(), input_.layout(), format)) {
-      return format;
-    }
-  }
-  return std::nullopt;
-}
-
-Exprs BatchNorm::nativeStrides() const {
-  if (!input_.device().isCpu()) {
-    return stridesLike(assume(), input_.layout());
-  }
-  const std::optional<MemoryFormat> format = contiguousFormat();
-  return stridesFor(assume(), input_.sizes(),
-                    format ? *format : suggestedFormat(assume(), input_.layout()));
-}
-
-Exprs BatchNorm::dispatchedStrides(const Expr& cudnnEnabled) const {
-  Exprs native = nativeStrides();
-  const bool suitsCudnn = !input_.device().isCpu() && input_.rank() >= 3 && weight_ && bias_ &&
-                          input_.dtype() != DType::BFloat16 && mean_.dtype() == mathType();
-  if (!suitsCudnn) {
-    return native;
-  }
-  Exprs cudnn = stridesFor(assume(), input_.sizes(), suggestedFormat(assume(), input_.layout()));
-  constexpr int64_t kLargestBatch = 65535;
-  const Expr fits = le(input_.sizes()[0], kLargestBatch) &
-                    lt(input_.numel(), std::numeric_limits<int32_t>::max());
-  return cudnn == native || assume().holds(cudnnEnabled & fits) ? cudnn : native;
-}
-
 /// Eager's CPU kernel for contiguous tensors folds the mean into the bias, and no other does.
 bool BatchNorm::usesScaleAndShift() const {
   const auto isDense = [&](const std::optional<Tensor>& parameter) {
     return !parameter || isContiguous(assume(), parameter->layout());
   };
-  return input_.device().isCpu() && contiguousFormat() && isDense(mean_) && isDense(variance_) &&
-         isDense(weight_) && isDense(bias_);
+  return input_.device().isCpu() && contiguousFormat(assume(), input_) && isDense(mean_) &&
+         isDense(variance_) && isDense(weight_) && isDense(bias_);
 }
 
 Expr BatchNorm::read(const std::optional<Tensor>& parameter, const Expr& channel,
@@ -181,15 +186,24 @@ std::pair<Tensor, Tensor> BatchNorm::savedStatistics() const {
           inverseDeviation(mathType())};
 }
 
-Value batchNorm(Call& call) {
+/// The output, which has these `strides`, and the statistics that the native operators return.
+Value::List normaliseBatch(Call& call, Exprs strides) {
+  if (isTraining(call)) {
+    std::vector<int64_t> dims = dimsBetween(0, call.tensor("input").rank());
+    std::erase(dims, 1);
+    return normaliseChannels(call, dims, std::move(strides));
+  }
   const BatchNorm norm(call);
-  return norm.normalise(norm.dispatchedStrides(call.scalar("cudnn_enabled")));
+  const auto [mean, inverseDeviation] = norm.savedStatistics();
+  return {norm.normalise(std::move(strides)), mean, inverseDeviation};
+}
+
+Value batchNorm(Call& call) {
+  return normaliseBatch(call, dispatchedStrides(call)).front();
 }
 
 Value nativeBatchNorm(Call& call) {
-  const BatchNorm norm(call);
-  const auto [mean, inverseDeviation] = norm.savedStatistics();
-  return Value::List{norm.normalise(norm.nativeStrides()), mean, inverseDeviation};
+  return normaliseBatch(call, nativeStrides(call.assume(), call.tensor("input")));
 }
 
 }  // namespace

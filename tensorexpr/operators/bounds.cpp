@@ -135,14 +135,6 @@ Value nanToNum(Call& call) {
   });
 }
 
-/// The overload of `max` or `min` that takes two tensors.
-Lower ofTwoTensors(ElementFormula formula) {
-  return [formula = std::move(formula)](Call& call) {
-    return Elementwise(call.lowering(), Any, {call.tensor("self"), call.tensor("other")})
-        .compute(formula);
-  };
-}
-
 }  // namespace
 
 Operators boundOperators() {
@@ -154,8 +146,6 @@ Operators boundOperators() {
       {"aten::frac", elementwise(FloatOnly, fraction)},
       {"aten::maximum", elementwise(Any, maximum)},
       {"aten::minimum", elementwise(Any, minimum)},
-      {"aten::max", ofTwoTensors(maximum)},
-      {"aten::min", ofTwoTensors(minimum)},
       {"aten::fmax", elementwise(Any, maximumOfNumbers)},
       {"aten::fmin", elementwise(Any, minimumOfNumbers)},
       {"aten::clamp", clamp},

@@ -108,6 +108,10 @@ Exprs sortedStrides(Assumptions& assume, const Exprs& sizes, std::span<const Lay
 
 }  // namespace
 
+bool sizesMatch(Assumptions& assume, const Exprs& a, const Exprs& b) {
+  return std::ranges::equal(a, b, [&](const Expr& x, const Expr& y) { return assume.match(x, y); });
+}
+
 Exprs broadcastSizes(Assumptions& assume, std::span<const Tensor> operands) {
   const int64_t rank = std::ranges::max_element(operands, {}, &Tensor::rank)->rank();
   Exprs sizes(rank, indexConstant(1));

@@ -9,6 +9,9 @@
 
 namespace fusewire {
 
+/// Whether two lists of sizes are equal, as `Assumptions::match` has it.
+bool sizesMatch(Assumptions& assume, const Exprs& a, const Exprs& b);
+
 /// Refuses sizes that do not broadcast.
 Exprs broadcastSizes(Assumptions& assume, std::span<const Tensor> operands);
 

@@ -29,6 +29,18 @@ Operators sliceOperators();
 Operators splitOperators();
 Operators viewOperators();
 
+Operators advancedIndexingOperators();
+Operators classLossOperators();
+Operators gatherOperators();
+
+Operators distanceOperators();
+Operators elementwiseLossOperators();
+Operators extremeOperators();
+Operators momentOperators();
+Operators normalisationOperators();
+Operators softmaxOperators();
+Operators sumOperators();
+
 /// Another name for an operator of the table.
 struct Alias {
   std::string_view name;
