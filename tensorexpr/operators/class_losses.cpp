@@ -5,6 +5,7 @@
 #include "tensorexpr/clamped_index.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/autocast.h"
+#include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
