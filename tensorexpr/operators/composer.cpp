@@ -13,7 +13,7 @@ bool takesAlpha(std::string_view name) {
   if (name.ends_with('_')) {
     name.remove_suffix(1);
   }
-  return name == "add" || name == "sub" || name == "rsub";
+  return name == "add" || name == "sub";
 }
 
 }  // namespace

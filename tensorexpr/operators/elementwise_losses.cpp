@@ -91,8 +91,8 @@ Tensor binaryCrossEntropies(Call& call) {
     const Tensor extraWeight = aten("mul", aten("sub", call.tensor("pos_weight"), one), target);
     aten("mul_", logProbability, aten("add_", extraWeight, one));
   }
-  const Tensor losses =
-      aten("sub_", aten("mul_", aten("rsub", target, one), logits), logProbability);
+  const Tensor complement = aten("add_", aten("neg_", aten("clone", target)), one);
+  const Tensor losses = aten("sub_", aten("mul_", complement, logits), logProbability);
   return call.has("weight") ? aten("mul_", losses, call.tensor("weight")) : losses;
 }
 

@@ -124,10 +124,7 @@ Value::List groupNormAndStatistics(Call& call, const Tensor& input, const Expr& 
   };
   const Statistics statistics = statisticsOf(rows, input.dtype(), groupedValue, call.scalar("eps"));
 
-  const MemoryFormat format = groupNormFormat(assume, input);
-  Exprs strides = isContiguous(assume, input.layout(), format)
-                      ? input.strides()
-                      : stridesFor(assume, input.sizes(), format);
+  Exprs strides = stridesFor(assume, input.sizes(), groupNormFormat(assume, input));
   const Tensor output = lowering.compute(
       {input.dtype(), input.device(), input.sizes(), std::move(strides)},
       [&](const Exprs& element) {
