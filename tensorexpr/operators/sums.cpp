@@ -118,8 +118,8 @@ Operators sumOperators() {
       {"aten::any", quantifier(Reducer::Max)},
       {"aten::all", quantifier(Reducer::Min)},
       {"aten::count_nonzero", countNonzero},
-      {"aten::dot", dot},
-      {"aten::vdot", dot},
+      {"aten::dot", widenedByAutocast(dot)},
+      {"aten::vdot", widenedByAutocast(dot)},
   };
 }
 
