@@ -1,8 +1,12 @@
 #include "fuser/planning/kernel_cache.h"
 
+#include <algorithm>
+#include <atomic>
 #include <deque>
+#include <future>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "fuser/activity.h"
 #include "fuser/planning/dumps.h"
@@ -13,6 +17,7 @@ namespace {
 
 /// Kept with no plan to use them, for a model that is dropped and loaded again.
 constexpr size_t kRecentKernels = 256;
+constexpr size_t kMaxCompilingThreads = 8;
 
 struct Entry {
   std::mutex compiling;
@@ -51,10 +56,8 @@ class KernelCache {
   size_t nextSweep_ = kRecentKernels;
 };
 
-}  // namespace
-
-std::shared_ptr<const SharedKernel> findOrCompile(const Kernel& kernel, const Backend& backend,
-                                                  const Options& options) {
+std::shared_ptr<const SharedKernel> findOrCompileOne(const Kernel& kernel, const Backend& backend,
+                                                     const Options& options) {
   static KernelCache& cache = *new KernelCache;  // Threads may outlive static objects.
   const std::shared_ptr<Entry> entry = cache.entryFor(backend, toString(kernel));
 
@@ -65,6 +68,32 @@ std::shared_ptr<const SharedKernel> findOrCompile(const Kernel& kernel, const Ba
     counters.kernelsCompiled.add();
   }
   return {entry, &entry->shared};
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
+    const std::vector<KernelRequest>& requests, const Options& options) {
+  std::vector<std::shared_ptr<const SharedKernel>> kernels(requests.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t position = next++; position < requests.size(); position = next++) {
+      const auto& [kernel, backend] = requests[position];
+      kernels[position] = findOrCompileOne(*kernel, *backend, options);
+    }
+  };
+  const size_t threads = std::min<size_t>(
+      {requests.size(), std::thread::hardware_concurrency(), kMaxCompilingThreads});
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < threads) {
+    // If no thread can be started, the work is deferred, and by then none is left.
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) {
+    helper.get();
+  }
+  return kernels;
 }
 
 }  // namespace fusewire

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "fuser/options.h"
 #include "tensorexpr/backend.h"
@@ -14,9 +15,14 @@ struct SharedKernel {
   std::unique_ptr<CompiledKernel> compiled;
 };
 
-/// Compiles `kernel`, unless a living plan has it or it was among the last to be compiled. Threads
-/// compile different kernels at once, and wait for one another over the same one.
-std::shared_ptr<const SharedKernel> findOrCompile(const Kernel& kernel, const Backend& backend,
-                                                  const Options& options);
+struct KernelRequest {
+  const Kernel* kernel;
+  const Backend* backend;
+};
+
+/// Compiles each kernel, unless a living plan has it or it was among the last to be compiled.
+/// Different kernels compile side by side, and threads wait for one another over the same one.
+std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
+    const std::vector<KernelRequest>& requests, const Options& options);
 
 }  // namespace fusewire

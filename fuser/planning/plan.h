@@ -71,6 +71,7 @@ struct PlannedResult {
     View,     ///< `index` counts the plan's views.
     Device,
     List,
+    None,
   };
 
   Kind kind = Kind::Earlier;

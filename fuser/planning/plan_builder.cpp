@@ -35,6 +35,9 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
     const auto& number = value.as<Expr>();
     return {.kind = Kind::Number, .index = onHost(number), .dtype = number.dtype()};
   }
+  if (value.is<Value::None>()) {
+    return {.kind = Kind::None};
+  }
   if (value.is<Device>()) {
     return {.kind = Kind::Device, .device = value.as<Device>()};
   }
@@ -61,10 +64,19 @@ void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) 
     }
     plan_->workspaces.push_back(std::move(planned));
   }
+  std::vector<KernelRequest> requests;
+  for (const KernelStep& step : schedule.steps) {
+    for (const KernelStep::Variant& variant : step.variants) {
+      requests.push_back({&variant.call.kernel, &backendFor(step.device, options)});
+    }
+  }
+  const std::vector<std::shared_ptr<const SharedKernel>> kernels = findOrCompile(requests, options);
+  auto kernel = kernels.begin();
   for (const KernelStep& step : schedule.steps) {
     PlannedLaunch launch{.device = step.device};
     for (const KernelStep::Variant& variant : step.variants) {
-      launch.variants.push_back(compile(variant, step.device, options));
+      launch.variants.push_back(plannedVariant(variant, step.device, options));
+      launch.variants.back().kernel = *kernel++;
     }
     plan_->launches.push_back(std::move(launch));
   }
@@ -119,12 +131,10 @@ uint32_t PlanBuilder::viewFor(const Tensor& tensor) {
   return views_.size() - 1;
 }
 
-PlannedLaunch::Variant PlanBuilder::compile(const KernelStep::Variant& variant, Device device,
-                                            const Options& options) {
-  PlannedLaunch::Variant planned{
-      .condition = onHost(variant.condition),
-      .kernel = findOrCompile(variant.call.kernel, backendFor(device, options), options),
-      .scalars = onHost(variant.call.scalars)};
+PlannedLaunch::Variant PlanBuilder::plannedVariant(const KernelStep::Variant& variant,
+                                                   Device device, const Options& options) {
+  PlannedLaunch::Variant planned{.condition = onHost(variant.condition),
+                                 .scalars = onHost(variant.call.scalars)};
   Exprs elements;
   for (const std::string& buffer : variant.call.buffers) {
     planned.buffers.push_back(memoryIds_.at(buffer));

@@ -34,8 +34,8 @@ class PlanBuilder {
   MemoryId addMemory(const std::string& buffer, const Expr& elements);
   MemoryId memoryOf(const Storage& storage);
   uint32_t viewFor(const Tensor& tensor);
-  PlannedLaunch::Variant compile(const KernelStep::Variant& variant, Device device,
-                                 const Options& options);
+  PlannedLaunch::Variant plannedVariant(const KernelStep::Variant& variant, Device device,
+                                        const Options& options);
 
   Plan* plan_;
   Exprs hostValues_;

@@ -195,6 +195,8 @@ c10::IValue PlanRunner::makeValue(const PlannedResult& result) const {
       return views_[result.index];
     case PlannedResult::Kind::Device:
       return toTorch(result.device);
+    case PlannedResult::Kind::None:
+      return {};
     default:
       return toNumber(result.dtype, host_[result.index]);
   }

@@ -103,10 +103,13 @@ int64_t costRepeatedInEachRow(const Nest& nest) {
   return costOf(repeated);
 }
 
-int widestAccess(const Stmt& body, int atLeast) {
-  int widest = atLeast;
+int widestAccess(const Stmt& body, const Exprs& variables) {
+  const ExprSet varying = dependentsOf(variables, allExpressionsOf(body));
+  int widest = 1;
   for (const Access& access : accessesOf(body)) {
-    widest = std::max(widest, byteSize(access.buffer.dtype));
+    if (access.isStore() || varying.contains(access.load)) {
+      widest = std::max(widest, byteSize(access.buffer.dtype));
+    }
   }
   return widest;
 }

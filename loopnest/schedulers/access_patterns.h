@@ -27,7 +27,8 @@ Stmt unrollInterleavedChannels(const Stmt& stmt);
 /// The work for one element that varies in the innermost loop, but not in the one around that.
 int64_t costRepeatedInEachRow(const Nest& nest);
 
-/// The bytes of the widest element that `body` loads or stores, or `atLeast`.
-int widestAccess(const Stmt& body, int atLeast = 1);
+/// The bytes of the widest element that `body` stores, or loads at an address that depends on any
+/// of `variables`.
+int widestAccess(const Stmt& body, const Exprs& variables);
 
 }  // namespace fusewire

@@ -85,7 +85,7 @@ class InnerScheduler {
  private:
   VectorShape chooseShape(const RowPass& pass) const {
     const Stmt work = pass.workPerElement();
-    VectorShape shape = chooseVectorShape(work, options_->target);
+    VectorShape shape = chooseVectorShape(work, {nest_->columns.back().variable}, options_->target);
     if (!pass.folds.empty() && costOf(allNodesOf(work)) <= kMaxLatencyBoundCost) {
       shape.lanes = shape.nativeLanes * (pass.folds.size() == 1 ? 4 : 2);
     }
@@ -93,7 +93,7 @@ class InnerScheduler {
     while (shape.lanes > shape.nativeLanes && shape.lanes * kMinStepsPerRow > run) {
       shape.lanes /= 2;
     }
-    while (shape.lanes >= 2 * run) {
+    while (shape.lanes / 2 >= run) {
       shape.nativeLanes = shape.lanes /= 2;
     }
     return shape;
@@ -200,7 +200,8 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
                             {row.rowSlot, slot},
                             {row.elementSlot, positionInRow(nest) * width + slot}});
   const auto forEachRow = [&, loop = withinStrip](const Stmt& body) {
-    return vectorizeLoop(Nest{{loop}, body}.toStmt(), chooseVectorShape(body, options.target));
+    return vectorizeLoop(Nest{{loop}, body}.toStmt(),
+                         chooseVectorShape(body, {slot}, options.target));
   };
   const Cascade::Layout layout{
       .slot = slot, .forEachSlot = forEachRow, .innermostLoop = [&](const Stmt& loop) {

@@ -62,8 +62,9 @@ class CpuScheduler {
   Stmt scheduleRows(Stmt stmt) const {
     const Nest nest = Nest::of(stmt);
     size_t rowDepth = nest.loops.size() - 1;
-    VectorShape shape = chooseVectorShape(nest.body, target_);
-    if (const std::optional<ShortLoops> shortLoops = findShortLoops(nest, shape)) {
+    VectorShape shape = chooseVectorShape(nest.body, {nest.loops.back().variable}, target_);
+    const VectorShape acrossRows = chooseVectorShape(nest.body, variablesOf(nest.loops), target_);
+    if (const std::optional<ShortLoops> shortLoops = findShortLoops(nest, acrossRows)) {
       rowDepth -= shortLoops->count;
       shape = shortLoops->shape;
       stmt = atDepth(stmt, rowDepth,
@@ -95,12 +96,14 @@ class CpuScheduler {
     std::vector<Scratch> local;
     for (const Expr& transposed : transposedLoads(Nest::of(tile), 0)) {
       const Precomputed parts = precompute(tile, {transposed}, {0, 1}, freshName());
-      const int side = target_.vectorBytes / widestAccess(parts.producer, byteSize(DType::Float32));
+      const int side =
+          target_.vectorBytes / std::max(byteSize(transposed.dtype()), byteSize(DType::Float32));
       copies.statements.push_back(vectorizeTransposingCopy(parts.producer, side));
       local.push_back(parts.scratch.front());
       tile = parts.consumer;
     }
-    const VectorShape shape = chooseVectorShape(Nest::of(tile).body, target_);
+    const Nest nest = Nest::of(tile);
+    const VectorShape shape = chooseVectorShape(nest.body, {nest.loops.back().variable}, target_);
     tile = atDepth(tile, 1, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
     return allocateLocally(local, Block{{copies, tile}});
   }

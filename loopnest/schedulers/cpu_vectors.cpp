@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "loopnest/cost.h"
+#include "loopnest/schedulers/access_patterns.h"
 #include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/reorder.h"
 #include "loopnest/transforms/split.h"
@@ -32,16 +33,14 @@ Stmt vectorizeMasked(const Stmt& loop, int lanes) {
 
 }  // namespace
 
-VectorShape chooseVectorShape(const Stmt& body, const Target& target) {
-  const Exprs nodes = allNodesOf(body);
-  int widest = 1;
+VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Target& target) {
+  const ExprSet varying = dependentsOf(variables, allExpressionsOf(body));
+  const Exprs nodes(varying.begin(), varying.end());
+  int widest = widestAccess(body, variables);
   for (const Expr& node : nodes) {
-    if (!node->uniform && node.dtype() != DType::Index) {
+    if (node.dtype() != DType::Index) {
       widest = std::max(widest, byteSize(node.dtype()));
     }
-  }
-  for (const Access& access : accessesOf(body)) {
-    widest = std::max(widest, byteSize(access.buffer.dtype));
   }
   const int nativeLanes = target.vectorBytes / widest;
   const bool interleaves = widest >= 4 && costOf(nodes) <= kMaxInterleavedCost;

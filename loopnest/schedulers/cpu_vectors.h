@@ -15,7 +15,8 @@ struct VectorShape {
   int64_t step() const { return int64_t{lanes} * copies; }
 };
 
-VectorShape chooseVectorShape(const Stmt& body, const Target& target);
+/// For vectors along the loops over `variables`.
+VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Target& target);
 
 /// Innermost loops too short to fill a vector. They are flattened into the loop around them, and
 /// a step then spans whole periods, so each lane's place in the period is a constant.

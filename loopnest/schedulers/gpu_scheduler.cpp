@@ -89,7 +89,8 @@ class GpuScheduler {
   /// none.
   std::optional<Stmt> withVectors(const Stmt& stmt, const Expr& length) {
     const Nest nest = Nest::of(stmt);
-    const int lanes = std::min(target_.vectorBytes / widestAccess(nest.body), kMaxLanes);
+    const int widest = widestAccess(nest.body, {nest.loops.back().variable});
+    const int lanes = std::min(target_.vectorBytes / widest, kMaxLanes);
     const size_t innermost = nest.loops.size() - 1;
     const auto [vectors, tail] = splitWithTail(nest.loops.back(), indexConstant(lanes));
     const Expr hasNoTail = innermost == 0 ? boolConstant(true) : eq(floorMod(length, lanes), 0);
