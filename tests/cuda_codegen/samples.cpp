@@ -196,14 +196,15 @@ Sample divergentShuffles() {
   const Expr group = floorDiv(grid.thread, 8);
   const Expr neighbour = group * 8 + floorMod(grid.thread + 1, 8);
   const Expr own = load(x, {grid.position});
-  const Expr sum = accumulator("sum", DType::Int32);
-  const Reduce rotation{counter("k", 8),
-                        group,
-                        {{sum, own, own + apply(Op::Shuffle, {sum, neighbour})}},
-                        Store{x, {grid.position}, sum}};
+  const Buffer sum = Buffer::flat("sum", DType::Int32);
+  const Exprs first = {indexConstant(0)};
+  const Store add{sum, first, own + apply(Op::Shuffle, {load(sum, first), neighbour})};
+  const Block rotation{{Store{sum, first, own}, For{counter("k", 8), group, add},
+                        Store{x, {grid.position}, load(sum, first)}}};
   const If branch{eq(floorMod(group, 3), 0),
                   Store{x, {grid.position}, apply(Op::Shuffle, {own, neighbour})}, rotation};
-  sample.kernel.body = grid.blocks(Block{{grid.threads(branch), Barrier{}}});
+  sample.kernel.body =
+      grid.blocks(Allocate{sum, 1, Block{{grid.threads(branch), Barrier{}}}, /*perThread=*/true});
   return sample;
 }
 
@@ -220,21 +221,21 @@ Sample atomics() {
   return sample;
 }
 
-/// Each accumulator's next value reads the other.
-Sample fibonacci() {
-  Sample sample{.kernel = {.name = "fibonacci"}};
+/// Each thread loops as often as its number says, and keeps its sum across a barrier.
+Sample runningSums() {
+  Sample sample{.kernel = {.name = "running_sums"}};
   const Grid grid;
   const Buffer x = sample.addBuffer("x", DType::Int64, kBlocks * kThreads);
-  const Expr a = accumulator("a", DType::Int64);
-  const Expr b = accumulator("b", DType::Int64);
-  const Expr k = counter("k", kThreads);
   const Buffer out = sample.addBuffer("out", DType::Int64, kBlocks * kThreads);
-  const Expr one = constant(DType::Int64, 1);
-  sample.kernel.body = grid.each({Reduce{k,
-                                         grid.thread,
-                                         {{b, one, a + b + load(x, {k})}, {a, one, b}},
-                                         Store{out, {grid.position}, a}},
-                                  Check{lt(load(x, {grid.position}), 100)}});
+  const Buffer sum = Buffer::flat("sum", DType::Int64);
+  const Exprs first = {indexConstant(0)};
+  const Expr k = counter("k", kThreads);
+  const Block add{{Store{sum, first, constant(DType::Int64, 1)},
+                   For{k, grid.thread, Store{sum, first, load(sum, first) * 3 + load(x, {k})}}}};
+  const Block finish{
+      {Store{out, {grid.position}, load(sum, first)}, Check{lt(load(x, {grid.position}), 100)}}};
+  const Block steps{{grid.threads(add), Barrier{}, grid.threads(finish)}};
+  sample.kernel.body = grid.blocks(Allocate{sum, 1, steps, /*perThread=*/true});
   return sample;
 }
 
@@ -332,7 +333,7 @@ std::vector<Sample> allSamples() {
       shuffles(),
       divergentShuffles(),
       atomics(),
-      fibonacci(),
+      runningSums(),
       scaleAndShift(1000),
       everyOperation(DType::Index, true),
   };

@@ -90,20 +90,21 @@ TEST_P(Statements, LoadsSeeEarlierStores) {
             (Scalars{{64}, {2}}));
 }
 
-TEST_P(Statements, ReductionsUpdateAllAccumulatorsAtOnce) {
-  const Expr count = symbol("count", DType::Index, {0, 100});
-  const Array in = counting("in", DType::Float32, 10);
-  const Array out = counting("out", DType::Float32, 1);
-  const Expr i = loopVariable("i", count);
-  const Expr a = accumulator("a", DType::Float32);
-  const Expr b = accumulator("b", DType::Float32);
-  const Reduce reduction{i,
-                         count,
-                         {{a, constant(DType::Float32, 1), b + load(in.buffer, {i})},
-                          {b, constant(DType::Float32, 2), a * 2}},
-                         Store{out.buffer, {indexConstant(0)}, a * 2 - b}};
-  for (const int value : {0, 10}) {
-    expectSameAsInterpreter({reduction, {in, out}, {{count, {value}}}});
+TEST_P(Statements, MaskedLanesOfLocalMemoryKeepTheirValues) {
+  const Expr count = symbol("count", DType::Index, {0, 4});
+  const Array in = counting("in", DType::Float32, 8);
+  const Array out = counting("out", DType::Float32, 8);
+  const Buffer sums = Buffer::flat("sums", DType::Float32);
+  const Expr all = loopVariable("all", indexConstant(8));
+  const Expr some = loopVariable("some", indexConstant(4));
+  const Store add{sums, {some + 2}, load(sums, {some + 2}) + load(in.buffer, {some})};
+  const Block steps{{
+      For{all, all->limit, Store{sums, {all}, load(in.buffer, {all})}, LoopKind::Vector, 8},
+      For{some, count, add, LoopKind::Vector, 4},
+      For{all, all->limit, Store{out.buffer, {all}, load(sums, {all})}, LoopKind::Vector, 8},
+  }};
+  for (const int value : {0, 3, 4}) {
+    expectSameAsInterpreter({Allocate{sums, 8, steps}, {in, out}, {{count, {value}}}});
   }
 }
 

@@ -100,13 +100,6 @@ TEST_F(Dependence, AnIndexFromLocalMemoryDiffersBetweenIterations) {
   EXPECT_EQ(conflict(i, Allocate{table, 1, allToFirst}), "y");
 }
 
-TEST_F(Dependence, AReductionConflictsOnlyThroughItsStores) {
-  const Expr sum = accumulator("sum", DType::Float32);
-  const Accumulator total{sum, constant(DType::Float32, 0), sum + load(a, {i, j})};
-  EXPECT_EQ(conflict(i, Reduce{j, m, {total}, put(i, sum)}), "none");
-  EXPECT_EQ(conflict(i, Reduce{j, m, {total}, put(zero, sum)}), "y");
-}
-
 TEST_F(Dependence, ALoneIterationHasNoConflict) {
   EXPECT_EQ(conflict(counter("once", 1), put(zero, yAt(zero))), "none");
 }

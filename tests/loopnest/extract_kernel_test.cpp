@@ -29,9 +29,8 @@ TEST_F(ExtractKernel, TheHostComputesEachLargestUniformExpressionOnce) {
   EXPECT_THAT(call.scalars, ElementsAre(n * m, scale));
 }
 
-TEST_F(ExtractKernel, LocalMemoryAndAccumulatorsAreNotParameters) {
-  const Expr sum = accumulator("sum", DType::Float32);
-  const Reduce total{j, m, {{sum, xAt(zero), sum + xAt(j)}}, Store{z, {zero}, sum}};
+TEST_F(ExtractKernel, LocalMemoryIsNotAParameter) {
+  const For total = loopOver(j, Store{z, {zero}, xAt(j)});
   const KernelCall call = extractKernel(Allocate{z, 1, Block{{total, put(zero, load(z, {zero}))}}});
   EXPECT_THAT(call.buffers, ElementsAre("x", "y"));
   EXPECT_THAT(call.scalars, ElementsAre(m));

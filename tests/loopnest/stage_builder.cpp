@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <numeric>
 #include <random>
@@ -46,8 +47,18 @@ Stmt plainLoops(const Stage& stage, const Piece& piece) {
     nest.loops.push_back(loopOver(piece.variables[dim], {}));
     indices.push_back(piece.start[dim] + piece.variables[dim]);
   }
-  nest.body =
-      stage.isCheck ? Stmt(Check{piece.value}) : Stmt(Store{stage.buffer, indices, piece.value});
+  if (stage.reduction) {
+    const Expr sum = stage.reduction->combine(load(stage.buffer, indices), piece.value);
+    Stmt terms = Store{stage.buffer, indices, sum};
+    for (const Expr& variable : stage.reduced) {
+      terms = loopOver(variable, terms);
+    }
+    nest.body = Block{{Store{stage.buffer, indices, stage.reduction->identity()}, terms}};
+  } else if (stage.isCheck) {
+    nest.body = Check{piece.value};
+  } else {
+    nest.body = Store{stage.buffer, indices, piece.value};
+  }
   return flattenBuffers(nest.toStmt());
 }
 
@@ -101,8 +112,9 @@ class Machine {
     const auto variant = std::ranges::find_if(step.variants, [&](const KernelStep::Variant& each) {
       return values_->estimate(each.condition) != 0;
     });
-    ensure(variant != step.variants.end(), "some variant applies");
-    run(variant->call);
+    if (variant != step.variants.end()) {
+      run(variant->call);
+    }
   }
 
   std::vector<Scalar> contents(const Buffer& buffer) const {
@@ -200,6 +212,42 @@ Tensor StageBuilder::cat(const std::vector<Tensor>& parts, size_t dim) {
   return addStage(sizes, std::move(pieces), {});
 }
 
+Expr Tensor::near(Exprs indices) const {
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    indices[dim] = sizes[dim].is(1) ? indexConstant(0) : indices[dim];
+  }
+  return (*this)(indices);
+}
+
+Tensor StageBuilder::reduce(Reducer reducer, const Tensor& terms, const std::vector<size_t>& dims,
+                            const std::vector<Formula>& more) {
+  Exprs sizes = terms.sizes;
+  Exprs reduced;
+  for (const size_t dim : dims) {
+    reduced.push_back(loopVariable("r" + std::to_string(reduced.size()), sizes[dim]));
+    sizes[dim] = indexConstant(1);
+  }
+  Reduction reduction{reducer};
+  const Tensor result = compute(sizes, [&](Exprs at) {
+    for (size_t position = 0; position < dims.size(); ++position) {
+      at[dims[position]] = reduced[position];
+    }
+    reduction.operands = {terms(at)};
+    for (const Formula& operand : more) {
+      reduction.operands.push_back(operand(at));
+    }
+    return reduction.term();
+  });
+  stages.back().reduction = reduction;
+  stages.back().reduced = reduced;
+  return result;
+}
+
+Tensor StageBuilder::zip(const Tensor& a, const Tensor& b,
+                         const std::function<Expr(const Expr&, const Expr&)>& function) {
+  return compute(a.sizes, [&](const Exprs& at) { return function(a(at), b.near(at)); });
+}
+
 void StageBuilder::check(const Exprs& sizes, const Formula& condition) {
   compute(sizes, condition);
   stages.back().isCheck = true;
@@ -276,8 +324,12 @@ int64_t StageBuilder::valueOf(const Expr& uniform, const SymbolValues& changes) 
   for (const Tensor& tensor : outputs_) {
     const std::vector<Scalar> expected = plain.contents(tensor.buffer);
     const std::vector<Scalar> actual = scheduled.contents(tensor.buffer);
-    if (actual != expected) {
-      const auto index = std::ranges::mismatch(actual, expected).in1 - actual.begin();
+    const auto agree = [&, dtype = tensor.buffer.dtype](Scalar a, Scalar b) {
+      return a == b || (isFloat(dtype) && std::abs(a.toDouble(dtype) - b.toDouble(dtype)) <
+                                              tolerance * std::abs(b.toDouble(dtype)));
+    };
+    const auto index = std::ranges::mismatch(actual, expected, agree).in1 - actual.begin();
+    if (index < std::ssize(actual)) {
       return ::testing::AssertionFailure()
              << tensor.name() << "[" << index << "] is wrong" << listingOf(schedule);
     }

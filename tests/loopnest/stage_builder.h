@@ -22,6 +22,8 @@ struct Tensor {
   Exprs sizes;
 
   Expr operator()(Exprs indices) const { return load(buffer, std::move(indices)); }
+  /// Broadcast along its sizes of 1.
+  Expr near(Exprs indices) const;
   const std::string& name() const { return buffer.name; }
 };
 
@@ -52,6 +54,13 @@ class StageBuilder {
   Tensor compute(const Exprs& sizes, const Formula& formula, const Layout& layout = {});
   Tensor map(const Tensor& tensor, const std::function<Expr(const Expr&)>& function);
   Tensor cat(const std::vector<Tensor>& parts, size_t dim);
+  /// Of each row of `terms` along `dims`, which the result keeps with size 1. `more` gives the
+  /// further operands at a term's indices.
+  Tensor reduce(Reducer reducer, const Tensor& terms, const std::vector<size_t>& dims,
+                const std::vector<Formula>& more = {});
+  /// `function` of the elements of `a` and of `b`, which is broadcast along its sizes of 1.
+  Tensor zip(const Tensor& a, const Tensor& b,
+             const std::function<Expr(const Expr&, const Expr&)>& function);
   void check(const Exprs& sizes, const Formula& condition);
 
   /// Puts an input `bytes` past an aligned address.
@@ -70,6 +79,8 @@ class StageBuilder {
 
   Device device = kCpu;  ///< Of the stages that are made next.
   int cpuVectorBytes = 64;
+  /// The relative error that `runsCorrectly` allows in floats, for sums that round.
+  double tolerance = 0;
   ScheduleOptions options;
   Assumptions assume;
   std::vector<Stage> stages;

@@ -100,12 +100,11 @@ TEST_F(Interpreter, TransposesWithTwoVectorLoops) {
   EXPECT_THAT(results(loopOver(i, Vector, loopOver(j, Vector, copy))), ElementsAre(0, 4, 8, 12));
 }
 
-TEST_F(Interpreter, AccumulatorsAdvanceTogether) {
-  const Expr a = accumulator("a", DType::Index);
-  const Expr b = accumulator("b", DType::Index);
-  const Reduce swaps{j, i, {{a, n, b}, {b, zero, a + 10}}, put(i, a)};
-  EXPECT_THAT(results(loopOver(i, swaps)), ElementsAre(3, 0, 13, 10));
-  EXPECT_THAT(results(oneBlock(loopOver(i, GpuThread, swaps))), ElementsAre(3, 0, 13, 10));
+TEST_F(Interpreter, EachThreadKeepsItsOwnMemory) {
+  const Buffer own = Buffer::flat("own", DType::Index);
+  const Block steps{{loopOver(i, GpuThread, Store{own, {zero}, i * 10}),
+                     loopOver(i, GpuThread, put(i, load(own, {zero})))}};
+  EXPECT_THAT(results(oneBlock(Allocate{own, 1, steps, true})), ElementsAre(0, 10, 20, 30));
 }
 
 TEST_F(Interpreter, LanesOfAnAtomicStoreAllCount) {

@@ -101,9 +101,8 @@ TEST_F(Printer, IsLinearOnChainsAndDiamonds) {
 
 TEST_F(Printer, ShowsEveryKindOfStatement) {
   const Buffer tile = Buffer::flat("tile", DType::Float32);
-  const Expr sum = accumulator("sum", DType::Float32);
-  const Reduce total{
-      j, j->limit, {{sum, a, sum + load(tile, {j})}}, Store{out, {i}, sum, StoreKind::AtomicAdd}};
+  const Allocate total{Buffer::flat("sum", DType::Float32), 1,
+                       Store{out, {i}, a, StoreKind::AtomicAdd}, true};
   const For fill = withExtent(
       loopOver(j, LoopKind::Vector, alignedStore(tile, j, alignedLoad(x, j))), minOf(n, 16));
   const Allocate body{tile, 16, Block{{fill, Barrier{}, If{p, total, Check{q}}}}};
@@ -116,10 +115,8 @@ TEST_F(Printer, ShowsEveryKindOfStatement) {
       }
       barrier;
       if (p) {
-        reduce (j < 16; float32 sum = a) {
-          next sum = sum + tile[j];
-        } then {
-          atomic out[i] += sum;
+        allocate per thread float32 sum[1] {
+          atomic out[i] += a;
         }
       } else {
         check(q);

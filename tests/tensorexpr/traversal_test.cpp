@@ -76,15 +76,25 @@ TEST_F(Traversal, BlocksFlattenAndConstantBranchesVanish) {
 }
 
 TEST_F(Traversal, WalksStatements) {
-  const Expr sum = accumulator("sum", DType::Float32);
-  const Stmt store = Store{y, {i}, sum};
-  const Stmt reduction = Reduce{j, i, {{sum, a, sum + load(x, {j})}}, store};
-  const Stmt loop = loopOver(i, reduction);
+  const Stmt store = Store{y, {i}, a + load(x, {j})};
+  const Stmt inner = For{j, i, store};
+  const Stmt loop = loopOver(i, inner);
   Stmts visited;
   forEachStmt(loop, [&](const Stmt& stmt) { visited.push_back(stmt); });
-  EXPECT_THAT(visited, ElementsAre(loop, reduction, store));
-  EXPECT_THAT(expressionsOf(reduction), ElementsAre(i, a, sum + load(x, {j})));
+  EXPECT_THAT(visited, ElementsAre(loop, inner, store));
+  EXPECT_THAT(expressionsOf(store), ElementsAre(a + load(x, {j}), i));
   EXPECT_THAT(allNodesOf(loop), Contains(load(x, {j})).Times(1));
+}
+
+TEST_F(Traversal, FindsDependentsAndLargestNodes) {
+  const Expr byRow = a * load(x, {i});
+  const Expr root = (byRow + load(y, {j})) * byRow;
+  const ExprSet byColumn = dependentsOf({&j, 1}, {&root, 1});
+  EXPECT_EQ(byColumn, (ExprSet{j, load(y, {j}), byRow + load(y, {j}), root}));
+  const auto isFixedFloat = [&](const Expr& e) {
+    return !byColumn.contains(e) && isFloat(e.dtype());
+  };
+  EXPECT_THAT(largestNodes({&root, 1}, isFixedFloat), ElementsAre(byRow));
 }
 
 TEST_F(Traversal, RewritesStatements) {

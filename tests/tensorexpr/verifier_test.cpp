@@ -91,17 +91,19 @@ TEST_F(Verifier, Ranges) {
   EXPECT_THAT(verdict(For{j, n + 9}), HasSubstr("exceeds its limit"));
 }
 
-TEST_F(Verifier, Reductions) {
-  const Expr sum = accumulator("sum", DType::Float32);
-  const Accumulator adding{sum, one, sum + load(x, {i})};
-  EXPECT_EQ(verdict(Reduce{i, n, {adding}, Store{x, {n}, sum}}), kValid);
-  EXPECT_THAT(verdict(Reduce{i, n, {adding}, storeAt(i)}), HasSubstr("i is not declared"));
-  EXPECT_THAT(verdict(Block{{Reduce{i, n, {adding}}, Store{x, {n}, sum}}}),
+TEST_F(Verifier, MemoryPerThread) {
+  const Expr first = load(tile, {indexConstant(0)});
+  const For fill = loopOver(j, GpuThread, Store{tile, {indexConstant(0)}, one});
+  const For use = loopOver(j, GpuThread, Store{x, {j}, first});
+  EXPECT_EQ(gpuVerdict({Allocate{tile, 1, Block{{fill, use}}, true}}), kValid);
+  EXPECT_THAT(gpuVerdict({Allocate{tile, 1, Check{lt(first, one)}, true}}),
+              HasSubstr("must be used in a thread loop"));
+  EXPECT_THAT(verdict(Allocate{tile, 1, {}, true}), HasSubstr("needs a GPU"));
+}
+
+TEST_F(Verifier, APlaceholderIsNotDeclared) {
+  EXPECT_THAT(verdict(Store{x, {n}, placeholder("sum", DType::Float32)}),
               HasSubstr("sum is not declared"));
-  EXPECT_THAT(verdict(Reduce{i, n, {{sum, sum, sum}}}), HasSubstr("sum is not declared"));
-  EXPECT_THAT(verdict(Reduce{i, n, {{sum, n, sum}}}), HasSubstr("the initial value of sum"));
-  EXPECT_THAT(verdict(Reduce{i, n, {{sum, one, n}}}), HasSubstr("the next value of sum"));
-  EXPECT_THAT(verdict(Reduce{i, n, {{j, n, n}}}), HasSubstr("without a limit"));
 }
 
 TEST_F(Verifier, ParallelLoops) {
@@ -122,7 +124,6 @@ TEST_F(Verifier, VectorLoops) {
   EXPECT_THAT(inVector(loopOver(k, {})), HasSubstr("is in a vector loop"));
   EXPECT_THAT(inVector(loopOver(k, Parallel, {})), HasSubstr("is in a vector loop"));
   EXPECT_THAT(inVector(Allocate{tile, 1}), HasSubstr("outside vector loops"));
-  EXPECT_THAT(inVector(Reduce{i, n}), HasSubstr("outside vector loops"));
 }
 
 TEST_F(Verifier, AlignedAccesses) {
