@@ -2,6 +2,8 @@
 
 import random
 import re
+import string
+from types import MappingProxyType
 
 import torch
 
@@ -38,12 +40,14 @@ VIEWS = (
 WRITES = ("{x}.add_({y})", "{x}.mul_({n})", "{x}.neg_()", "{x}.copy_({y})", "{x}.fill_({n})")
 UNFUSIBLE = ("torch.rot90({x})",)
 
-_WEIGHTS = {ARITHMETIC: 9, VIEWS: 7, WRITES: 3, UNFUSIBLE: 1}
 _MOST_ELEMENTS = 5000
 
 
 class RandomProgram:
     """`source` is for `check`, and runs without error on each of `calls`."""
+
+    _WEIGHTS = MappingProxyType({ARITHMETIC: 9, VIEWS: 7, WRITES: 3, UNFUSIBLE: 1})
+    _LAST_STEP = "* 5"
 
     def __init__(self, seed):
         self._random = random.Random(seed)
@@ -63,10 +67,13 @@ class RandomProgram:
         names = list(self._bases)[3:]
         used = set(re.findall(r"v\d+", " ".join(line.split(" = ")[1] for line in self._lines)))
         results = {*(set(names) - used), self._random.choice(names)}
-        return f"return {names[-1]} * 5, {', '.join(sorted(results))}"
+        return f"return {names[-1]} {self._LAST_STEP}, {', '.join(sorted(results))}"
+
+    def _random_sizes(self):
+        return self._random.randint(3, 9), self._random.choice([4, 7, 16, 19, 37])
 
     def _random_call(self, dtype):
-        rows, columns = self._random.randint(3, 9), self._random.choice([4, 7, 16, 19, 37])
+        rows, columns = self._random_sizes()
         shapes = [(rows, columns), (rows, columns), (columns,)]
         layouts = self._random.choices(list(LAYOUTS.values()), k=len(shapes))
         return lambda: tuple(
@@ -75,7 +82,7 @@ class RandomProgram:
         )
 
     def _try_a_line(self):
-        (family,) = self._random.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
+        (family,) = self._random.choices(list(self._WEIGHTS), list(self._WEIGHTS.values()))
         names = list(self._bases)
         x, y = self._random.choice(names[-4:]), self._random.choice(names)
         if family is WRITES and self._bases[x] == self._bases[y]:
@@ -88,15 +95,26 @@ class RandomProgram:
             return  # TorchScript would make the two one tensor.
         name = f"v{len(self._lines)}"
         line = f"{name} = {expression}"
-        if all(self._runs([*self._lines, line], call) for call in self.calls):
+        if self._accepts(line):
             self._lines.append(line)
             self._bases[name] = self._bases[x] if family in (VIEWS, WRITES) else name
 
+    def _accepts(self, line):
+        return all(self._runs([*self._lines, line], call) for call in self.calls)
+
     @staticmethod
     def _runs(lines, call):
-        variables = dict(zip("abc", call(), strict=True))
+        variables = variables_for(call())
         try:
-            exec("\n".join(lines), {"torch": torch}, variables)
-        except (RuntimeError, IndexError):
+            execute("\n".join(lines), variables)
+        except (RuntimeError, IndexError, ValueError):
             return False
         return all(tensor.numel() <= _MOST_ELEMENTS for tensor in variables.values())
+
+
+def variables_for(arguments):
+    return dict(zip(string.ascii_lowercase, arguments, strict=False))
+
+
+def execute(source, variables):
+    exec(source, {"torch": torch, "F": torch.nn.functional}, variables)

@@ -1,9 +1,10 @@
-"""Random programs with views and writes, under the usual schedules and under random ones."""
+"""Random programs with views, writes and reductions, under the usual schedules and under random ones."""
 
 import functools
 
 import pytest
 from random_programs import RandomProgram
+from random_reductions import RandomReductions
 
 from harness import check, environment
 
@@ -13,11 +14,19 @@ VIEWS = ("chunk", "expand_as", "narrow", "reshape", "select", "slice", "transpos
 MAY_STAY_UNFUSED = [f"aten::{name}" for name in (*WRITES, *VIEWS, "__getitem__", "rot90")]
 
 program_for = functools.cache(RandomProgram)
+reductions_for = functools.cache(RandomReductions)
 
 
 def check_program(seed):
     program = program_for(seed)
     check(program.source, *program.calls, unfused=MAY_STAY_UNFUSED, exact=True)
+
+
+def check_reductions(seed):
+    program = reductions_for(seed)
+    unfused = [*MAY_STAY_UNFUSED, "aten::numel", "aten::size"]
+    # A difference that rounds to zero in eager may do so from the other side.
+    check(program.source, *program.calls, unfused=unfused, signed_zeros=False)
 
 
 @pytest.mark.backends("interpreter", "avx512", "avx2", "simulated_gpu", "cuda")
@@ -31,3 +40,16 @@ def test_usual_schedule(seed, backend):
 def test_random_loop_transforms(seed, backend):
     with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=seed):
         check_program(seed)
+
+
+@pytest.mark.backends("interpreter", "avx512", "avx2", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("seed", range(30))
+def test_reductions_and_gathers(seed, backend):
+    check_reductions(seed)
+
+
+@pytest.mark.backends("interpreter", "native", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("seed", range(30, 40))
+def test_reductions_under_random_loop_transforms(seed, backend):
+    with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=seed):
+        check_reductions(seed)
