@@ -99,6 +99,9 @@ class Grouper {
       : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume) {
     for (const Stage& stage : stages) {
       costs_[stage.buffer.name] = stage.reduction ? costOf(Op::Load) : costWithProducers(stage);
+      if (isStatistic(stage)) {
+        statistics_.emplace(stage.buffer.name, product(stage.sizes));
+      }
     }
     for (const Stage& stage : std::views::reverse(stages)) {
       place(stage);
@@ -135,6 +138,17 @@ class Grouper {
       worst = std::max(worst, cost);
     }
     return std::min(worst, kCeiling);
+  }
+
+  /// Whether `stage` is a reduction, or follows from one element by element.
+  bool isStatistic(const Stage& stage) const {
+    const auto loadsStatistic = [&](const Expr& node) {
+      const auto found = statistics_.find(node->buffer.name);
+      return found != statistics_.end() && found->second == product(stage.sizes);
+    };
+    return stage.reduction ||
+           (stage.pieces.size() == 1 &&
+            std::ranges::any_of(postOrder(stage.pieces[0].value), loadsStatistic));
   }
 
   void place(const Stage& stage) {
@@ -311,24 +325,29 @@ class Grouper {
            group.evaluations < kMaxEvaluationsPerRegion;
   }
 
-  /// In the first group that reads `stage`, if that has reductions, or gets this one.
+  /// In the first group that reads `stage`, if that has reductions or will get them from it.
   std::optional<Read> tryToStoreWhereRead(const Stage& stage, const std::vector<Read>& reads) {
     if (reads.empty()) {
       return std::nullopt;
     }
     Read own = std::ranges::max(reads, {}, &Read::group);
-    const StageGroup& group = groups_[own.group];
-    if ((!group.rowSplit && !stage.reduction) || own.isPredicated || !hasRoom(group, stage) ||
+    own.share = 1;
+    StageGroup& group = groups_[own.group];
+    if (own.isPredicated || !hasRoom(group, stage) ||
         std::ranges::count(reads, own.group, &Read::group) > 1) {
       return std::nullopt;
     }
     const RowSplit split = splitIntoRows(group.variables(), own.indices, *assume_);
-    const bool isOncePerPoint = split.columns.empty() || !group.rowSplit || split == group.rowSplit;
-    own.share = 1;
-    return isOncePerPoint && covers(stage, own.indices, split.rows, *assume_) &&
-                   tryToEvaluate(stage, own)
-               ? std::optional(own)
-               : std::nullopt;
+    const bool setsRows = !group.rowSplit && statistics_.contains(stage.buffer.name) &&
+                          (stage.reduction || !split.columns.empty()) &&
+                          cutsBetweenRows(group.regions, split);
+    const bool fitsRows = group.rowSplit && (split.columns.empty() || split == group.rowSplit);
+    if ((!setsRows && !fitsRows) || !covers(stage, own.indices, split.rows, *assume_) ||
+        !tryToEvaluate(stage, own)) {
+      return std::nullopt;
+    }
+    group.rowSplit = group.rowSplit.value_or(split);
+    return own;
   }
 
   /// In a group of the same sizes and layout that runs no later than all its readers.
@@ -402,6 +421,7 @@ class Grouper {
   const TargetOf* targetOf_;
   Assumptions* assume_;
   std::unordered_map<std::string, double> costs_;
+  std::unordered_map<std::string, Expr> statistics_;  ///< With their numbers of elements.
   std::unordered_map<std::string, std::vector<Read>> reads_;
   std::vector<StageGroup> groups_;  ///< The last one runs first.
   size_t latestGroup_ = 0;          ///< To have computed a stage.

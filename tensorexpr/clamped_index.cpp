@@ -23,6 +23,9 @@ Expr ceilingOfClampedIndex(const ExprNode& node) {
 }
 
 Interval boundsOfCast(const ExprNode& node) {
+  if (node.operands.front().dtype() == DType::Int16) {
+    return {INT16_MIN, INT16_MAX};
+  }
   const Expr ceiling = ceilingOfClampedIndex(node);
   if (!ceiling.defined()) {
     return {};

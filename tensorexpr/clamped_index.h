@@ -13,7 +13,7 @@ Expr clampedIndex(const Expr& value, const Expr& size);
 /// If `node` is a `clampedIndex`: the uniform `Int64` that it was cut down to. Otherwise null.
 Expr ceilingOfClampedIndex(const ExprNode& node);
 
-/// Of a `Cast` to `Index`, which has none unless it is a `clampedIndex`.
+/// Of a `Cast` to `Index`, which has none unless it is a `clampedIndex` or of an `Int16`.
 Interval boundsOfCast(const ExprNode& node);
 
 }  // namespace fusewire

@@ -218,7 +218,7 @@ class RowScheduler {
   /// Combines `value` among the `count` threads that are `distance` apart.
   Expr shuffleAmong(const Reduction& reduction, Expr value, int64_t count, int64_t distance) const {
     for (int64_t bit = distance; bit < count * distance; bit *= 2) {
-      const Expr partner = cast(DType::Index, cast(DType::Int32, thread_) ^ bit);
+      const Expr partner = cast(DType::Index, cast(DType::Int16, thread_) ^ bit);
       value = reduction.combine(value, apply(Op::Shuffle, {value, partner}));
     }
     return value;

@@ -6,6 +6,7 @@ start is the extra time of the first five calls, with the disk caches empty when
 
 import argparse
 import ctypes
+import itertools
 import os
 import tempfile
 import warnings
@@ -13,7 +14,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from benchmark import report
+from benchmark import report, sweep
 from benchmark.engines import ENGINES
 from benchmark.measurement import measure
 from benchmark.workloads import SIZES, WORKLOADS
@@ -41,10 +42,16 @@ def main() -> None:
 def _run(options: argparse.Namespace) -> None:
     print(_describe_machine(options))
     dtype = getattr(torch, options.dtype)
-    for size in options.sizes:
-        report.print_heading(size, options.engines)
+    if options.sweep:
+        sweep.run(options.device, dtype, options.engines)
+        return
+    for family, size in itertools.product(options.families, options.sizes):
+        names = [name for name in options.workloads if WORKLOADS[name].family == family]
+        if not names:
+            continue
+        report.print_heading(f"{family}, {size}", options.engines)
         table = {}
-        for name in options.workloads:
+        for name in names:
             torch.manual_seed(0)
             workload = WORKLOADS[name]
             inputs = workload.make_inputs(SIZES[options.device][size], options.device, dtype)
@@ -57,8 +64,14 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--device", choices=SIZES, default="cpu")
     parser.add_argument("--dtype", choices=_DTYPES, default="float32")
+    parser.add_argument(
+        "--sweep",
+        action="store_true",
+        help="time softmax and layer norm over many row lengths, instead of the workloads",
+    )
     lists = {
         "--sizes": list(SIZES["cpu"]),
+        "--families": list(dict.fromkeys(workload.family for workload in WORKLOADS.values())),
         "--workloads": list(WORKLOADS),
         "--engines": list(ENGINES),
     }

@@ -43,7 +43,7 @@ def measure(function: Function, arguments: Arguments, engines: Sequence[str]) ->
     refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
 
     for name, contestant in contestants.items():
-        _check(name, outputs(contestant, arguments), expected)
+        check_result(name, outputs(contestant, arguments), expected)
     kernel_launches = _testing.take_log()["kernel_launches"]
 
     seconds = race(contestants, arguments)
@@ -58,7 +58,7 @@ def outputs(contestant: Contestant, arguments: Arguments) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _check(engine: str, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+def check_result(engine: str, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     for got, wanted in zip(actual, expected, strict=True):
         allowed = _ERROR_ALLOWED * torch.finfo(wanted.dtype).eps * wanted.abs().max().item()
         torch.testing.assert_close(

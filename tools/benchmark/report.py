@@ -8,18 +8,22 @@ from benchmark.measurement import Measurement
 Table = dict[str, Measurement]  # By workload.
 
 
-def print_heading(size: str, engines: Sequence[str]) -> None:
+def print_heading(title: str, engines: Sequence[str], with_kernels: bool = True) -> None:
     print()
-    _print_row(f"{size} (microseconds)", engines, "kernels" if "fusewire" in engines else "")
+    _print_row(
+        f"{title} (µs)", engines, "kernels" if with_kernels and "fusewire" in engines else ""
+    )
 
 
 def print_measurement(workload: str, measurement: Measurement) -> None:
     note = str(measurement.kernel_launches) if "fusewire" in measurement.seconds else ""
     if measurement.refused:
         note += f", and ATen ran {', '.join(measurement.refused)}"
-    _print_row(
-        workload, (f"{seconds * 1e6:,.1f}" for seconds in measurement.seconds.values()), note
-    )
+    print_times(workload, measurement.seconds, note)
+
+
+def print_times(label: str, seconds: dict[str, float], note: str = "") -> None:
+    _print_row(label, (f"{value * 1e6:,.1f}" for value in seconds.values()), note)
 
 
 def print_summary(table: Table, engines: Sequence[str]) -> None:

@@ -8,7 +8,6 @@ import torch
 from benchmark.engines import Contestant
 from benchmark.workloads import Arguments
 
-_ROUNDS = 21
 # Long enough to hide the clock and a GPU's synchronisation, short enough to outrun drift.
 _BATCH_SECONDS = 0.015
 
@@ -25,7 +24,9 @@ def time_calls(contestant: Contestant, arguments: Arguments, count: int) -> floa
         return time.perf_counter() - start
 
 
-def race(contestants: dict[str, Contestant], arguments: Arguments) -> dict[str, float]:
+def race(
+    contestants: dict[str, Contestant], arguments: Arguments, rounds: int = 21
+) -> dict[str, float]:
     """The median seconds a call of each warm contestant.
 
     Absolute times drift on shared machines, so the contestants take turns, and the first place in
@@ -34,7 +35,7 @@ def race(contestants: dict[str, Contestant], arguments: Arguments) -> dict[str, 
     counts = {name: _batch_size(entry, arguments) for name, entry in contestants.items()}
     samples: dict[str, list[float]] = {name: [] for name in contestants}
     order = list(contestants)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name in order:
             seconds = time_calls(contestants[name], arguments, counts[name])
             samples[name].append(seconds / counts[name])

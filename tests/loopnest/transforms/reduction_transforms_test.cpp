@@ -65,7 +65,7 @@ TEST_F(ReductionTransforms, RfactorSumsChunksAndThenTheirSums) {
   const ReductionNest nest = dividedBy(first, {{{Reducer::Sum, {element}}, first}});
   const Factored factored = rfactorChunks(nest, 0, 8, Parts::Outermost, "p");
   EXPECT_PRINTS(factored.partial, R"(
-      rows: j_outer < (m + 7) / 8; i < n; columns: j_inner < min(8, m - j_outer * 8);
+      rows: j_outer < (m + 7) / 8; i < n; columns: j_inner < min(8, j_outer * -8 + m);
       ppart0 folds a[i, j_inner + j_outer * 8];
       p0[i + j_outer * n] = ppart0;)");
   EXPECT_PRINTS(factored.merge, R"(
