@@ -126,16 +126,7 @@ class Generator {
   void operator()(const Check& check) { values_.check(check); }
 
   void operator()(const Allocate& allocation) {
-    scope("", [&] {
-      if (allocation.perThread) {
-        perThread_.insert(allocation.buffer.name);
-      }
-      const std::string space = allocation.perThread ? "" : "__shared__ ";
-      writer_.line(space + "__align__(16) " + memoryType(allocation.buffer.dtype) + " " +
-                   identifier(allocation.buffer.name) + "[" + std::to_string(allocation.elements) +
-                   "];");
-      emit(allocation.body);
-    });
+    scope("", [&] { emitAllocations(allocation); });
   }
 
   void operator()(const Barrier& /*barrier*/) { writer_.line("__syncthreads();"); }
@@ -176,6 +167,22 @@ class Generator {
           values_.compute(node);
         }
       }
+    }
+  }
+
+  /// Nested ones share a scope.
+  void emitAllocations(const Allocate& allocation) {
+    if (allocation.perThread) {
+      perThread_.insert(allocation.buffer.name);
+    }
+    const std::string space = allocation.perThread ? "" : "__shared__ ";
+    writer_.line(space + "__align__(16) " + memoryType(allocation.buffer.dtype) + " " +
+                 identifier(allocation.buffer.name) + "[" + std::to_string(allocation.elements) +
+                 "];");
+    if (const auto* inner = allocation.body.as<Allocate>()) {
+      emitAllocations(*inner);
+    } else {
+      emit(allocation.body);
     }
   }
 

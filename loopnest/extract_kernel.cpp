@@ -131,7 +131,7 @@ class Extractor {
     return stmt;
   }
 
-  KernelCall call_{.kernel = {.name = "fusewire_kernel"}};
+  KernelCall call_{.kernel = {.name = "fused"}};
   std::unordered_map<std::string, Buffer> buffers_;
 };
 

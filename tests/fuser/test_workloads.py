@@ -8,7 +8,13 @@ import torch
 from benchmark.workloads import SIZES, WORKLOADS
 from harness import check
 
-MOST_KERNELS = {"box_iou": 3}
+MOST_KERNELS = {
+    "box_iou": 3,
+    # Long rows, and those with few outputs, are reduced in chunks whose results are then merged.
+    "huber_mean": 2,
+    "relu_bias_gradient": 2,
+    "token_loss": 2,
+}
 
 
 def check_workload(name, row_counts, dtype):

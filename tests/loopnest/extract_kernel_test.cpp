@@ -14,7 +14,7 @@ using ExtractKernel = LoopTest;
 TEST_F(ExtractKernel, RenamesEverythingInOrderOfUse) {
   const KernelCall call = extractKernel(loopOver(i, put(i, xAt(i) - load(z, {i}))));
   EXPECT_PRINTS(call.kernel, R"(
-      kernel fusewire_kernel(float32* b0, float32* b1, float32* b2, index p0 in [1, ...]) {
+      kernel fused(float32* b0, float32* b1, float32* b2, index p0 in [1, ...]) {
         for (i0 < p0) { b2[i0] = b0[i0] - b1[i0]; }
       })");
   EXPECT_THAT(call.buffers, ElementsAre("x", "z", "y"));
