@@ -1,4 +1,4 @@
-"""Random programs with views, writes and reductions, under the usual schedules and under random ones."""
+"""Random programs with views, writes and reductions, under usual schedules and random ones."""
 
 import functools
 
