@@ -41,7 +41,7 @@ def check(
         current back end's device. Later calls get symbolic sizes, so to sweep dtypes or layouts
         call `check` for each: from source text, that costs little more than the kernels.
     reference: What to compare with instead of the Python function, such as `stock(function)`.
-    unfused: Operators, such as "aten::sum", that may be refused or stay outside the groups.
+    unfused: Operators, such as "aten::mm", that may be refused or stay outside the groups.
     must_fuse: Whether to insist that generated code ran, and that no group ran wholly in ATen.
     exact: Whether floats must be equal, rather than pass `torch.testing.assert_close`.
     signed_zeros: False where eager itself gives either zero, as `maximum(0.0, -0.0)` does.

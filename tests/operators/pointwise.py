@@ -176,6 +176,6 @@ def _eager_accepts(source, call):
     names = dict(zip(string.ascii_lowercase, arguments, strict=False))
     try:
         eval(source, {"torch": torch, "F": F, "math": math}, names)
-    except RuntimeError:
+    except (RuntimeError, IndexError):
         return False
     return True
