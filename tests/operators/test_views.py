@@ -299,7 +299,7 @@ def test_slice_bounds_at_the_limits_of_int64():
         "x[1:] - x[:-1]",
         "x.repeat(1, 2)[:, ::3] * 2",
         "x.t().reshape(-1) * 2",
-        "x.view(x.size(0), -1, 2).transpose(0, 1).contiguous()",
+        "x.view(x.size(0), -1, 2).transpose(0, 1).clone(memory_format=torch.contiguous_format)",
         "torch.cat([-x[:, x.size(1) // 2 :], x[:, : x.size(1) // 2]], -1) * x",
         "x.chunk(2, 1)[0] * x.chunk(2, 1)[1]",
         "torch.stack([x, x * 2], 1).flatten(1)",
