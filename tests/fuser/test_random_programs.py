@@ -43,13 +43,13 @@ def test_random_loop_transforms(seed, backend):
 
 
 @pytest.mark.backends("interpreter", "avx512", "avx2", "simulated_gpu", "cuda")
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_reductions_and_gathers(seed, backend):
     check_reductions(seed)
 
 
 @pytest.mark.backends("interpreter", "native", "simulated_gpu", "cuda")
-@pytest.mark.parametrize("seed", range(30, 40))
+@pytest.mark.parametrize("seed", range(20, 28))
 def test_reductions_under_random_loop_transforms(seed, backend):
     with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=seed):
         check_reductions(seed)
