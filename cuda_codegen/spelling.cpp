@@ -10,6 +10,14 @@
 namespace fusewire::cuda {
 namespace {
 
+// A zero dividend would send the whole warp down the slow path of a division. This stand-in is
+// small enough that no divisor but 0 gives infinity, so 0 times the quotient is the right result.
+constexpr std::string_view kDivide = R"(__device__ __forceinline__ float divide(float a, float b) {
+  float quotient = (a == 0.0f ? 0x1p-24f : a) / b;
+  return a == 0.0f ? a * quotient : quotient;
+}
+)";
+
 constexpr std::string_view kVector = R"(template <typename T, int N>
 struct alignas(sizeof(T) * N) Vector {
   T lane[N];
@@ -173,6 +181,11 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
   }
   if (isComparison(node.op())) {
     return first + signOf(node.op()) + last;
+  }
+  if (node.op() == Op::Div && node.dtype() == DType::Float32 &&
+      node.operand(0).op() != Op::Constant && !getenv("ZD")) {
+    definitions_.insert(kDivide);
+    return call("divide", commaSeparated(operands));
   }
   return isFloat(node.dtype()) ? floatOperation(node, operands)
                                : integerOperation(node, first, last);

@@ -50,6 +50,7 @@ class ExprEmitter {
   Value* emitLoad(const Expr& load);
   Value* loadLanes(const MemoryAccess& memory, const Expr& index, Value* mask);
   void storeLanes(const MemoryAccess& memory, const Expr& index, Value* values);
+  bool needsNoMask(const MemoryAccess& memory, const Expr& index, const Value* mask) const;
   bool isDense(const Expr& index, DType dtype, const Value* mask) const;
   std::optional<std::vector<Window>> windowsOf(const Expr& index, DType dtype, Value* mask);
   bool readsByLane(const Expr& index);

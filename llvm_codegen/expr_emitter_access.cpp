@@ -6,6 +6,7 @@
 #include "llvm_codegen/conversions.h"
 #include "llvm_codegen/expr_emitter.h"
 #include "llvm_codegen/window_access.h"
+#include "tensorexpr/builders.h"
 
 namespace fusewire {
 namespace {
@@ -13,6 +14,10 @@ namespace {
 bool mayBeActive(const Value* mask, int lane) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
   return constant == nullptr || !constant->getAggregateElement(lane)->isNullValue();
+}
+
+Value* allLanes(const Value* mask) {
+  return llvm::Constant::getAllOnesValue(mask->getType());
 }
 
 }  // namespace
@@ -56,6 +61,10 @@ void ExprEmitter::emitStore(const Store& store) {
 
 /// Gives zeros where `mask` is narrower than the loop's own.
 Value* ExprEmitter::loadLanes(const MemoryAccess& memory, const Expr& index, Value* mask) {
+  if (needsNoMask(memory, index, mask)) {
+    Value* all = memory.loadDense(emit(inLane(index, 0)), allLanes(mask));
+    return builder_.CreateSelect(mask, all, llvm::Constant::getNullValue(all->getType()));
+  }
   if (isDense(index, memory.dtype(), mask)) {
     return memory.loadDense(emit(inLane(index, 0)), mask);
   }
@@ -72,6 +81,13 @@ Value* ExprEmitter::loadLanes(const MemoryAccess& memory, const Expr& index, Val
 }
 
 void ExprEmitter::storeLanes(const MemoryAccess& memory, const Expr& index, Value* values) {
+  if (needsNoMask(memory, index, lanes_.mask)) {
+    Value* first = emit(inLane(index, 0));
+    Value* all = allLanes(lanes_.mask);
+    memory.storeDense(
+        first, builder_.CreateSelect(lanes_.mask, values, memory.loadDense(first, all)), all);
+    return;
+  }
   if (isDense(index, memory.dtype(), lanes_.mask)) {
     memory.storeDense(emit(inLane(index, 0)), values, lanes_.mask);
     return;
@@ -83,6 +99,12 @@ void ExprEmitter::storeLanes(const MemoryAccess& memory, const Expr& index, Valu
   } else {
     memory.scatter(builder_.broadcast(emit(index), lanes_.count()), values, lanes_.mask);
   }
+}
+
+bool ExprEmitter::needsNoMask(const MemoryAccess& memory, const Expr& index,
+                              const Value* mask) const {
+  return !isAllTrue(mask) && strideIn(index, lanes_.variable) == indexConstant(1) &&
+         memory.ownsAll(inLane(index, 0), lanes_.count());
 }
 
 bool ExprEmitter::isDense(const Expr& index, DType dtype, const Value* mask) const {

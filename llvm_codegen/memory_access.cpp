@@ -1,5 +1,7 @@
 #include "llvm_codegen/memory_access.h"
 
+#include <bit>
+
 #include "llvm_codegen/conversions.h"
 
 namespace fusewire {
@@ -33,6 +35,18 @@ bool leaveToLlvm(bool hasInstruction, const Value* mask) {
   return hasInstruction || llvm::isa<llvm::Constant>(mask);
 }
 
+/// The active lanes of a constant mask, if they all come first, and else 0.
+int constantPrefixOf(const Value* mask) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
+  int prefix = 0;
+  for (int lane = 0; constant != nullptr && lane < lanesOf(mask); ++lane) {
+    if (!constant->getAggregateElement(lane)->isNullValue() && prefix++ != lane) {
+      return 0;
+    }
+  }
+  return prefix;
+}
+
 }  // namespace
 
 MemoryAccess::MemoryAccess(IrBuilder& builder, const Buffer& buffer, Value* base,
@@ -64,9 +78,6 @@ Value* MemoryAccess::loadDense(Value* firstIndex, Value* mask) const {
   if (isAllTrue(mask)) {
     return loadAll();
   }
-  if (isWithinOwn(firstIndex, mask)) {
-    return builder_.CreateSelect(mask, loadAll(), llvm::Constant::getNullValue(type));
-  }
   if (leaveToLlvm(builder_.target().hasMaskedAccess(dtype_), mask)) {
     return tagged(builder_.CreateMaskedLoad(type, address(firstIndex), alignment(), mask,
                                             llvm::Constant::getNullValue(type)));
@@ -85,15 +96,26 @@ void MemoryAccess::storeDense(Value* firstIndex, Value* values, Value* mask) con
   };
   if (isAllTrue(mask)) {
     storeAll();
-  } else if (isWithinOwn(firstIndex, mask)) {
-    Value* all = llvm::Constant::getAllOnesValue(mask->getType());
-    storeDense(firstIndex, builder_.CreateSelect(mask, values, loadDense(firstIndex, all)), all);
+  } else if (const int prefix = constantPrefixOf(mask);
+             prefix > 0 && builder_.target().isa != VectorIsa::Avx512) {
+    storePrefix(firstIndex, values, prefix);
   } else if (leaveToLlvm(builder_.target().hasMaskedAccess(dtype_), mask)) {
     tagged(builder_.CreateMaskedStore(values, address(firstIndex), alignment(), mask));
   } else {
     builder_.ifElse(
         builder_.anyLane(builder_.CreateNot(mask)),
         [&] { storeEachLane(countFrom(firstIndex), values, mask); }, storeAll);
+  }
+}
+
+/// In pieces of whole powers of two. AMD's masked stores before AVX-512 take several times as long.
+void MemoryAccess::storePrefix(Value* firstIndex, Value* values, int lanes) const {
+  for (int done = 0; done < lanes;) {
+    const auto count = static_cast<int>(std::bit_floor(static_cast<unsigned>(lanes - done)));
+    Value* index = builder_.CreateAdd(firstIndex, integerLike(firstIndex, done));
+    tagged(builder_.CreateAlignedStore(builder_.slice(values, done, count), address(index),
+                                       alignment()));
+    done += count;
   }
 }
 
@@ -132,12 +154,6 @@ void MemoryAccess::atomicAdd(Value* indices, Value* values, Value* mask) const {
 Value* MemoryAccess::address(Value* index) const {
   // Not `inbounds`: the first lane of a masked access may lie outside the buffer.
   return builder_.CreateGEP(element_, base_, index);
-}
-
-bool MemoryAccess::isWithinOwn(const Value* firstIndex, const Value* mask) const {
-  const auto* first = llvm::dyn_cast<llvm::ConstantInt>(firstIndex);
-  return first != nullptr && !first->isNegative() &&
-         first->getSExtValue() + lanesOf(mask) <= ownElements_;
 }
 
 llvm::Instruction* MemoryAccess::tagged(llvm::Instruction* access) const {

@@ -16,6 +16,12 @@ class MemoryAccess {
   DType dtype() const { return dtype_; }
   Value* base() const { return base_; }
 
+  /// Whether all `lanes` from `firstIndex` on may be read and written back, active or not. Masked
+  /// instructions are slow on some processors, and keep memory out of registers.
+  bool ownsAll(const Expr& firstIndex, int lanes) const {
+    return firstIndex->bounds.min >= 0 && firstIndex->bounds.max <= ownElements_ - lanes;
+  }
+
   Value* loadScalar(Value* index, Value* condition) const;
   void storeScalar(Value* index, Value* value) const;
 
@@ -33,11 +39,11 @@ class MemoryAccess {
   using LaneReader = std::function<Value*(Value* lane)>;
 
   Value* address(Value* index) const;
-  /// Such a vector needs no masked instruction, which would keep its memory out of registers.
-  bool isWithinOwn(const Value* firstIndex, const Value* mask) const;
   llvm::Align alignment() const { return llvm::Align(byteSize(dtype_)); }
   Type* vectorType(const Value* mask) const { return shapedLike(mask, element_); }
   llvm::Instruction* tagged(llvm::Instruction* access) const;
+
+  void storePrefix(Value* firstIndex, Value* values, int lanes) const;
 
   LaneReader spill(Value* vector) const;
   LaneReader countFrom(Value* firstIndex) const;

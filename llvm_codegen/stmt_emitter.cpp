@@ -12,6 +12,8 @@ namespace fusewire {
 namespace {
 
 constexpr uint64_t kAllocationAlignment = 64;
+/// Elements past the end of local memory, so that a last, partial vector needs no mask.
+constexpr int64_t kAllocationPadding = 128;
 
 /// What a parallel loop's task takes from the function around it, in the order of its context.
 struct Captures {
@@ -297,10 +299,11 @@ class StmtEmitter {
   }
 
   void emitKind(const Allocate& allocation) {
+    const int64_t elements = allocation.elements + kAllocationPadding;
     llvm::AllocaInst* memory = builder_.stackSlot(
-        llvm::ArrayType::get(memoryType(builder_, allocation.buffer.dtype), allocation.elements));
+        llvm::ArrayType::get(memoryType(builder_, allocation.buffer.dtype), elements));
     memory->setAlignment(llvm::Align(kAllocationAlignment));
-    declare(allocation.buffer, memory, allocation.elements);
+    declare(allocation.buffer, memory, elements);
     inScope([&] { emit(allocation.body); });
     exprs_.buffers().erase(allocation.buffer.name);
   }

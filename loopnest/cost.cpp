@@ -1,5 +1,9 @@
 #include "loopnest/cost.h"
 
+#include <algorithm>
+
+#include "tensorexpr/index_analysis.h"
+
 namespace fusewire {
 
 int64_t costOf(std::span<const Expr> nodes) {
@@ -10,6 +14,18 @@ int64_t costOf(std::span<const Expr> nodes) {
     }
   }
   return total;
+}
+
+int64_t costWithStrides(std::span<const Expr> nodes, const Expr& variable) {
+  constexpr int64_t kStridedLoadCost = 4;
+  const auto isStrided = [&](const Expr& node) {
+    if (node.op() != Op::Load) {
+      return false;
+    }
+    const std::optional<Expr> stride = strideIn(node.operand(0), variable);
+    return !stride || !(stride->is(0) || stride->is(1));
+  };
+  return costOf(nodes) + kStridedLoadCost * std::ranges::count_if(nodes, isStrided);
 }
 
 }  // namespace fusewire

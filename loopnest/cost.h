@@ -10,4 +10,7 @@ namespace fusewire {
 /// arithmetic count as free.
 int64_t costOf(std::span<const Expr> nodes);
 
+/// The same for vectors along `variable`, with more for each flat load that is strided in it.
+int64_t costWithStrides(std::span<const Expr> nodes, const Expr& variable);
+
 }  // namespace fusewire

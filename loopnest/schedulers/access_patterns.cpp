@@ -100,7 +100,7 @@ int64_t costRepeatedInEachRow(const Nest& nest) {
   Exprs repeated;
   std::ranges::copy_if(byColumn, std::back_inserter(repeated),
                        [&](const Expr& node) { return !byRow.contains(node); });
-  return costOf(repeated);
+  return costWithStrides(repeated, nest.loops.back().variable);
 }
 
 int widestAccess(const Stmt& body, const Exprs& variables) {

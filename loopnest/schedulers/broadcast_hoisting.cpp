@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "loopnest/cost.h"
-#include "tensorexpr/index_analysis.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -22,7 +21,6 @@ constexpr int64_t kMinCostInMemory = 32;
 /// In rows shorter than this, a scalar computed once a row is much of the row's work.
 constexpr int64_t kShortRow = 128;
 constexpr int64_t kMinCostOncePerRow = 12;
-constexpr int64_t kStridedLoadCost = 4;
 
 class BroadcastFinder {
  public:
@@ -67,24 +65,12 @@ class BroadcastFinder {
     return iterations;
   }
 
-  int64_t costWithStrides(const Expr& value) const {
-    const Exprs nodes = postOrder(value);
-    const auto isStrided = [&](const Expr& node) {
-      if (node.op() != Op::Load) {
-        return false;
-      }
-      const std::optional<Expr> stride = strideIn(node.operand(0), nest_->loops.back().variable);
-      return !stride || !(stride->is(0) || stride->is(1));
-    };
-    return costOf(nodes) + kStridedLoadCost * std::ranges::count_if(nodes, isStrided);
-  }
-
   bool isWorthHoisting(const Expr& node) const {
     const LoopSet& loops = loopsOf_.at(node);
     if (loops.none() || node.dtype() == DType::Index || iterationsOf(~loops) < kMinRepeats) {
       return false;
     }
-    const int64_t cost = costWithStrides(node);
+    const int64_t cost = costWithStrides(postOrder(node), nest_->loops.back().variable);
     if (!loops[extents_.size() - 1] &&
         (extents_.back() >= kShortRow || cost < kMinCostOncePerRow)) {
       return false;

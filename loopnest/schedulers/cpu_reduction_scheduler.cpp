@@ -5,6 +5,7 @@
 #include "loopnest/schedulers/canonical_reduction.h"
 #include "loopnest/schedulers/cpu_rows.h"
 #include "loopnest/schedulers/cpu_scheduler.h"
+#include "tensorexpr/index_analysis.h"
 
 namespace fusewire {
 namespace {
@@ -18,6 +19,8 @@ constexpr int64_t kMinOuterChunk = 128;
 /// With this many rows, threads have enough to share.
 constexpr int64_t kManyRows = 1 << 13;
 
+constexpr int64_t kMaxInterleavedRows = 4;
+
 /// A shorter row is better off without a cascade, and with one accumulator.
 constexpr int kShortRowVectors = 8;
 
@@ -26,6 +29,20 @@ ScheduledGroup oneKernel(const Stmt& body) {
 }
 
 }  // namespace
+
+bool CpuReductionScheduler::choosesOuter(const ReductionNest& nest) const {
+  if (!isOuterReduction(nest, assume())) {
+    return false;
+  }
+  // A few interleaved rows, such as the coordinates of points, would leave most lanes idle.
+  const auto isShuffled = [&](const Access& access) {
+    const std::optional<Expr> stride = strideIn(access.address(), nest.columns.back().variable);
+    const int64_t widest = access.isStore() ? 1 : kMaxInterleavedRows;
+    return stride && le(*stride, widest).is(1);
+  };
+  return !le(nest.rows.back().extent, kMaxInterleavedRows).is(1) ||
+         !std::ranges::all_of(accessesAlongRow(nest), isShuffled);
+}
 
 ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const ReductionNest& nest,
                                                                    bool isOuter) const {

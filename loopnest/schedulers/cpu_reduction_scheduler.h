@@ -11,6 +11,7 @@ class CpuReductionScheduler final : public ReductionScheduler {
       : ReductionScheduler(std::move(scratchPrefix), assume), target_(target) {}
 
  private:
+  bool choosesOuter(const ReductionNest& nest) const override;
   Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
   ScheduledGroup scheduleRows(const Rows& rows) override;
   ScheduledGroup schedulePointwise(const Stmts& nests) override;

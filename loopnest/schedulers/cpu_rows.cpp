@@ -24,7 +24,7 @@ constexpr int64_t kMinCachedCost = 3;
 
 /// A pass that costs less is bound by the latency of its additions, and gets four accumulators.
 constexpr int64_t kMaxLatencyBoundCost = 6;
-/// A row must fill this many steps for each further accumulator to pay for combining it.
+/// A row must fill more than this many steps for each further accumulator to pay for combining it.
 constexpr int64_t kMinStepsPerRow = 4;
 
 /// Of a strip. The widest is a page of floats, which suits the prefetchers.
@@ -90,7 +90,7 @@ class InnerScheduler {
       shape.lanes = shape.nativeLanes * (pass.folds.size() == 1 ? 4 : 2);
     }
     const int64_t run = std::min(length_, nest_->columns.back().variable->limit->bounds.max);
-    while (shape.lanes > shape.nativeLanes && shape.lanes * kMinStepsPerRow > run) {
+    while (shape.lanes > shape.nativeLanes && shape.lanes * kMinStepsPerRow >= run) {
       shape.lanes /= 2;
     }
     while (shape.lanes / 2 >= run) {
@@ -200,8 +200,11 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
                             {row.rowSlot, slot},
                             {row.elementSlot, positionInRow(nest) * width + slot}});
   const auto forEachRow = [&, loop = withinStrip](const Stmt& body) {
-    return vectorizeLoop(Nest{{loop}, body}.toStmt(),
-                         chooseVectorShape(body, {slot}, options.target));
+    VectorShape shape = chooseVectorShape(body, {slot}, options.target);
+    if (loop.extent.is(kNarrowStrip) && costOf(allNodesOf(body)) <= kMaxLatencyBoundCost) {
+      shape.copies = static_cast<int>(kNarrowStrip) / shape.lanes;  // Its sums stay in registers.
+    }
+    return vectorizeLoop(Nest{{loop}, body}.toStmt(), shape);
   };
   const Cascade::Layout layout{
       .slot = slot, .forEachSlot = forEachRow, .innermostLoop = [&](const Stmt& loop) {

@@ -1,6 +1,7 @@
 #include "loopnest/schedulers/gpu_reduction_scheduler.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "loopnest/schedulers/canonical_reduction.h"
@@ -17,8 +18,19 @@ constexpr int kMaxLanes = 8;
 
 /// Of a row that is held in registers, a thread takes at least this many, and up to twice as many.
 constexpr int64_t kElementsPerThread = 8;
+constexpr int64_t kMinElementsPerThread = 4;
 constexpr int64_t kMaxHeldPerThread = 32;
-constexpr int64_t kLongestHeldRow = 1 << 14;
+/// Above this a held row leaves room for few other blocks, so it is held only to save a second
+/// read.
+constexpr int64_t kLongRow = 1 << 14;
+constexpr int64_t kLongestHeldRow = 40 << 10;
+
+// The longest rows of each kernel for a symbolic length. A held row pays for all its turns, used
+// or not, so it needs narrow classes.
+constexpr std::array<int64_t, 14> kHeldClasses = {
+    8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, kLongRow, 24 << 10, kLongestHeldRow};
+constexpr std::array<int64_t, 4> kLoopedClasses = {32, 1024, 8192, INT64_MAX};
+
 constexpr int64_t kChunkElements = 1 << 12;
 /// The turns of a loop's round.
 constexpr int64_t kLoopTurns = 4;
@@ -43,14 +55,31 @@ int64_t divideUp(int64_t dividend, int64_t divisor) {
   return (dividend - 1) / divisor + 1;
 }
 
-GpuRowShape innerShape(int64_t length, int lanes, bool canHold) {
-  GpuRowShape shape{.lanes = lanes, .isLooped = !canHold};
-  const int64_t perThread =
-      length > kThreads * kElementsPerThread ? 2 * kElementsPerThread : kElementsPerThread;
-  shape.columnThreads = std::min(powerOfTwoUpTo(length / perThread), kMaxThreads);
+GpuRowShape innerShape(int64_t length, int lanes, int64_t columnThreads, bool isHeld) {
+  GpuRowShape shape{.lanes = lanes, .isLooped = !isHeld};
+  shape.columnThreads = std::min(columnThreads, kMaxThreads);
   shape.rowThreads = std::max<int64_t>(kThreads / shape.columnThreads, 1);
-  shape.turns = canHold ? divideUp(length / lanes, shape.columnThreads) : kLoopTurns;
+  shape.turns = isHeld ? divideUp(length / lanes, shape.columnThreads) : kLoopTurns;
   return shape;
+}
+
+/// For a row of known length.
+int64_t threadsForRow(int64_t length, int lanes) {
+  if (lanes == 1 && length < kWarpSize * kMinElementsPerThread) {
+    return powerOfTwoUpTo(length / kMinElementsPerThread);  // Fewer would scatter their accesses.
+  }
+  const int64_t perThread = length > kLongRow                        ? kMaxHeldPerThread
+                            : length > kThreads * kElementsPerThread ? 2 * kElementsPerThread
+                                                                     : kElementsPerThread;
+  return powerOfTwoUpTo(length / perThread);
+}
+
+/// For rows of up to `longest`, at least half of which is used. Masked turns cost instructions, so
+/// threads are few and share less.
+int64_t threadsForClass(int64_t longest) {
+  const int64_t few = divideUp(longest, getenv("PT") ? atoi(getenv("PT")) : kMaxHeldPerThread);
+  const int64_t dense = std::min(std::max<int64_t>(longest / kElementsPerThread, 2), kWarpSize);
+  return powerOfTwoUpTo(std::max(few, dense));
 }
 
 /// Of the widest element that is dense along `loop`, or 0 if none is.
@@ -71,7 +100,8 @@ ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const Reducti
   const bool rereads = countPasses(nest) > 1;
   if (!isOuter) {
     const bool canLoop = !rereads && iterationsOf(nest.rows)->bounds.min >= kManyBlocks;
-    return {canLoop ? kMaxThreads * kMaxThreads : kLongestHeldRow, kChunkElements};
+    const int64_t longestHeld = rereads && !nest.perElement.empty() ? kLongestHeldRow : kLongRow;
+    return {canLoop ? kMaxThreads * kMaxThreads : longestHeld, kChunkElements};
   }
   const int64_t across =
       std::min(powerOfTwoFrom(assume().estimate(nest.rows.back().extent)), kWarpSize);
@@ -112,19 +142,21 @@ ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows
 /// No class has wide accesses, which would double the kernels to compile for a small gain.
 ScheduledGroup::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
   const Expr length = iterationsOf(rows.nest.columns);
-  // A held row pays for all its turns, used or not, so it needs narrower classes.
   const bool holds = countPasses(rows.nest) > 1;
-  const int64_t ratio = holds ? 4 : 16;
   ScheduledGroup::Variants variants;
-  for (int64_t longest = holds ? 16 : 32; variants.empty() || !variants.back().condition.is(1);
-       longest *= ratio) {
-    const Expr fits = longest >= std::min(rows.maxLength, kLongestHeldRow / 2)
-                          ? boolConstant(true)
-                          : le(length, longest);
+  int64_t previous = 0;
+  for (const int64_t longest : holds ? std::span<const int64_t>(kHeldClasses) : kLoopedClasses) {
+    const Expr fits = longest >= rows.maxLength ? boolConstant(true) : le(length, longest);
     if (!fits.is(0)) {
-      const GpuRowShape shape = innerShape(holds ? longest : longest / 2, 1, holds);
+      const int64_t threads = threadsForClass(holds ? longest : std::min(longest, kLongRow));
+      GpuRowShape shape = innerShape(longest, 1, threads, holds);
+      shape.fullTurns = holds ? previous / shape.columnThreads : 0;
       variants.push_back({fits, scheduleGpuRows(rows.nest, shape, *misalignments_).body});
     }
+    if (fits.is(1)) {
+      break;
+    }
+    previous = longest;
   }
   return variants;
 }
@@ -135,8 +167,8 @@ GpuRowShape GpuReductionScheduler::chooseShape(const Rows& rows, int lanes) cons
   const int64_t length = assume().estimate(columns);
   if (!rows.isOuter) {
     // A merge of symbolic length is sized for long rows, as that is when it matters.
-    return innerShape(isStatic ? length : std::max(length, kThreads * kElementsPerThread), lanes,
-                      isStatic && length <= kLongestHeldRow);
+    const int64_t threads = std::max(threadsForRow(length, lanes), isStatic ? 1 : kThreads);
+    return innerShape(length, lanes, threads, isStatic && length <= kLongestHeldRow);
   }
   const int64_t across =
       powerOfTwoFrom(divideUp(assume().estimate(rows.nest.rows.back().extent), lanes));

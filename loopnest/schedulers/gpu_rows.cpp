@@ -10,7 +10,7 @@ namespace fusewire {
 namespace {
 
 /// Registers for what a thread keeps from pass to pass. A row of one float fits in any case.
-constexpr int64_t kCacheBytesPerThread = 256;
+constexpr int64_t kCacheBytesPerThread = 320;
 /// After more rounds than this, a sum of floats needs a wider accumulator.
 constexpr int64_t kMaxNarrowRounds = 16;
 /// More warps' results than this are quicker to shuffle than for each thread to read.
@@ -181,9 +181,13 @@ class RowScheduler {
     const Expr round = shape_.isLooped ? round_ : indexConstant(0);
     Block turns;
     for (int64_t turn = 0; turn < shape_.turns; ++turn) {
-      Rewriter toTurn(
-          ExprMap{{column_, (round * shape_.turns + turn) * shape_.columnThreads + columnThread_},
-                  {row_.elementSlot, lane_ + turn * shape_.lanes}});
+      ExprMap places = {
+          {column_, (round * shape_.turns + turn) * shape_.columnThreads + columnThread_},
+          {row_.elementSlot, lane_ + turn * shape_.lanes}};
+      if (turn < shape_.fullTurns) {
+        places.emplace(isColumn_, boolConstant(true));
+      }
+      Rewriter toTurn(std::move(places));
       turns.statements.push_back(rewriteExprs(statements, toTurn));
       for (size_t position = 0; position < terms.size(); ++position) {
         const Expr& term = firstTerm[static_cast<ptrdiff_t>(position)].as<Store>()->value;
@@ -229,7 +233,9 @@ class RowScheduler {
     for (int lane = 0; lane < shape_.lanes && !shape_.isOuter; ++lane) {
       lanes.push_back(load(sum->buffer, {indexConstant(lane)}));
     }
-    return cast(reduction.dtype(), shape_.isOuter ? sum : combineAll(reduction, lanes));
+    const Expr share = cast(reduction.dtype(), shape_.isOuter ? sum : combineAll(reduction, lanes));
+    // The identity can count: a sum of negative zeros is +0, and no largest value is -inf.
+    return shape_.isLooped ? share : reduction.combine(reduction.identity(), share);
   }
 
   void combineThreads(const std::vector<Fold>& folds, const Exprs& sums) {

@@ -20,6 +20,7 @@ struct GpuRowShape {
   int64_t turns = 1;          ///< The accesses that a thread starts before it waits for any.
   /// Otherwise the turns cover the row, and it stays in registers from pass to pass.
   bool isLooped = false;
+  int64_t fullTurns = 0;  ///< Of a held row: these are known to lie within it.
 };
 
 /// The condition is what the alignment of the lanes needs.

@@ -24,11 +24,15 @@ ScheduledGroup ReductionScheduler::schedule(const ReductionNest& nest) {
 
 ScheduledGroup ReductionScheduler::scheduleInChunks(const ReductionNest& nest, int64_t chunk) {
   const ReductionNest canonical = canonicalize(nest, assume());
-  return scheduleChunks(canonical, isOuterReduction(canonical, assume()), chunk);
+  return scheduleChunks(canonical, choosesOuter(canonical), chunk);
+}
+
+bool ReductionScheduler::choosesOuter(const ReductionNest& nest) const {
+  return isOuterReduction(nest, assume());
 }
 
 ScheduledGroup ReductionScheduler::scheduleCanonical(const ReductionNest& nest) {
-  const bool isOuter = isOuterReduction(nest, assume());
+  const bool isOuter = choosesOuter(nest);
   const auto [longestWhole, chunk] = chooseChunking(nest, isOuter);
   const Expr isLong = gt(iterationsOf(nest.columns), longestWhole);
   ScheduledGroup result;
@@ -49,8 +53,9 @@ ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, boo
   while (depth > 0 && inside * assume().estimate(nest.columns[depth].extent) < chunk) {
     inside *= assume().estimate(nest.columns[depth--].extent);
   }
-  const Factored factored = rfactorChunks(
-      nest, depth, chunk / inside, isOuter ? Parts::Outermost : Parts::Innermost, freshName());
+  // Rows that are neighbours in memory stay neighbours in time.
+  const Parts parts = isOuterReduction(nest, assume()) ? Parts::Outermost : Parts::Innermost;
+  const Factored factored = rfactorChunks(nest, depth, chunk / inside, parts, freshName());
   ScheduledGroup result = scheduleRows(
       {.nest = factored.partial, .isOuter = isOuter, .run = nest.columns.back().extent});
   result.append(scheduleAfterParts(factored));
@@ -59,9 +64,8 @@ ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, boo
 
 ScheduledGroup ReductionScheduler::scheduleAfterParts(const Factored& factored) {
   const ReductionNest merge = canonicalize(factored.merge, assume());
-  ScheduledGroup result = scheduleRows({.nest = merge,
-                                        .isOuter = isOuterReduction(merge, assume()),
-                                        .run = merge.columns.back().extent});
+  ScheduledGroup result = scheduleRows(
+      {.nest = merge, .isOuter = choosesOuter(merge), .run = merge.columns.back().extent});
   result.append(schedule(factored.rest));
   result.append({.scratch = factored.scratch});
   return result;

@@ -40,6 +40,8 @@ class ReductionScheduler {
     int64_t chunk = 0;
   };
 
+  /// Whether to run a canonical nest as an outer reduction.
+  virtual bool choosesOuter(const ReductionNest& nest) const;
   virtual Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const = 0;
   virtual ScheduledGroup scheduleRows(const Rows& rows) = 0;
   virtual ScheduledGroup schedulePointwise(const Stmts& nests) = 0;

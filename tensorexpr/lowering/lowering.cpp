@@ -40,7 +40,7 @@ Tensor Lowering::compute(TensorType type, const Formula& element) {
   return add(std::move(stage));
 }
 
-Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& terms) {
+Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& terms, FewTerms few) {
   Exprs variables;
   Exprs indices;
   Exprs knownExtents;
@@ -53,7 +53,7 @@ Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& term
     indices.push_back(isLooped ? variables.back() : indexConstant(0));
   }
   const int64_t count = product(knownExtents).integer().value_or(INT64_MAX);
-  if (count <= kMaxUnrolledTerms) {
+  if (count <= (few == FewTerms::Unroll ? kMaxUnrolledTerms : 1)) {
     return compute(std::move(type), [&](const Exprs& kept) {
       return count == 0 ? terms(kept, indices).identity()
                         : unrolled(kept, knownExtents, count, terms);

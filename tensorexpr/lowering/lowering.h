@@ -29,6 +29,10 @@ struct Ambient {
 /// A term of the element at `kept`. `reduced` has an index for each extent of the reduction.
 using Terms = std::function<Reduction(const Exprs& kept, const Exprs& reduced)>;
 
+/// What becomes of a reduction of just a few terms. Unrolled, it is pointwise and fuses with
+/// anything. As a loop, it keeps its terms for a consumer that needs them again.
+enum class FewTerms : uint8_t { Unroll, Loop };
+
 /// Collects the stages of a subgraph while its operators are lowered, in order.
 class Lowering {
  public:
@@ -47,7 +51,7 @@ class Lowering {
   ///
   /// A reduction can share a kernel with an operator that broadcasts its result. They then also
   /// share their loads, if `extents` are in the order of that operator's dimensions.
-  Tensor reduce(TensorType type, const Exprs& extents, const Terms& terms);
+  Tensor reduce(TensorType type, const Exprs& extents, const Terms& terms, FewTerms few);
 
   /// A fresh tensor that holds `parts` one after another along `dim`, cast to its dtype. They
   /// have its sizes in all other dimensions.

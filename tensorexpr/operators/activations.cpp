@@ -63,7 +63,8 @@ Tensor exponentialLinear(Call& call, const Expr& alpha, const Expr& scale, const
   const Expr below = op.parameter(alpha) * above;
   const Expr inner = op.parameter(inputScale);
   return op.compute([&](const Expr& x) {
-    return select(lt(x, 0), times(apply(Op::Expm1, {times(x, inner)}), below), times(x, above));
+    const Expr isBelow = op.isCpu() ? lt(x, 0) : le(x, 0);  // That decides the sign of 0.
+    return select(isBelow, times(apply(Op::Expm1, {times(x, inner)}), below), times(x, above));
   });
 }
 

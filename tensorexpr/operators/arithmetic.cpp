@@ -87,9 +87,10 @@ Value addcdiv(Call& call) {
 }
 
 /// Starts from the nearer end, so that weights of 0 and 1 are exact.
-Expr interpolate(const Expr& start, const Expr& end, const Expr& weight) {
+Expr interpolate(const Expr& start, const Expr& end, const Expr& weight, bool isCpu) {
   const Expr nearStart = lt(absolute(weight), 0.5);
-  return multiplyAdd(end - start, select(nearStart, weight, weight - 1),
+  const Expr fromEnd = isCpu ? weight - 1 : -(1 - weight);  // They differ in the sign of 0.
+  return multiplyAdd(end - start, select(nearStart, weight, fromEnd),
                      select(nearStart, start, end));
 }
 
@@ -99,11 +100,15 @@ Value lerp(Call& call) {
   if (call.get("weight").is<Expr>()) {
     const Elementwise op(call, FloatOnly, 2);
     const Expr weight = op.parameter(call.scalar("weight"));
-    return op.compute([&](const Expr& a, const Expr& b) { return interpolate(a, b, weight); });
+    return op.compute(
+        [&](const Expr& a, const Expr& b) { return interpolate(a, b, weight, op.isCpu()); });
   }
   const Tensor weight = call.tensor("weight");
   refuseUnless(weight.dtype() == dtype || weight.rank() == 0, "the weight differs in dtype");
-  return Elementwise(call, FloatOnly, 3).compute(interpolate);
+  const Elementwise op(call, FloatOnly, 3);
+  return op.compute([&](const Expr& a, const Expr& b, const Expr& share) {
+    return interpolate(a, b, share, op.isCpu());
+  });
 }
 
 Expr sign(const Expr& x) {
@@ -113,9 +118,13 @@ Expr sign(const Expr& x) {
   return cast(x.dtype(), gt(x, 0)) - cast(x.dtype(), lt(x, 0));
 }
 
-Expr angle(const Expr& x) {
-  const Expr ofNumber = select(lt(x, 0), std::numbers::pi, constant(x.dtype(), 0));
-  return select(isNan(x), x, ofNumber);
+Value angle(Call& call) {
+  const Elementwise op(call, ToFloat, 1);
+  refuseUnless(op.isCpu() || !isReducedFloat(op.dtype()), "CUDA has no kernel for this dtype");
+  return op.compute([](const Expr& x) {
+    const Expr ofNumber = select(lt(x, 0), std::numbers::pi, constant(x.dtype(), 0));
+    return select(isNan(x), x, ofNumber);
+  });
 }
 
 Value heaviside(Call& call) {
@@ -168,7 +177,7 @@ Operators arithmeticOperators() {
       {"aten::abs", elementwise(NotBool, Op::Abs)},
       {"aten::sign", elementwise(Any, sign)},
       {"aten::sgn", elementwise(Any, sign)},
-      {"aten::angle", elementwise(ToFloat, angle)},
+      {"aten::angle", angle},
       {"aten::copysign", elementwise(ToFloat, Op::CopySign)},
       {"aten::heaviside", heaviside},
       {"aten::nextafter", nextafter},

@@ -157,7 +157,7 @@ Tensor negativeLogLikelihood(const Arguments& arguments, const Labels& labels,
     // The CPU treats one sample as a sum, which starts at +0.
     return isOneSample && isCpu ? 0 - likelihood : -likelihood;
   });
-  return reduceSamples(arguments, labels, losses);
+  return isOneSample && !isCpu ? losses : reduceSamples(arguments, labels, losses);
 }
 
 /// Mixes the loss for the labels with that for a target in which all classes are equally likely.

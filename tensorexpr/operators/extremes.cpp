@@ -99,6 +99,8 @@ Lower extremePositions(Reducer reducer) {
 }
 
 Value bothExtremes(Call& call) {
+  refuseUnless(call.has("dim") || call.tensor("self").device().isCpu() || !call.flag("keepdim"),
+               "CUDA may not keep the dimensions");
   return Value::List{Extreme(call, Reducer::Min).values(), Extreme(call, Reducer::Max).values()};
 }
 

@@ -66,6 +66,8 @@ Value arange(Call& call) {
       withSizes(assume, requestedType(call, inferred), {countOf(assume, range)});
   refuseUnless(type.dtype != DType::Bool, "a range of bools does not exist");
   const bool isCpu = type.device.isCpu();
+  refuseUnless(isCpu || type.dtype != DType::Int64 || range.isWhole(),
+               "CUDA may cut the bounds to integers before it counts");
   if (isCpu && isReducedFloat(type.dtype)) {
     requireExactValues(assume, range, type.dtype);
   }

@@ -57,7 +57,8 @@ Expr Rows::positionOf(const Exprs& element) const {
 Tensor Rows::reduce(DType dtype, const RowTerms& terms) const {
   return lowering_->reduce(
       resultType(dtype), reducedOf(sizes_),
-      [&](const Exprs& row, const Exprs& reduced) { return terms(elementOf(row, reduced), row); });
+      [&](const Exprs& row, const Exprs& reduced) { return terms(elementOf(row, reduced), row); },
+      few_);
 }
 
 Tensor Rows::reduce(DType dtype, Reducer reducer, const Formula& value) const {

@@ -29,6 +29,8 @@ class Rows {
   /// All of `self` as one row, with 0-dim results.
   static Rows whole(Lowering& lowering, const Tensor& self);
 
+  void setFewTerms(FewTerms few) { few_ = few; }
+
   Lowering& lowering() const { return *lowering_; }
   Assumptions& assume() const { return lowering_->assume(); }
 
@@ -60,6 +62,7 @@ class Rows {
   Exprs sizes_;
   std::vector<bool> isReduced_;
   bool keepsDims_;
+  FewTerms few_ = FewTerms::Unroll;
 };
 
 /// The dimensions from `first` up to, but not including, `end`.

@@ -34,7 +34,11 @@ struct Exponentials {
 
 Rows rowsAlong(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype) {
   refuseUnless(isFloat(dtype), "it takes only floats");
-  return {lowering, self, {dim}, /*keepsDims=*/false};
+  Rows rows(lowering, self, {dim}, /*keepsDims=*/false);
+  // Vectors then run across the rows, so a short loop wastes no lanes.
+  rows.setFewTerms(dim + 1 < self.rank() && !self.sizes().back().is(1) ? FewTerms::Loop
+                                                                       : FewTerms::Unroll);
+  return rows;
 }
 
 TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) {

@@ -22,7 +22,11 @@ NOT_FUSED_YET = {
 }
 
 # On CUDA, in eager too, a bad index is a device assertion, after which the process has no GPU.
-CALLS_SAFE_ON_CUDA = {"indexing_wraps_once_then_raises": 1}
+# And the result of an integer division by zero is unspecified.
+CALLS_SAFE_ON_CUDA = {"indexing_wraps_once_then_raises": 1, "integer_divide_by_zero_raises": 1}
+
+# Eager's CUDA kernel is itself 6e-5 off here, so the reference is computed in float64.
+INEXACT_ON_CUDA = {"variance_with_large_mean"}
 
 # Eager's gelu(-100) is -0, except where oneDNN computes it with AVX2, which gives 0.
 EITHER_ZERO = {"activations_saturate"}
@@ -31,13 +35,18 @@ EITHER_ZERO = {"activations_saturate"}
 @pytest.mark.parametrize("name", CASES)
 def test_hazard(name, backend):
     function, calls = CASES[name]
+    options = {"signed_zeros": name not in EITHER_ZERO}
     if backend.device == "cuda":
         calls = calls[: CALLS_SAFE_ON_CUDA.get(name)]
+        if name in INEXACT_ON_CUDA:
+            options["reference"] = lambda x: tuple(y.float() for y in function(x.double()))
     listed = {f"aten::{operator}" for operator in NOT_FUSED_YET.get(name, "").split()}
 
-    report = check(function, *calls, unfused=listed, signed_zeros=name not in EITHER_ZERO)
+    report = check(function, *calls, unfused=listed, **options)
 
-    assert set(report.unfused) == listed, "these fuse now: take them off the list"
+    # On CUDA a backward graph runs on another thread, where the harness does not see it.
+    if backend.device == "cpu":
+        assert set(report.unfused) == listed, "these fuse now: take them off the list"
 
 
 def test_the_list_names_only_real_cases():

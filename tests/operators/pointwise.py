@@ -25,9 +25,23 @@ class Family:
     finite_quotients: bool = False
 
     def check(self, *calls):
+        if backends.current().device == "cuda" and any(map(_divides, self.sources)):
+            calls = [_without_zero_divisors(call) for call in calls]
         if self.finite_quotients:
             calls = [(_without_overflow(a, b), b) for a, b in calls]
         check_together(self.sources, *calls, exact=self.exact, signed_zeros=self.signed_zeros)
+
+
+def _divides(source):
+    return any(word in source for word in ("rounding_mode", "floor_divide", "remainder", "fmod"))
+
+
+def _without_zero_divisors(call):
+    """On CUDA, PyTorch leaves the result of an integer division by zero unspecified."""
+    *others, divisor = call
+    if isinstance(divisor, torch.Tensor) and not divisor.is_floating_point():
+        divisor = divisor.masked_fill(divisor == 0, 1)
+    return (*others, divisor)
 
 
 def _without_overflow(dividend, divisor):
@@ -166,8 +180,13 @@ def check_together(sources, *calls, **options):
     try:
         check(f"({', '.join(accepted)},)", *calls, **options)
     except AssertionError:
-        for source in accepted:  # A smaller failure says more.
-            check(source, *calls, **options)
+        failures = []
+        for source in accepted:  # Smaller failures say more.
+            try:
+                check(source, *calls, **options)
+            except AssertionError as failure:
+                failures.append(str(failure))
+        assert not failures, "\n\n".join(failures)
         raise
 
 

@@ -23,7 +23,7 @@ CHAINS = [
     "a[b[b % b.size(0)]]",
     "(a * 2).view(-1)[b * a.size(0) + b]",
     "(a * 2).t().take(b[:, None] * b)",
-    "a[(a[0] > 0).long()] + a[torch.arange(a.size(0))]",
+    "a[(a[0] > 0).long()] + a[torch.arange(a.size(0), device=a.device)]",
     "a[b].view(-1, 1)[1::2] * 3",
     "a[b].t().contiguous() + a[0, b]",
     "a.gather(0, b[:, None].expand(-1, a.size(1))) + a[b]",

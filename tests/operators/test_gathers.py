@@ -128,6 +128,11 @@ def test_sizes_that_depend_on_data_are_left_to_aten(expression, operator):
     assert operator in report.unfused
 
 
+ASSERTED_ON_CUDA = {
+    "a[:0].index_select(0, b[0])",
+}
+
+
 @pytest.mark.parametrize(
     "expression",
     [
@@ -157,6 +162,8 @@ def test_sizes_that_depend_on_data_are_left_to_aten(expression, operator):
         "a[0, 0].repeat_interleave(2, 0)",
     ],
 )
-def test_raises_what_eager_raises(expression):
+def test_raises_what_eager_raises(expression, backend):
+    if backend.device == "cuda" and expression in ASSERTED_ON_CUDA:
+        pytest.skip("eager leaves this to a device assertion")
     assert eager_raises(expression, call(4, 5))
     check_exactly(expression, call(4, 5))

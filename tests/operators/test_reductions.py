@@ -102,7 +102,8 @@ def test_no_dims_named(backend, keepdim):
         *applied("sum mean var argmax argmin", f"a, dim=None, keepdim={keepdim}"),
         f"torch.aminmax(a, keepdim={keepdim})",
     )
-    check_together(sources, (small_numbers(5, 6),))
+    unfused = ["aten::aminmax"] if backend.device == "cuda" and keepdim else []
+    check_together(sources, (small_numbers(5, 6),), unfused=unfused)
 
 
 @sweep

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from benchmark import report, sweep
+from benchmark import operator_sweep, report, row_sweep
 from benchmark.engines import ENGINES
 from benchmark.measurement import measure
 from benchmark.workloads import SIZES, WORKLOADS
@@ -43,7 +43,7 @@ def _run(options: argparse.Namespace) -> None:
     print(_describe_machine(options))
     dtype = getattr(torch, options.dtype)
     if options.sweep:
-        sweep.run(options.device, dtype, options.engines)
+        _sweep(options, dtype)
         return
     for family, size in itertools.product(options.families, options.sizes):
         names = [name for name in options.workloads if WORKLOADS[name].family == family]
@@ -60,14 +60,23 @@ def _run(options: argparse.Namespace) -> None:
         report.print_summary(table, options.engines)
 
 
+def _sweep(options: argparse.Namespace, dtype: torch.dtype) -> None:
+    os.environ["FUSEWIRE_MIN_GROUP_SIZE"] = "1"
+    _testing.read_environment()
+    if options.sweep == "rows":
+        row_sweep.run(options.device, dtype, options.engines)
+    else:
+        operator_sweep.run(options.device, dtype)
+
+
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--device", choices=SIZES, default="cpu")
     parser.add_argument("--dtype", choices=_DTYPES, default="float32")
     parser.add_argument(
         "--sweep",
-        action="store_true",
-        help="time softmax and layer norm over many row lengths, instead of the workloads",
+        choices=("rows", "operators"),
+        help="instead of the workloads, time lone operators over many row lengths, or many shapes",
     )
     lists = {
         "--sizes": list(SIZES["cpu"]),

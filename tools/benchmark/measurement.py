@@ -60,7 +60,8 @@ def outputs(contestant: Contestant, arguments: Arguments) -> tuple[Tensor, ...]:
 
 def check_result(engine: str, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     for got, wanted in zip(actual, expected, strict=True):
-        allowed = _ERROR_ALLOWED * torch.finfo(wanted.dtype).eps * wanted.abs().max().item()
+        epsilon = torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
+        allowed = _ERROR_ALLOWED * epsilon * wanted.abs().max().item()
         torch.testing.assert_close(
             got, wanted, rtol=0, atol=allowed, msg=lambda text: f"{engine} is wrong: {text}"
         )

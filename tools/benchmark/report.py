@@ -52,8 +52,12 @@ def _print_speed_up(table: Table, peers: Sequence[str]) -> None:
         workload: min(m.seconds[peer] for peer in peers) / m.seconds["fusewire"]
         for workload, m in table.items()
     }
-    worst = min(ratios, key=ratios.__getitem__)
     rival = peers[0] if len(peers) == 1 else f"the better of {' and '.join(peers)} on each"
+    print_speed_ups(rival, ratios)
+
+
+def print_speed_ups(rival: str, ratios: dict[str, float]) -> None:
+    worst = min(ratios, key=ratios.__getitem__)
     mean = statistics.geometric_mean(ratios.values())
     print(f"  against {rival}: {mean:.2f}x, at worst {ratios[worst]:.2f}x ({worst})")
 

@@ -47,7 +47,7 @@ TEST_P(OnEachDevice, ASymbolicLengthServesAllLengths) {
   for (const int64_t length : {2, 16, 17, 64, 65, 129, 1000, 1025, 4097, 16384}) {
     EXPECT_EQ(callsOf(plan, {{"m", length}}).size(), 1) << length;
   }
-  EXPECT_EQ(callsOf(plan, {{"n", 2}, {"m", 40'001}}).size(), 3);
+  EXPECT_EQ(callsOf(plan, {{"n", 2}, {"m", 41'001}}).size(), 3);
 }
 
 TEST_P(OnEachDevice, ASymbolicOuterLengthServesAllLengths) {
@@ -68,7 +68,7 @@ TEST_P(OnEachDevice, ALongVarianceReadsItsInputOnce) {
 
 TEST_P(OnEachDevice, ALongSoftmaxReadsItsInputOnceBeforeItWrites) {
   tolerance = 1e-9;
-  EXPECT_EQ(readersOfInput({softmax(input(shape(40'001), {}, DType::Float64), {0})}), 2);
+  EXPECT_EQ(readersOfInput({softmax(input(shape(41'001), {}, DType::Float64), {0})}), 2);
 }
 
 TEST_P(OnEachDevice, ALongArgmaxReadsItsInputOnceAndTakesTheFirstTie) {
@@ -78,6 +78,15 @@ TEST_P(OnEachDevice, ALongArgmaxReadsItsInputOnceAndTakesTheFirstTie) {
 TEST_P(OnEachDevice, ALongOuterSumStoresItsTermsInTheSamePass) {
   const Tensor x = wholeNumbers(shape(4500, 12));
   EXPECT_EQ(readersOfInput({x, sum(x, {0})}), 1);
+}
+
+TEST_P(OnEachDevice, ResultsTakeInTheIdentity) {
+  for (const int64_t length : {6, 8, 256}) {
+    stages.clear();
+    const Tensor zeros = map(input(shape(2, length)), [](const Expr& x) { return x * -0.0; });
+    const Tensor lowest = map(zeros, [](const Expr& zero) { return 1 / zero; });
+    EXPECT_EQ(callsFor({sum(zeros, {1}), reduce(Reducer::Largest, lowest, {1})}).size(), 1);
+  }
 }
 
 TEST_P(OnEachDevice, CostlyTermsAreComputedOnce) {

@@ -4,7 +4,6 @@ Each is a lone operator, which is the hardest case: fusion saves it no pass over
 runs it twice, compiled for each length, and as one function whose sizes have become symbolic.
 """
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -15,7 +14,6 @@ from benchmark.engines import ENGINES
 from benchmark.measurement import check_result, outputs
 from benchmark.timing import race, time_calls
 from benchmark.workloads import Arguments, Function
-from fusewire import _testing
 
 _ELEMENTS = {"cpu": 1 << 20, "cuda": 1 << 25}
 _POWERS_OF_TWO = [1 << exponent for exponent in range(3, 19)]
@@ -32,8 +30,6 @@ def layer_norm(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def run(device: str, dtype: torch.dtype, engines: Sequence[str]) -> None:
-    os.environ["FUSEWIRE_MIN_GROUP_SIZE"] = "1"
-    _testing.read_environment()
     for function in (softmax, layer_norm):
         _sweep(function, device, dtype, [name for name in engines if name != "stock"])
 
@@ -62,5 +58,5 @@ def _sweep(function: Function, device: str, dtype: torch.dtype, engines: Sequenc
         report.print_times(f"{length:,}", table[length])
     if "eager" in engines:
         for name in [name for name in ("fusewire", "symbolic") if name in contestants]:
-            ratio, length = min((times["eager"] / times[name], n) for n, times in table.items())
-            print(f"  {name} against eager: at worst {ratio:.2f}x (rows of {length:,})")
+            ratios = {f"{n:,}": times["eager"] / times[name] for n, times in table.items()}
+            report.print_speed_ups(f"eager, {name}", ratios)

@@ -1,0 +1,115 @@
+"""Lone reductions, normalisations and gathers in many shapes and layouts, beside ATen's kernels.
+
+Fusion saves a lone operator no pass over memory, so this shows where generated code is the worse.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from benchmark import report
+from benchmark.engines import Contestant
+from benchmark.measurement import check_result, outputs
+from benchmark.timing import race, time_calls
+
+_ELEMENTS = {"cpu": 1 << 20, "cuda": 1 << 25}
+
+_ALONG_A_DIMENSION = (
+    "x.sum(1)",
+    "x.amax(1)",
+    "x.argmax(1)",
+    "x.max(1)",
+    "x.var(1)",
+    "x.norm(2, 1)",
+    "x.logsumexp(1)",
+    "x.softmax(1)",
+    "x.log_softmax(1)",
+)
+# The length of the reduced dimension, and the elements that lie between its neighbours.
+_LENGTHS_AND_STRIDES = (
+    (3, 1),
+    (6, 1),
+    (49, 1),
+    (4000, 1),
+    (3, 4096),
+    (21, 49),
+    (512, 3),
+    (4096, 256),
+)
+
+_OF_IMAGES = (
+    "x.mean([2, 3])",
+    "x.sum([0, 2, 3])",
+    "x.mean()",
+    "torch.group_norm(x, 16, w, w)",
+    "torch.instance_norm(x, w, w, None, None, True, 0.1, 1e-5, True)",
+    "torch.batch_norm(x, w, w, None, None, True, 0.1, 1e-5, True)",
+)
+_CHANNELS = 64
+
+_OF_A_MATRIX_AND_POSITIONS = (
+    "torch.embedding(x, i[:, 0])",
+    "x.index_select(1, i[0])",
+    "x[i[:, 0]]",
+    "x.gather(0, i)",
+    "x.gather(1, i)",
+    "x.take(i)",
+    "torch._C._nn.cross_entropy_loss(x, i[:, 0], None, 1)",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Case:
+    source: str
+    note: str
+    arguments: dict[str, Tensor]
+
+
+def _cases(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
+    for source, (length, stride) in itertools.product(_ALONG_A_DIMENSION, _LENGTHS_AND_STRIDES):
+        x = uniform(max(elements // length // stride, 1), length, stride)
+        yield _Case(source, str(list(x.shape)), {"x": x})
+    for source, side in itertools.product(_OF_IMAGES, (7, 56)):
+        x = uniform(elements // _CHANNELS // side**2, _CHANNELS, side, side)
+        for note, images in {"": x, " NHWC": x.to(memory_format=torch.channels_last)}.items():
+            yield _Case(source, f"{list(x.shape)}{note}", {"x": images, "w": uniform(_CHANNELS)})
+    for source, width in itertools.product(_OF_A_MATRIX_AND_POSITIONS, (10, 1000)):
+        x = uniform(elements // width, width)
+        positions = torch.randint(width, x.shape, device=x.device)
+        yield _Case(source, str(list(x.shape)), {"x": x, "i": positions})
+
+
+def _exact(eager: Contestant, arguments: tuple[Tensor, ...], dtype: torch.dtype) -> list[Tensor]:
+    """By way of float64, since some of ATen's sums drift further than the check allows."""
+    wide = tuple(x.double() if x.is_floating_point() else x for x in arguments)
+    return [y.to(dtype) if y.is_floating_point() else y for y in outputs(eager, wide)]
+
+
+def run(device: str, dtype: torch.dtype) -> None:
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, device=device).to(dtype)
+
+    report.print_heading("operators", ["eager", "fusewire"], with_kernels=False)
+    speed_ups = {}
+    for case in _cases(_ELEMENTS[device], uniform):
+        header = ", ".join(case.arguments)
+        unit = torch.jit.CompilationUnit(f"def function({header}):\n    return {case.source}\n")
+        contestants = {
+            "eager": Contestant(eval(f"lambda {header}: {case.source}")),
+            "fusewire": Contestant(unit.function),
+        }
+        arguments = tuple(case.arguments.values())
+        time_calls(contestants["fusewire"], arguments, 2)
+        check_result(
+            "fusewire",
+            outputs(contestants["fusewire"], arguments),
+            _exact(contestants["eager"], arguments, dtype),
+        )
+        seconds = race(contestants, arguments, rounds=3)
+        label = f"{case.source} of {case.note}"
+        speed_ups[label] = seconds["eager"] / seconds["fusewire"]
+        report.print_times(f"{speed_ups[label]:.2f}x", seconds, label)
+    report.print_speed_ups("eager", speed_ups)
