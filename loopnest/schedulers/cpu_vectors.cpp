@@ -27,8 +27,16 @@ Stmt unlessEmpty(const Stmt& stmt, const Transform& transform) {
 
 Stmt vectorizeMasked(const Stmt& loop, int lanes) {
   const auto bind = [lanes](const Stmt& inner) { return vectorize(inner, lanes); };
-  const bool fits = le(unboundLoop(loop).variable->limit, lanes).is(1);
-  return fits ? bind(loop) : atDepth(splitClamped(loop, lanes), 1, bind);
+  if (le(unboundLoop(loop).variable->limit, lanes).is(1)) {
+    return bind(loop);
+  }
+  if (unboundLoop(loop).extent.op() != Op::Constant) {
+    return atDepth(splitClamped(loop, lanes), 1, bind);
+  }
+  // The one mask is then a constant, which needs no masked instruction.
+  const auto [whole, rest] = splitWithTail(loop, indexConstant(lanes));
+  return Block{{unlessEmpty(whole, [&](const Stmt& main) { return atDepth(main, 1, bind); }),
+                unlessEmpty(rest, bind)}};
 }
 
 }  // namespace

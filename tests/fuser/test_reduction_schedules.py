@@ -1,0 +1,95 @@
+"""Each way to schedule a reduction, at the lengths where one hands over to the next."""
+
+import pytest
+import torch
+
+from harness import check, fresh, recording, sample
+
+compiled = pytest.mark.backends("avx512", "avx2", "cuda")
+
+LENGTHS = [5, 8, 9, 33, 64, 65, 257, 1024, 1025, 4100, 16384, 16385, 32769, 40960, 41004, 70001]
+
+
+def statistics(dim):
+    """Whole numbers make the sum exact, and float64 keeps eager's own drift out of the rest."""
+    return f"""
+y = a.round()
+wide = a.double()
+return y - y.sum({dim}, keepdim=True), y.argmax({dim}), wide.var({dim}), wide.softmax({dim})
+"""
+
+
+@compiled
+@pytest.mark.parametrize("length", LENGTHS)
+def test_inner(backend, length):
+    check(statistics(1), (sample(3, length),))
+
+
+@compiled
+@pytest.mark.parametrize("across", [3, 20, 67, 1028])
+@pytest.mark.parametrize("length", [6, 130, 2051])
+def test_outer(backend, length, across):
+    check(statistics(1), (sample(2, length, across),))
+
+
+@compiled
+@pytest.mark.parametrize("dim", [0, 1])
+def test_one_symbolic_plan_serves_every_length(backend, dim):
+    shapes = [(4, 10), (6, 11), *((7, length) for length in LENGTHS)]
+    calls = [(sample(*(shape if dim == 1 else shape[::-1])),) for shape in shapes]
+    report = check(statistics(dim), *calls)
+    assert sum(call.kernels_compiled for call in report.calls[3:]) == 0
+
+
+@compiled
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_rows_that_are_not_aligned(backend, dtype):
+    calls = [(sample(9, 268, dtype=dtype), offset) for offset in (0, 8, 1, 2, 4)]
+    check("x = a.narrow(1, b, 256)\nreturn x - x.amax(1, keepdim=True), x.amin(0)", *calls)
+
+
+@compiled
+def test_many_long_rows(backend):
+    check("a.round().sum(1)", (sample(520, 17003),))
+
+
+@compiled
+def test_groups_of_channels_that_come_last(backend):
+    def images(side):
+        return lambda: (sample(2, side, side, 12).permute(0, 3, 1, 2),)
+
+    source = "a.round().unflatten(1, [3, 4]).sum([2, 3, 4])"
+    check(source, images(5), images(9), images(40))
+
+
+def normalise(x):
+    return (x - x.mean()) / x.std(), x.softmax(1), x.sum(0)
+
+
+@pytest.mark.backends("native")
+def test_the_number_of_threads_changes_no_bit(backend):
+    x, fused = sample(1100, 700), fresh(normalise)
+    fused(x)
+    previous = torch.get_num_threads()
+    try:
+        results = []
+        for threads in (1, 2, 3, 7):
+            torch.set_num_threads(threads)
+            with recording() as activity:
+                results.append(fused(x))
+            assert activity.fused_calls == 1
+    finally:
+        torch.set_num_threads(previous)
+    for result in results[1:]:
+        assert all(map(torch.equal, result, results[0]))
+
+
+@pytest.mark.backends("cuda")
+def test_every_run_gives_the_same_bits(backend):
+    x, fused = sample(1100, 700).cuda(), fresh(normalise)
+    fused(x)
+    with recording() as activity:
+        first, *later = [fused(x) for _ in range(5)]
+    assert activity.fused_calls == 5
+    for result in later:
+        assert all(map(torch.equal, result, first))
