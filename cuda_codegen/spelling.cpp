@@ -183,7 +183,7 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
     return first + signOf(node.op()) + last;
   }
   if (node.op() == Op::Div && node.dtype() == DType::Float32 &&
-      node.operand(0).op() != Op::Constant && !getenv("ZD")) {
+      node.operand(0).op() != Op::Constant) {
     definitions_.insert(kDivide);
     return call("divide", commaSeparated(operands));
   }

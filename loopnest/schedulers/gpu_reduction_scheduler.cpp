@@ -27,8 +27,9 @@ constexpr int64_t kLongestHeldRow = 40 << 10;
 
 // The longest rows of each kernel for a symbolic length. A held row pays for all its turns, used
 // or not, so it needs narrow classes.
-constexpr std::array<int64_t, 14> kHeldClasses = {
-    8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, kLongRow, 24 << 10, kLongestHeldRow};
+constexpr auto kHeldClasses =
+    std::to_array<int64_t>({8, 16, 32, 64, 128, 256, 512, 768, 1024, 1536, 2048, 4096, 8192,
+                            kLongRow, 24 << 10, 32 << 10, kLongestHeldRow});
 constexpr std::array<int64_t, 4> kLoopedClasses = {32, 1024, 8192, INT64_MAX};
 
 constexpr int64_t kChunkElements = 1 << 12;
@@ -77,9 +78,9 @@ int64_t threadsForRow(int64_t length, int lanes) {
 /// For rows of up to `longest`, at least half of which is used. Masked turns cost instructions, so
 /// threads are few and share less.
 int64_t threadsForClass(int64_t longest) {
-  const int64_t few = divideUp(longest, getenv("PT") ? atoi(getenv("PT")) : kMaxHeldPerThread);
-  const int64_t dense = std::min(std::max<int64_t>(longest / kElementsPerThread, 2), kWarpSize);
-  return powerOfTwoUpTo(std::max(few, dense));
+  const int64_t few = divideUp(longest, kMaxHeldPerThread);
+  const int64_t perThread = longest <= kWarpSize ? kMinElementsPerThread : kElementsPerThread;
+  return powerOfTwoFrom(std::max(few, std::min(longest / perThread, kWarpSize)));
 }
 
 /// Of the widest element that is dense along `loop`, or 0 if none is.
@@ -110,6 +111,11 @@ ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const Reducti
   const bool hasManyRows =
       assume().estimate(iterationsOf(nest.rows)) * columnThreads >= kManyThreads;
   return {columnThreads * kMaxHeldPerThread * (hasManyRows ? 4 : 1), chunk};
+}
+
+/// With a few rows and many parts, an outer merge would keep only a few blocks busy.
+Parts GpuReductionScheduler::partsOfOuterRows() const {
+  return Parts::OutermostButStoredByRow;
 }
 
 ScheduledGroup GpuReductionScheduler::scheduleRows(const Rows& rows) {
@@ -168,7 +174,8 @@ GpuRowShape GpuReductionScheduler::chooseShape(const Rows& rows, int lanes) cons
   if (!rows.isOuter) {
     // A merge of symbolic length is sized for long rows, as that is when it matters.
     const int64_t threads = std::max(threadsForRow(length, lanes), isStatic ? 1 : kThreads);
-    return innerShape(length, lanes, threads, isStatic && length <= kLongestHeldRow);
+    const int64_t longestHeld = countPasses(rows.nest) > 1 ? kLongestHeldRow : kLongRow;
+    return innerShape(length, lanes, threads, isStatic && length <= longestHeld);
   }
   const int64_t across =
       powerOfTwoFrom(divideUp(assume().estimate(rows.nest.rows.back().extent), lanes));

@@ -17,6 +17,7 @@ class GpuReductionScheduler final : public ReductionScheduler {
 
  private:
   Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
+  Parts partsOfOuterRows() const override;
   ScheduledGroup scheduleRows(const Rows& rows) override;
   ScheduledGroup schedulePointwise(const Stmts& nests) override;
 

@@ -54,7 +54,7 @@ ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, boo
     inside *= assume().estimate(nest.columns[depth--].extent);
   }
   // Rows that are neighbours in memory stay neighbours in time.
-  const Parts parts = isOuterReduction(nest, assume()) ? Parts::Outermost : Parts::Innermost;
+  const Parts parts = isOuterReduction(nest, assume()) ? partsOfOuterRows() : Parts::Innermost;
   const Factored factored = rfactorChunks(nest, depth, chunk / inside, parts, freshName());
   ScheduledGroup result = scheduleRows(
       {.nest = factored.partial, .isOuter = isOuter, .run = nest.columns.back().extent});

@@ -43,6 +43,7 @@ class ReductionScheduler {
   /// Whether to run a canonical nest as an outer reduction.
   virtual bool choosesOuter(const ReductionNest& nest) const;
   virtual Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const = 0;
+  virtual Parts partsOfOuterRows() const { return Parts::Outermost; }
   virtual ScheduledGroup scheduleRows(const Rows& rows) = 0;
   virtual ScheduledGroup schedulePointwise(const Stmts& nests) = 0;
 

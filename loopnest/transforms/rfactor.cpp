@@ -39,9 +39,12 @@ class Factoriser {
       requireLegal(loop.extent->uniform, "the number of parts depends on a loop");
     }
     merge_.rows = nest.rows;
-    partial_.rows = nest.rows;
-    partial_.rows.insert(parts == Parts::Outermost ? partial_.rows.begin() : partial_.rows.end(),
-                         merge_.columns.begin(), merge_.columns.end());
+    std::vector<For> byRow = nest.rows;
+    byRow.insert(byRow.end(), merge_.columns.begin(), merge_.columns.end());
+    std::vector<For> byPart = merge_.columns;
+    byPart.insert(byPart.end(), nest.rows.begin(), nest.rows.end());
+    partial_.rows = parts == Parts::Innermost ? byRow : byPart;
+    partLayout_ = parts == Parts::Outermost ? byPart : byRow;
 
     rest_ = nest;
     rest_.folds.clear();
@@ -69,9 +72,9 @@ class Factoriser {
   }
 
   /// Has `nest` store `value` for each of its rows, and returns the load of that.
-  Expr storeForEachRow(ReductionNest& nest, const Expr& value) {
+  Expr storeForEachRow(ReductionNest& nest, const std::vector<For>& layout, const Expr& value) {
     const Buffer buffer = Buffer::flat(name_ + std::to_string(scratch_.size()), value.dtype());
-    const Expr position = joinIndices(variablesOf(nest.rows), limitsOf(nest.rows));
+    const Expr position = joinIndices(variablesOf(layout), limitsOf(layout));
     scratch_.push_back({buffer, iterationsOf(nest.rows)});
     nest.perRow.emplace_back(Store{buffer, {position}, value});
     return load(buffer, {position});
@@ -91,7 +94,7 @@ class Factoriser {
     const Expr result =
         placeholder(name_ + "part" + std::to_string(loads_.size()), reduction.dtype());
     partial_.folds.push_back({reduction, result});
-    return {result, loads_[result] = storeForEachRow(partial_, result)};
+    return {result, loads_[result] = storeForEachRow(partial_, partLayout_, result)};
   }
 
   /// The reduction over the parts that gives what `whole` gives over all columns.
@@ -146,7 +149,7 @@ class Factoriser {
     };
     ExprMap loads;
     for (const Expr& value : largestNodes(roots, isReady)) {
-      loads.emplace(value, storeForEachRow(merge_, value));
+      loads.emplace(value, storeForEachRow(merge_, merge_.rows, value));
     }
     Rewriter useLoads(std::move(loads));
     rest_.rewrite(useLoads);
@@ -157,6 +160,7 @@ class Factoriser {
   ReductionNest partial_;
   ReductionNest merge_;
   ReductionNest rest_;
+  std::vector<For> partLayout_;
   std::vector<Scratch> scratch_;
   ExprMap loads_;  ///< Of the results of `partial_`.
 };

@@ -18,7 +18,7 @@ struct Factored {
 };
 
 /// Where the loops that count the parts go among the rows of `partial`, and so in its scratch.
-enum class Parts : uint8_t { Outermost, Innermost };
+enum class Parts : uint8_t { Outermost, Innermost, OutermostButStoredByRow };
 
 /// Makes rows of the column loops at `depths`, whose extents must be uniform. That takes in all
 /// folds whose values need no other fold's result, so a variance and a softmax still read each part

@@ -118,6 +118,11 @@ Expr sign(const Expr& x) {
   return cast(x.dtype(), gt(x, 0)) - cast(x.dtype(), lt(x, 0));
 }
 
+Value magnitude(Call& call) {
+  const Elementwise op(call, call.tensor("self").device().isCpu() ? NotBool : Any, 1);
+  return op.dtype() == DType::Bool ? op.compute(identity) : op.compute(Op::Abs);
+}
+
 Value angle(Call& call) {
   const Elementwise op(call, ToFloat, 1);
   refuseUnless(op.isCpu() || !isReducedFloat(op.dtype()), "CUDA has no kernel for this dtype");
@@ -174,7 +179,7 @@ Operators arithmeticOperators() {
       {"aten::deg2rad", multiplicationBy(std::numbers::pi / 180)},
       {"aten::rad2deg", multiplicationBy(180 / std::numbers::pi)},
       {"aten::neg", elementwise(NotBool, Op::Neg)},
-      {"aten::abs", elementwise(NotBool, Op::Abs)},
+      {"aten::abs", magnitude},
       {"aten::sign", elementwise(Any, sign)},
       {"aten::sgn", elementwise(Any, sign)},
       {"aten::angle", angle},

@@ -72,8 +72,10 @@ UNARY = {
     ),
     "transcendental": Family(
         applied("sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan", "a")
-        + applied("sinh cosh tanh asinh acosh atanh sinc erf erfc lgamma logit", "a")
+        + applied("tanh asinh acosh atanh sinc erf erfc lgamma logit", "a")
         + applied("special.ndtr special.entr", "a")
+        # Eager's vector cosh(89) is infinite on some processors, though a float holds it.
+        + applied("sinh cosh", "a.masked_fill(a.float().abs() == 89, 1)")
         + ("torch.logit(a, 0.1)", "torch.logit(a, 0.6)"),
         exact=False,
     ),

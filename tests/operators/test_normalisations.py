@@ -98,12 +98,13 @@ def test_statistics_of_groups(backend, dtype):
 @compiled_sweep
 def test_special_values(backend):
     sources = (
-        "torch.layer_norm(a, [37])",
-        "torch.rms_norm(a, [37])",
+        "torch.layer_norm(a, [36])",
+        "torch.rms_norm(a, [36])",
         "torch.group_norm(a[:, None], 1)",
         "torch.batch_norm(a[None], None, None, None, None, True, 0.1, 1e-5, False)",
     )
-    check_together(sources, (special_rows(),), signed_zeros=False)
+    # On CUDA, eager's rms_norm spreads an infinity as NaN if 4 does not divide the length.
+    check_together(sources, (special_rows(length=36),), signed_zeros=False)
 
 
 @sweep

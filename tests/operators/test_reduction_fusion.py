@@ -16,6 +16,10 @@ ONE_KERNEL = [
     "F.relu(torch.instance_norm(a + b, None, None, None, None, True, 0.1, 1e-5, True))",
     "F.cosine_similarity(a + 1, b, -1) * 2",
     "(a - a.mean(-1, True)) * torch.rsqrt(a.var([-1], False, True) + 1e-5)",
+    "d = a - a.mean(-1, True)\nreturn d / ((d * d).mean(-1, True) + 1e-5).sqrt() * c",
+    "e = (a - a.amax(1, True)).exp()\nreturn e / e.sum(1, True)",
+    "h = a + b\nreturn h, F.layer_norm(h, [37])",
+    "torch.native_layer_norm(a + b, [37], c, c, 1e-5)",
     "(a * b).sum(-1).tanh()",
     "(a * b).argmax(-1) + 1",
 ]
