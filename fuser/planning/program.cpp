@@ -52,7 +52,9 @@ void Program::findLastUses() {
     for (const ValueId id : instructions[position].inputs) {
       lastUse[id] = position;
     }
-    lastUse.resize(lastUse.size() + instructions[position].outputs.size(), position);
+    if (const std::vector<ValueId>& defined = instructions[position].outputs; !defined.empty()) {
+      lastUse.resize(defined.back() + 1, position);
+    }
   }
   for (const ValueId id : outputs) {
     lastUse[id] = size();

@@ -10,15 +10,25 @@
 
 namespace fusewire {
 
-/// Values are numbered in order: the inputs, the constants, then each instruction's outputs.
+/// Values are numbered in order: the inputs, the constants, then each instruction's inner values
+/// and outputs.
 using ValueId = uint32_t;
 
+struct Instruction;
+
+/// A block of an `If` or a `Loop`, with its parameters and results as TorchScript has them.
+struct Body {
+  std::vector<ValueId> parameters;
+  std::vector<Instruction> instructions;
+  std::vector<ValueId> results;
+};
+
 struct Instruction {
-  enum class Kind : uint8_t { Operator, MakeList, UnpackList, Unknown };
+  enum class Kind : uint8_t { Operator, MakeList, UnpackList, If, Loop, Unknown };
 
   Kind kind = Kind::Unknown;
   std::string name;
-  std::vector<ValueId> inputs;  ///< For an `Unknown` one, also all that its blocks use.
+  std::vector<ValueId> inputs;  ///< Its own, and then all that its blocks take from outside.
   std::vector<ValueId> outputs;
 
   // Of an `Operator`:
@@ -26,6 +36,8 @@ struct Instruction {
   std::vector<std::string> inputNames;
   std::vector<Argument> attributes;  ///< Arguments that are part of the node.
   bool unpacksResult = false;
+
+  std::vector<Body> bodies;  ///< Of an `If` or a `Loop`.
 };
 
 struct Program {

@@ -32,8 +32,12 @@ class SegmentLowering {
   void bindInputs(size_t count);
 
  private:
-  Value::List argumentsOf(const Instruction& instruction);
-  Value::List lower(const Instruction& instruction, Value::List arguments);
+  Value::List valuesOf(const std::vector<ValueId>& ids);
+  void define(const std::vector<ValueId>& ids, const Value::List& values);
+  void lower(const Instruction& instruction);
+  Value::List resultsOf(const Instruction& instruction, Value::List arguments);
+  Value::List follow(const Body& body, const Value::List& parameters);
+  Value::List followLoop(const Instruction& loop, const Value::List& arguments);
 
   const Program* program_;
   Program::Range range_;

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <unordered_map>
 
+#include "fuser/runtime/size_logic.h"
 #include "passes/effects.h"
 #include "tensorexpr/builders.h"
 
@@ -71,13 +72,19 @@ void readOperator(const Node* node, const Options& options, Instruction& instruc
   instruction.unpacksResult = schema->returns().size() > 1;
 }
 
-/// Without its inputs and outputs.
+/// Without its inputs, outputs and bodies.
 Instruction readNode(const Node* node, const Options& options) {
   Instruction instruction{.name = node->kind().toQualString()};
   if (isExcluded(instruction.name, options)) {
     return instruction;
   }
-  if (node->kind() == c10::prim::ListConstruct) {
+  if (!node->blocks().empty()) {
+    const auto isFree = [&](const Node* inner) { return roleOf(inner, options) == NodeRole::Free; };
+    if (isSizeLogic(node, isFree)) {
+      const bool isIf = node->kind() == c10::prim::If;
+      instruction.kind = isIf ? Instruction::Kind::If : Instruction::Kind::Loop;
+    }
+  } else if (node->kind() == c10::prim::ListConstruct) {
     const c10::TypePtr& type = node->output()->type();
     if (isListOfTensorsOrNumbers(type) || isListOfOptionalTensors(type)) {
       instruction.kind = Instruction::Kind::MakeList;
@@ -123,7 +130,8 @@ std::optional<Value> literalOf(const c10::IValue& value) {
 class GraphReader {
  public:
   GraphReader(std::shared_ptr<torch::jit::Graph> graph, const Options& options)
-      : result_{.graph = std::move(graph)} {
+      : options_(&options), result_{.graph = std::move(graph)} {
+    hoistConstants();
     Program& program = result_.program;
     program.inputCount = define(result_.graph->inputs()).size();
     for (Node* node : result_.graph->nodes()) {
@@ -132,10 +140,7 @@ class GraphReader {
       }
     }
     for (Node* node : result_.nodes) {
-      Instruction instruction = readNode(node, options);
-      instruction.inputs = usedBy(node);
-      instruction.outputs = define(node->outputs());
-      program.instructions.push_back(std::move(instruction));
+      program.instructions.push_back(read(node));
     }
     program.outputs = usedBy(result_.graph->return_node());
     program.findLastUses();
@@ -144,6 +149,41 @@ class GraphReader {
   Subgraph take() { return std::move(result_); }
 
  private:
+  /// Those in the blocks that plans follow, so that they are literals like any other.
+  void hoistConstants() {
+    for (Node* outer : result_.graph->nodes()) {
+      if (outer->blocks().empty() || roleOf(outer, *options_) == NodeRole::Unfusible) {
+        continue;
+      }
+      for (Node* node : withNestedNodes(outer)) {
+        if (node->kind() == c10::prim::Constant) {
+          node->moveBefore(outer);
+        }
+      }
+    }
+  }
+
+  Instruction read(Node* node) {
+    Instruction instruction = readNode(node, *options_);
+    instruction.inputs = usedBy(node);
+    if (instruction.kind != Instruction::Kind::Unknown) {
+      for (torch::jit::Block* block : node->blocks()) {
+        instruction.bodies.push_back(readBody(block));
+      }
+    }
+    instruction.outputs = define(node->outputs());
+    return instruction;
+  }
+
+  Body readBody(torch::jit::Block* block) {
+    Body body{.parameters = define(block->inputs())};
+    for (Node* node : block->nodes()) {
+      body.instructions.push_back(read(node));
+    }
+    body.results = usedBy(block->return_node());
+    return body;
+  }
+
   std::vector<ValueId> define(c10::ArrayRef<torch::jit::Value*> values) {
     std::vector<ValueId> defined;
     for (torch::jit::Value* value : values) {
@@ -178,6 +218,7 @@ class GraphReader {
     return used;
   }
 
+  const Options* options_;
   Subgraph result_;
   std::unordered_map<const torch::jit::Value*, ValueId> ids_;
 };

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kShortLoop = 8;
 constexpr int64_t kMaxFactoredColumns = 64;
+/// With fewer, the two further kernels cost more than loops of moderate length lose.
+constexpr int64_t kManyElements = 1 << 18;
 /// Of a strided access that is different in each row, against one that stays in cache.
 constexpr int kStreamWeight = 8;
 
@@ -120,7 +122,9 @@ bool hasShortColumnsInsideRows(const ReductionNest& nest, const Assumptions& ass
   }
   const Expr address = leadingAddress(nest);
   const For& columns = nest.columns.back();
-  return assume.estimate(columns.extent) <= kMaxFactoredColumns &&
+  const int64_t elements = assume.estimate(iterationsOf(nest.rows) * iterationsOf(nest.columns));
+  const int64_t longest = elements < kManyElements ? kShortLoop : kMaxFactoredColumns;
+  return assume.estimate(columns.extent) <= longest &&
          strideIn(address, columns.variable) == indexConstant(1) &&
          strideIn(address, nest.rows.back().variable) == columns.extent;
 }

@@ -88,6 +88,27 @@ Value floorDivide(Call& call) {
   return intArithmetic(Op::FloorDiv, operands);
 }
 
+// Only TorchScript's own loops make these three: unrolling does the first, and `range` the others.
+
+Value truncDivide(Call& call) {
+  const Expr dividend = call.scalar("a");
+  const Expr divisor = call.scalar("b");
+  refuseUnless(call.assume().holds(gt(divisor, 0)), "the divisor is not positive");
+  return select(lt(dividend, 0), -floorDiv(-dividend, divisor), floorDiv(dividend, divisor));
+}
+
+Value rangeLength(Call& call) {
+  const int64_t step = call.integer("step");
+  refuseUnless(step != 0 && std::abs(step) < kLargeConstant, "the step is 0 or huge");
+  const Expr distance = intArithmetic(Op::Sub, {call.scalar("hi"), call.scalar("lo")});
+  return maxOf(ceilDiv(step > 0 ? distance : -distance, std::abs(step)), 0);
+}
+
+Value rangeItem(Call& call) {
+  const Expr offset = intArithmetic(Op::Mul, {call.scalar("index"), call.scalar("step")});
+  return intArithmetic(Op::Add, {call.scalar("start"), offset});
+}
+
 /// TorchScript computes `(b + a % b) % b`, which rounds for floats and overflows for huge ints.
 Value remainder(Call& call) {
   const Exprs operands = operandsOf(call, 2);
@@ -169,6 +190,9 @@ Operators scalarOperators() {
       {"prim::abs", arithmetic(Op::Abs)},
       {"aten::div", floatFunction(Op::Div)},
       {"aten::floordiv", floorDivide},
+      {"aten::__round_to_zero_floordiv", truncDivide},
+      {"aten::__range_length", rangeLength},
+      {"aten::__derive_index", rangeItem},
       {"aten::remainder", remainder},
       {"aten::fmod", floatFunction(Op::Rem)},
       {"aten::pow", power},

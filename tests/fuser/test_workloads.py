@@ -15,14 +15,12 @@ MOST_KERNELS = {
     "relu_bias_gradient": 2,
     "token_loss": 2,
 }
-# F.group_norm checks its input's sizes in branches, which stay outside the group.
-UNFUSED = {"groupnorm_silu": ("aten::dim", "aten::size")}
 
 
 def check_workload(name, row_counts, dtype):
     workload = WORKLOADS[name]
     calls = [functools.partial(workload.make_inputs, rows, "cpu", dtype) for rows in row_counts]
-    report = check(workload.function, *calls, min_group_size=None, unfused=UNFUSED.get(name, ()))
+    report = check(workload.function, *calls, min_group_size=None)
     for call in report.calls:
         assert call.fused_calls == 1
         assert 1 <= call.kernel_launches <= MOST_KERNELS.get(name, 1)
