@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kThreads = 256;
 constexpr int64_t kMaxThreads = 1024;
 constexpr int kMaxLanes = 8;
+/// The most that a kernel may declare, on any GPU.
+constexpr int64_t kMaxSharedBytes = 48 << 10;
 
 /// Of a row that is held in registers, a thread takes at least this many, and up to twice as many.
 constexpr int64_t kElementsPerThread = 8;
@@ -94,6 +96,15 @@ int widestDenseAccess(const ReductionNest& nest, const For& loop) {
   return widest;
 }
 
+/// In an outer reduction, each lane of each thread may pass all its results through shared memory.
+int mostLanesAcrossRows(const ReductionNest& nest) {
+  int64_t bytesPerLane = 0;
+  for (const Fold& fold : nest.folds) {
+    bytesPerLane += kThreads * byteSize(fold.result.dtype());
+  }
+  return static_cast<int>(powerOfTwoUpTo(kMaxSharedBytes / bytesPerLane));
+}
+
 }  // namespace
 
 ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const ReductionNest& nest,
@@ -131,7 +142,9 @@ ScheduledGroup GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
 ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
   const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
   const int widest = widestDenseAccess(rows.nest, along);
-  const int lanes = widest == 0 ? 1 : std::min(target_.vectorBytes / widest, kMaxLanes);
+  const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest) : kMaxLanes;
+  const int lanes =
+      widest == 0 ? 1 : std::min({target_.vectorBytes / widest, mostLanes, kMaxLanes});
   const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
                        eq(floorMod(along.variable->limit, lanes), 0);
   ScheduledGroup::Variants variants;

@@ -62,6 +62,14 @@ def test_groups_of_channels_that_come_last(backend):
     check(source, images(5), images(9), images(40))
 
 
+@pytest.mark.backends("simulated_gpu_nvrtc", "cuda")
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32], ids=str)
+@pytest.mark.parametrize("counts", [4, 12])
+def test_many_outer_reductions_fit_in_shared_memory(backend, counts, dtype):
+    source = ", ".join(f"(a > {threshold}).sum(0)" for threshold in range(counts))
+    check(source, (sample(16, 256, dtype=dtype),))
+
+
 def normalise(x):
     return (x - x.mean()) / x.std(), x.softmax(1), x.sum(0)
 
