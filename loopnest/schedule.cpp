@@ -37,6 +37,18 @@ KernelGroup skipRoundingOfIntermediates(KernelGroup group) {
   return group;
 }
 
+/// An extreme is compared with the terms that it came from, perhaps in another pass or kernel, so
+/// those must have the same bits wherever they are computed.
+bool needsExactTerms(const KernelGroup& group) {
+  const auto findsExtreme = [](const Fold& fold) {
+    const Reducer combiner = combinerOf(fold.reduction.reducer);
+    return combiner == Reducer::Max || combiner == Reducer::Min;
+  };
+  return std::ranges::any_of(group.reductions, [&](const ReductionNest& nest) {
+    return std::ranges::any_of(nest.folds, findsExtreme);
+  });
+}
+
 ScheduledGroup scheduleNests(const Stmts& nests, const Target& target, const std::string& name,
                              const ScheduleOptions& options, const Assumptions& assume) {
   if (options.randomTransformSeed) {
@@ -118,8 +130,10 @@ Schedule schedule(const std::vector<Stage>& stages, const std::unordered_set<std
   Schedule result;
   Temporaries temporaries;
   for (const KernelGroup& group : groupStages(stages, outputs, options.targetOf, assume)) {
-    const ScheduledGroup scheduled = scheduleGroup(
-        options.relaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
+    ScheduleOptions own = options;
+    own.relaxed = options.relaxed && !needsExactTerms(group);
+    const ScheduledGroup scheduled =
+        scheduleGroup(own.relaxed ? skipRoundingOfIntermediates(group) : group, own, assume);
     result.splits.insert(result.splits.end(), group.splits.begin(), group.splits.end());
 
     for (const Stage* stage : group.stored) {
@@ -131,7 +145,7 @@ Schedule schedule(const std::vector<Stage>& stages, const std::unordered_set<std
       temporaries.add(scratch.buffer, scratch.elements, group.device, result.steps.size());
     }
     for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
-      result.steps.push_back(makeStep(group.device, variants, options, assume));
+      result.steps.push_back(makeStep(group.device, variants, own, assume));
       temporaries.noteUses(result.steps.back(), result.steps.size() - 1);
     }
   }

@@ -1,8 +1,8 @@
 #include "tensorexpr/polynomial.h"
 
 #include <algorithm>
-#include <ranges>
 #include <iterator>
+#include <ranges>
 #include <tuple>
 
 #include "tensorexpr/builders.h"

@@ -192,7 +192,7 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
                             const Assumptions& assume) {
   const int64_t width = chooseStripWidth(nest, assume);
   const int64_t length = longestRow(nest, options);
-  const auto [strips, withinStrip] = splitHeader(nest.rows.back(), width);
+  const auto [strips, withinStrip] = splitHeader(nest.rows.back(), indexConstant(width));
   const RowPasses row =
       splitIntoPasses(nest, {kMaxCacheBytes / width / length, kMinCachedCost}, options.name);
   const Expr& slot = withinStrip.variable;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "loopnest/cost.h"
 #include "loopnest/schedulers/canonical_reduction.h"
 #include "loopnest/schedulers/gpu_scheduler.h"
 #include "loopnest/schedulers/row_passes.h"
@@ -33,6 +34,9 @@ constexpr auto kHeldClasses =
     std::to_array<int64_t>({8, 16, 32, 64, 128, 256, 512, 768, 1024, 1536, 2048, 4096, 8192,
                             kLongRow, 24 << 10, 32 << 10, kLongestHeldRow});
 constexpr std::array<int64_t, 4> kLoopedClasses = {32, 1024, 8192, INT64_MAX};
+// More work than this would take seconds to compile for every held class, so it is looped.
+constexpr size_t kMaxHeldPasses = 4;
+constexpr int64_t kMaxHeldCost = 160;
 
 constexpr int64_t kChunkElements = 1 << 12;
 /// The turns of a loop's round.
@@ -161,7 +165,9 @@ ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows
 /// No class has wide accesses, which would double the kernels to compile for a small gain.
 ScheduledGroup::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
   const Expr length = iterationsOf(rows.nest.columns);
-  const bool holds = countPasses(rows.nest) > 1;
+  const size_t passes = countPasses(rows.nest);
+  const bool holds = passes > 1 && passes <= kMaxHeldPasses &&
+                     costOf(postOrder(rows.nest.expressions())) <= kMaxHeldCost;
   ScheduledGroup::Variants variants;
   int64_t previous = 0;
   for (const int64_t longest : holds ? std::span<const int64_t>(kHeldClasses) : kLoopedClasses) {

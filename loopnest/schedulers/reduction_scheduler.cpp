@@ -49,13 +49,14 @@ ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, boo
                                                   int64_t chunk) {
   // A chunk holds whole inner loops as long as those are short enough.
   size_t depth = nest.columns.size() - 1;
-  int64_t inside = 1;
-  while (depth > 0 && inside * assume().estimate(nest.columns[depth].extent) < chunk) {
-    inside *= assume().estimate(nest.columns[depth--].extent);
+  Expr inside = indexConstant(1);
+  while (depth > 0 && assume().estimate(inside * nest.columns[depth].extent) < chunk) {
+    inside = inside * nest.columns[depth--].extent;
   }
+  const Expr factor = maxOf(floorDiv(chunk, inside), 1);
   // Rows that are neighbours in memory stay neighbours in time.
   const Parts parts = isOuterReduction(nest, assume()) ? partsOfOuterRows() : Parts::Innermost;
-  const Factored factored = rfactorChunks(nest, depth, chunk / inside, parts, freshName());
+  const Factored factored = rfactorChunks(nest, depth, factor, parts, freshName());
   ScheduledGroup result = scheduleRows(
       {.nest = factored.partial, .isOuter = isOuter, .run = nest.columns.back().extent});
   result.append(scheduleAfterParts(factored));

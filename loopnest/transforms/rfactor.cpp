@@ -173,7 +173,7 @@ Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, P
   return Factoriser(nest, depths, parts, name).result();
 }
 
-Factored rfactorChunks(const ReductionNest& nest, size_t depth, int64_t factor, Parts parts,
+Factored rfactorChunks(const ReductionNest& nest, size_t depth, const Expr& factor, Parts parts,
                        const std::string& name) {
   requireLegal(depth < nest.columns.size(), "the depth is not that of a column");
   ReductionNest split = nest;

@@ -32,7 +32,7 @@ Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, P
                  const std::string& name);
 
 /// Splits the column loop at `depth`, clamped, and factors all loops down to its outer part.
-Factored rfactorChunks(const ReductionNest& nest, size_t depth, int64_t factor, Parts parts,
+Factored rfactorChunks(const ReductionNest& nest, size_t depth, const Expr& factor, Parts parts,
                        const std::string& name);
 
 }  // namespace fusewire

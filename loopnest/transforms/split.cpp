@@ -66,10 +66,14 @@ SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor) {
 }
 
 Stmt splitClamped(const Stmt& stmt, int64_t factor) {
+  return splitClamped(stmt, indexConstant(factor));
+}
+
+Stmt splitClamped(const Stmt& stmt, const Expr& factor) {
   const For& loop = unboundLoop(stmt);
-  requireLegal(factor >= 1, "the factor is not positive");
+  requireLegal(factor->uniform && factor->bounds.min >= 1, "the factor is not positive");
   const Expr outer = partVariable(loop, "_outer", ceilDiv(loop.variable->limit, factor));
-  const Expr inner = partVariable(loop, "_inner", indexConstant(factor));
+  const Expr inner = partVariable(loop, "_inner", factor);
   const Expr innerExtent = minOf(factor, loop.extent - outer * factor);
   return For{.variable = outer,
              .extent = ceilDiv(loop.extent, factor),
@@ -77,7 +81,7 @@ Stmt splitClamped(const Stmt& stmt, int64_t factor) {
              .kind = loop.kind};
 }
 
-std::pair<For, For> splitHeader(const For& loop, int64_t factor) {
+std::pair<For, For> splitHeader(const For& loop, const Expr& factor) {
   const Nest halves = Nest::of(splitClamped(Nest{{loop}, {}}.toStmt(), factor));
   return {halves.loops[0], halves.loops[1]};
 }

@@ -26,10 +26,11 @@ SplitWithTail splitWithTail(const Stmt& stmt, const Expr& factor);
 ///     for i < n:        for i_outer < (n + 3) / 4:
 ///       f(i)       ->     for i_inner < min(4, n - i_outer * 4):
 ///                           f(i_outer * 4 + i_inner)
+Stmt splitClamped(const Stmt& stmt, const Expr& factor);
 Stmt splitClamped(const Stmt& stmt, int64_t factor);
 
 /// The two loops that `splitClamped` makes of `loop`, without bodies.
-std::pair<For, For> splitHeader(const For& loop, int64_t factor);
+std::pair<For, For> splitHeader(const For& loop, const Expr& factor);
 
 ///     for i < n:        for i_outer < (n + 3) / 4:
 ///       f(i)       ->     for i_inner < 4:

@@ -1,7 +1,5 @@
 """Every pointwise operator gives eager's values, or its exception, in every dtype."""
 
-import math
-
 import pytest
 import torch
 from pointwise import BINARY, TERNARY, UNARY, WITH_NUMBER, check_together, operands

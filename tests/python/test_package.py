@@ -1,10 +1,7 @@
 """The public functions, and loading the library."""
 
 import importlib.metadata
-import os
 import shutil
-import subprocess
-import sys
 import threading
 from pathlib import Path
 

@@ -58,6 +58,15 @@ TEST_P(OnEachDevice, ASymbolicOuterLengthServesAllLengths) {
   EXPECT_EQ(callsOf(plan, {{"n", 4500}, {"m", 7}}).size(), 3);
 }
 
+TEST_P(OnEachDevice, ChunksFollowSymbolicInnerLoops) {
+  const Tensor x = wholeNumbers({size("n", 40), indexConstant(2), size("m", 100)});
+  const Schedule plan = scheduleFor({sum(x, {0, 2})});
+  EXPECT_EQ(callsOf(plan, {{"n", 400}}).size(), 2);
+  const SymbolValues wide = {{"n", 7}, {"m", 5000}};
+  EXPECT_EQ(callsOf(plan, wide).size(), 2);
+  EXPECT_EQ(valueOf(plan.workspaces.at(0).slots.at(0).elements, wide), 7 * 2);
+}
+
 TEST_P(OnEachDevice, ALongVarianceReadsItsInputOnce) {
   tolerance = 1e-9;
   const Tensor x = input(shape(40'001), {}, DType::Float64);

@@ -42,6 +42,7 @@ class ReductionTransforms : public LoopTest {
             .perElement = {Store{b, {i, j}, element / divisor}}};
   }
 
+  const Expr eight = indexConstant(8);
   const Buffer t = Buffer::flat("t", DType::Float32);
   const Expr element = load(a, {i, j});
   const Expr first = placeholder("first", DType::Float32);
@@ -63,7 +64,7 @@ TEST_F(ReductionTransforms, ComputeAtRefusesWhatIsNotOneElementARow) {
 
 TEST_F(ReductionTransforms, RfactorSumsChunksAndThenTheirSums) {
   const ReductionNest nest = dividedBy(first, {{{Reducer::Sum, {element}}, first}});
-  const Factored factored = rfactorChunks(nest, 0, 8, Parts::Outermost, "p");
+  const Factored factored = rfactorChunks(nest, 0, eight, Parts::Outermost, "p");
   EXPECT_PRINTS(factored.partial, R"(
       rows: j_outer < (m + 7) / 8; i < n; columns: j_inner < min(8, j_outer * -8 + m);
       ppart0 folds a[i, j_inner + j_outer * 8];
@@ -80,7 +81,7 @@ TEST_F(ReductionTransforms, RfactorTakesAReductionWithItsCentreOrShift) {
     const Reducer base = reducer == Reducer::Exponentials ? Reducer::Largest : Reducer::Sum;
     const ReductionNest nest =
         dividedBy(second, {{{base, {element}}, first}, {{reducer, {element, first}}, second}});
-    const Factored factored = rfactorChunks(nest, 0, 8, Parts::Innermost, "p");
+    const Factored factored = rfactorChunks(nest, 0, eight, Parts::Innermost, "p");
     EXPECT_EQ(factored.merge.folds.size(), 2);
     EXPECT_TRUE(factored.rest.folds.empty());
   }
@@ -89,7 +90,7 @@ TEST_F(ReductionTransforms, RfactorTakesAReductionWithItsCentreOrShift) {
 TEST_F(ReductionTransforms, RfactorLeavesAFoldWhoseTermsNeedAWholeRow) {
   const ReductionNest nest = dividedBy(
       second, {{{Reducer::Max, {element}}, first}, {{Reducer::Sum, {element * first}}, second}});
-  EXPECT_PRINTS(rfactorChunks(nest, 0, 8, Parts::Innermost, "p").rest,
+  EXPECT_PRINTS(rfactorChunks(nest, 0, eight, Parts::Innermost, "p").rest,
                 "rows: i < n; columns: j < m; second folds a[i, j] * p1[i]; "
                 "b[i, j] = a[i, j] / second;");
 }
