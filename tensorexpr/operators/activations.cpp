@@ -168,6 +168,9 @@ Value softshrink(Call& call) {
   refuseUnless(call.assume().holds(ge(given, 0) & le(given, largestFinite(op.dtype()))),
                "lambda is out of range");
   const Expr lambda = op.parameter(given, Rounded::Everywhere);
+  refuseUnless(!op.isCpu() || !isReducedFloat(op.dtype()) ||
+                   call.assume().holds(eq(lambda, op.parameter(given))),
+               "whether lambda is rounded depends on the version of PyTorch");
   return op.compute([&](const Expr& x) {
     return select(le(absolute(x), lambda), 0, x - apply(Op::CopySign, {lambda, x}));
   });

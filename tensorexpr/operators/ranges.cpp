@@ -66,8 +66,8 @@ Value arange(Call& call) {
       withSizes(assume, requestedType(call, inferred), {countOf(assume, range)});
   refuseUnless(type.dtype != DType::Bool, "a range of bools does not exist");
   const bool isCpu = type.device.isCpu();
-  refuseUnless(isCpu || type.dtype != DType::Int64 || range.isWhole(),
-               "CUDA may cut the bounds to integers before it counts");
+  refuseUnless(type.dtype != DType::Int64 || range.isWhole(),
+               "whether the bounds are cut to integers depends on the version of PyTorch");
   if (isCpu && isReducedFloat(type.dtype)) {
     requireExactValues(assume, range, type.dtype);
   }

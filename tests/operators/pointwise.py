@@ -24,12 +24,13 @@ class Family:
     # Eager's vector `remainder` gives NaN if the quotient overflows, and its scalar one does not.
     finite_quotients: bool = False
 
-    def check(self, *calls):
+    def check(self, *calls, **options):
         if backends.current().device == "cuda" and any(map(_divides, self.sources)):
             calls = [_without_zero_divisors(call) for call in calls]
         if self.finite_quotients:
             calls = [(_without_overflow(a, b), b) for a, b in calls]
-        check_together(self.sources, *calls, exact=self.exact, signed_zeros=self.signed_zeros)
+        options |= {"exact": self.exact, "signed_zeros": self.signed_zeros}
+        check_together(self.sources, *calls, **options)
 
 
 def _divides(source):

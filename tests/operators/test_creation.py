@@ -106,12 +106,12 @@ def test_arange_of_ints(dtype):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.float64, torch.int32, torch.int64])
-def test_arange_of_floats(dtype, backend):
+def test_arange_of_floats(dtype):
     bounds = [(0.0, 4.0, 1.0), (0.5, 50.0, 1.7), (3.3, -70.1, -1.3), (0.0, math.inf, 1.0)]
     source = f"torch.arange(b, c, d, dtype={dtype}, device=a.device)"
     # On the CPU the last bit depends on eager's vector width.
     options = {"exact": False}
-    if backend.device == "cuda" and dtype == torch.int64:
+    if dtype == torch.int64:
         options |= {"unfused": ["aten::arange"], "must_fuse": False}
     check_exactly(source, *[(ANCHOR, *each) for each in bounds], **options)
 

@@ -34,7 +34,9 @@ def test_tensors_in_machine_code(backend, name, dtype):
 @pytest.mark.parametrize("name", WITH_NUMBER)
 def test_numbers(backend, name, dtype):
     for number in (3, -2, 0.3):
-        WITH_NUMBER[name].check((*operands(dtype), number))
+        is_rounded = number == 0.3 and dtype in (torch.float16, torch.bfloat16)
+        unfused = ["aten::softshrink"] if is_rounded else []
+        WITH_NUMBER[name].check((*operands(dtype), number), unfused=unfused)
 
 
 @pytest.mark.backends("interpreter", "native", "cuda")
