@@ -189,8 +189,7 @@ class Grouper {
 
   Obstacle tryToFold(const Stage& stage, const Read& read) {
     StageGroup& group = groups_[read.group];
-    const auto isLoad = [](const Expr& node) { return node.op() == Op::Load; };
-    if (std::ranges::any_of(postOrder(read.indices), isLoad)) {
+    if (holdsLoad(read.indices)) {
       return "it is gathered";
     }
     if (group.reductions.size() == kMaxReductionsPerGroup) {

@@ -48,12 +48,6 @@ Exprs limitsOf(std::span<const For> loops) {
   return limits;
 }
 
-For unorderedLoop(const Expr& variable, Stmt body) {
-  For loop = loopOver(variable, std::move(body));
-  loop.kind = LoopKind::Unordered;
-  return loop;
-}
-
 Expr iterationsOf(std::span<const For> loops) {
   return product(limitsOf(loops));
 }
@@ -78,6 +72,10 @@ std::vector<Access> accessesOf(const Stmt& stmt) {
     }
   }
   return accesses;
+}
+
+bool holdsLoad(std::span<const Expr> values) {
+  return std::ranges::count(postOrder(values), Op::Load, &Expr::op) > 0;
 }
 
 Exprs variablesBoundIn(const Stmt& stmt) {

@@ -28,9 +28,6 @@ Exprs variablesOf(std::span<const For> loops);
 /// Of the loops' variables.
 Exprs limitsOf(std::span<const For> loops);
 
-/// A loop over the whole range of `variable`, for a body whose iterations are independent.
-For unorderedLoop(const Expr& variable, Stmt body = {});
-
 /// The product of the limits of the loops' variables.
 Expr iterationsOf(std::span<const For> loops);
 
@@ -48,6 +45,9 @@ struct Access {
 
 /// All that are in `stmt`, the stores first.
 std::vector<Access> accessesOf(const Stmt& stmt);
+
+/// Whether any of `values` depends on memory.
+bool holdsLoad(std::span<const Expr> values);
 
 /// The variables that `stmt` and the statements inside it bind.
 Exprs variablesBoundIn(const Stmt& stmt);

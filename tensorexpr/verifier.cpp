@@ -17,8 +17,6 @@
 namespace fusewire {
 namespace {
 
-constexpr int64_t kMaxThreadsPerBlock = 1024;  // On every CUDA device.
-
 void require(bool holds, std::string_view subject, const char* rule) {
   if (!holds) {
     throw InternalError("invalid kernel: " + std::string(subject) + " " + rule);

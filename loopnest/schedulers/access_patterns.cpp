@@ -33,9 +33,7 @@ bool isFarApartIn(const Access& access, const For& loop) {
 
 /// Neither predicated nor gathered, so that a tile of it is a plain copy.
 bool isPlainLoad(const Access& access) {
-  const auto isLoad = [](const Expr& node) { return node.op() == Op::Load; };
-  return !access.isStore() && access.load->loadPredicate().is(1) &&
-         std::ranges::none_of(postOrder(access.indices), isLoad);
+  return !access.isStore() && access.load->loadPredicate().is(1) && !holdsLoad(access.indices);
 }
 
 }  // namespace

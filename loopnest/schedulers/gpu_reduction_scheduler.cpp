@@ -9,13 +9,12 @@
 #include "loopnest/schedulers/gpu_scheduler.h"
 #include "loopnest/schedulers/row_passes.h"
 #include "tensorexpr/index_analysis.h"
+#include "tensorexpr/verifier.h"
 
 namespace fusewire {
 namespace {
 
 constexpr int64_t kThreads = 256;
-constexpr int64_t kMaxThreads = 1024;
-constexpr int kMaxLanes = 8;
 /// The most that a kernel may declare, on any GPU.
 constexpr int64_t kMaxSharedBytes = 48 << 10;
 
@@ -27,6 +26,7 @@ constexpr int64_t kMaxHeldPerThread = 32;
 /// read.
 constexpr int64_t kLongRow = 1 << 14;
 constexpr int64_t kLongestHeldRow = 40 << 10;
+constexpr int64_t kLongestLoopedRow = 1 << 20;
 
 // The longest rows of each kernel for a symbolic length. A held row pays for all its turns, used
 // or not, so it needs narrow classes.
@@ -64,7 +64,7 @@ int64_t divideUp(int64_t dividend, int64_t divisor) {
 
 GpuRowShape innerShape(int64_t length, int lanes, int64_t columnThreads, bool isHeld) {
   GpuRowShape shape{.lanes = lanes, .isLooped = !isHeld};
-  shape.columnThreads = std::min(columnThreads, kMaxThreads);
+  shape.columnThreads = std::min(columnThreads, kMaxThreadsPerBlock);
   shape.rowThreads = std::max<int64_t>(kThreads / shape.columnThreads, 1);
   shape.turns = isHeld ? divideUp(length / lanes, shape.columnThreads) : kLoopTurns;
   return shape;
@@ -117,7 +117,7 @@ ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const Reducti
   if (!isOuter) {
     const bool canLoop = !rereads && iterationsOf(nest.rows)->bounds.min >= kManyBlocks;
     const int64_t longestHeld = rereads && !nest.perElement.empty() ? kLongestHeldRow : kLongRow;
-    return {canLoop ? kMaxThreads * kMaxThreads : longestHeld, kChunkElements};
+    return {canLoop ? kLongestLoopedRow : longestHeld, kChunkElements};
   }
   const int64_t across =
       std::min(powerOfTwoFrom(assume().estimate(nest.rows.back().extent)), kWarpSize);

@@ -23,7 +23,6 @@ constexpr int64_t kThreads = 256;
 /// Without wide accesses, a thread takes this many points to keep as many bytes in flight.
 constexpr int64_t kPointsPerThread = 4;
 constexpr int64_t kMaxRepeatedCost = 400;
-constexpr int kMaxLanes = 8;
 
 /// A thread takes several rows if each would else repeat this much work, and enough points remain
 /// to fill a large GPU twice.

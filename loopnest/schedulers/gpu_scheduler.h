@@ -7,6 +7,9 @@
 
 namespace fusewire {
 
+/// Of a GPU thread's vector, however narrow its elements are.
+constexpr int kMaxLanes = 8;
+
 /// Gives each of a group's nests a range of blocks in one grid, or in a few if there are many.
 /// Threads make 16-byte accesses where alignment allows, and transposed loads go through shared
 /// memory. Where alignment depends on symbols, a kernel has a second variant that needs none.

@@ -7,11 +7,10 @@
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
 #include "tensorexpr/stmt_traversal.h"
+#include "tensorexpr/verifier.h"
 
 namespace fusewire {
 namespace {
-
-constexpr int64_t kMaxThreadsPerBlock = 1024;
 
 For rebound(const Stmt& stmt, LoopKind kind) {
   For loop = unboundLoop(stmt);

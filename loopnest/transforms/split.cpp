@@ -1,7 +1,5 @@
 #include "loopnest/transforms/split.h"
 
-#include <algorithm>
-
 #include "loopnest/nest.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
@@ -26,11 +24,6 @@ Expr partVariable(const For& loop, const char* suffix, const Expr& limit) {
 bool isPositiveWhereLoopRuns(const Expr& factor, const For& loop) {
   return provablyNonNegative(factor - 1) ||
          (!factor.is(0) && provablyNonNegative(factor) && exactQuotient(loop.extent, factor));
-}
-
-bool holdsLoad(const Expr& expr) {
-  return std::ranges::any_of(postOrder(expr),
-                             [](const Expr& node) { return node.op() == Op::Load; });
 }
 
 /// `i < min(limit, m)` is `i < m`, since `i` is below its limit.
@@ -97,7 +90,7 @@ Stmt maskToLimits(const Stmt& stmt, size_t depth) {
   Expr mask = boolConstant(true);
   for (For& loop : nest.loops) {
     // Every extent is evaluated in the iterations that the outer ones mask off, too.
-    requireLegal(mask.is(1) || !holdsLoad(loop.extent), "an extent would be loaded unmasked");
+    requireLegal(mask.is(1) || !holdsLoad({&loop.extent, 1}), "an extent would be loaded unmasked");
     mask = mask & withinExtent(unboundLoop(loop));
     loop.extent = loop.variable->limit;
   }

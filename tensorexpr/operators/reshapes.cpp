@@ -101,18 +101,12 @@ Tensor::IndexMap reshapeMap(const Exprs& from, const Exprs& to) {
     for (size_t group = 1; group < cuts.size(); ++group) {
       const Cut& begin = cuts[group - 1];
       const Cut& end = cuts[group];
-      Expr position = indexConstant(0);
-      for (size_t dim = begin.to; dim < end.to; ++dim) {
-        position = position * to[dim] + at[dim];
-      }
-      for (size_t dim = end.from; dim-- > begin.from;) {
-        if (dim == begin.from) {
-          indices[dim] = position;
-        } else {
-          indices[dim] = floorMod(position, from[dim]);
-          position = floorDiv(position, from[dim]);
-        }
-      }
+      const size_t joined = end.to - begin.to;
+      const Expr position = joinIndices(std::span(at).subspan(begin.to, joined),
+                                        std::span(to).subspan(begin.to, joined));
+      const Exprs split =
+          splitIndex(position, std::span(from).subspan(begin.from, end.from - begin.from));
+      std::ranges::copy(split, indices.begin() + static_cast<ptrdiff_t>(begin.from));
     }
     return indices;
   };
