@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(fusewire VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSEWIRE_LLVM "Build the CPU back end; without it, CPU graphs run in ATen" ON)
+option(FUSEWIRE_ONEDNN "Use oneDNN; without it, ATen does products and convolutions" ON)
 option(FUSEWIRE_TORCH "Build libfusewire.so; without it, only the compiler core is built" ON)
 option(FUSEWIRE_TESTS "Build the C++ tests" OFF)
 

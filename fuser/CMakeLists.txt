@@ -8,6 +8,16 @@ if(FUSEWIRE_LLVM)
   set_source_files_properties(planning/backends.cpp PROPERTIES COMPILE_DEFINITIONS FUSEWIRE_LLVM)
 endif()
 
+if(FUSEWIRE_ONEDNN)
+  list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+  find_package(OneDnn REQUIRED)
+  file(GLOB onednn_sources CONFIGURE_DEPENDS library/onednn/*.cpp)
+  target_sources(fuser_core PRIVATE ${onednn_sources})
+  target_link_libraries(fuser_core PUBLIC OneDnn::OneDnn)
+else()
+  target_sources(fuser_core PRIVATE library/without_onednn.cpp)
+endif()
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(fusewire SHARED ${runtime_sources})
 fusewire_use_torch(fusewire)
@@ -24,7 +34,7 @@ target_link_options(fusewire PRIVATE -fopenmp
 
 set_target_properties(fusewire PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  INSTALL_RPATH "$ORIGIN/../../torch/lib"
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib"
   # PyTorch's templates cost more to compile and to lint than all of this code, so pay for them once.
   UNITY_BUILD ON
   UNITY_BUILD_BATCH_SIZE 0)

@@ -24,6 +24,8 @@ struct Counters {
   Counter plans;
   Counter kernelsCompiled;
   Counter kernelLaunches;
+  Counter libraryCalls;
+  Counter weightsPacked;
   Counter fusedCalls;
   Counter fallbackCalls;
   Counter compileNanoseconds;

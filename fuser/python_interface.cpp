@@ -92,6 +92,8 @@ FUSEWIRE_API const char* fusewire_testing_take_log_json() {
   std::ostringstream json = plainStream();
   json << R"({"plans": )" << counters.plans.take();
   json << R"(, "kernel_launches": )" << counters.kernelLaunches.take();
+  json << R"(, "library_calls": )" << counters.libraryCalls.take();
+  json << R"(, "weights_packed": )" << counters.weightsPacked.take();
   json << R"(, "refusals": [)";
   const char* separator = "";
   for (const RefusedNode& refusal : takeRefusals()) {

@@ -32,6 +32,7 @@ struct Read {
   Exprs indices;
   double share = 1;  ///< Of the group's iterations: a piece of a join has only some of them.
   bool isPredicated = false;
+  bool isByLibrary = false;  ///< It then has no indices.
 };
 
 /// The dimensions that need a loop.
@@ -98,7 +99,8 @@ class Grouper {
           const TargetOf& targetOf, Assumptions& assume)
       : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume) {
     for (const Stage& stage : stages) {
-      costs_[stage.buffer.name] = stage.reduction ? costOf(Op::Load) : costWithProducers(stage);
+      const bool isLoaded = stage.reduction || stage.call;
+      costs_[stage.buffer.name] = isLoaded ? costOf(Op::Load) : costWithProducers(stage);
       if (isStatistic(stage)) {
         statistics_.emplace(stage.buffer.name, product(stage.sizes));
       }
@@ -154,7 +156,11 @@ class Grouper {
   void place(const Stage& stage) {
     const std::vector<Read> reads = std::move(reads_[stage.buffer.name]);
     const bool isRequired = stage.isCheck || outputs_->contains(stage.buffer.name);
-    if (stage.pieces.empty() || (reads.empty() && !isRequired)) {
+    if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
+      return;
+    }
+    if (stage.call) {
+      placeCall(stage);
       return;
     }
     const Obstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
@@ -167,8 +173,18 @@ class Grouper {
     }
   }
 
+  void placeCall(const Stage& stage) {
+    for (const std::string& operand : buffersReadBy(stage)) {
+      reads_[operand].push_back({.group = groups_.size(), .isByLibrary = true});
+    }
+    groups_.push_back({.device = stage.device, .regions = Regions({}), .members = {{&stage}}});
+  }
+
   /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
   Obstacle tryToCompute(const Stage& stage, const std::vector<Read>& reads) {
+    if (std::ranges::any_of(reads, &Read::isByLibrary)) {
+      return "a library call reads it";
+    }
     if (std::ranges::any_of(reads, &Read::isPredicated)) {
       return "a read of it has a condition";
     }
@@ -320,7 +336,8 @@ class Grouper {
   }
 
   bool hasRoom(const StageGroup& group, const Stage& stage) const {
-    return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
+    return !group.isCall() && group.device == stage.device &&
+           group.members.size() < kMaxStoresPerGroup &&
            group.evaluations < kMaxEvaluationsPerRegion;
   }
 

@@ -22,7 +22,7 @@
 
 namespace fusewire {
 
-/// The work of one kernel.
+/// The work of one kernel, or else one stored stage that is a library call.
 struct KernelGroup {
   Device device;
   /// Perfect nests, with all inlining done. None touches an element that another writes.

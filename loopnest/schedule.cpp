@@ -5,6 +5,8 @@
 #include <unordered_map>
 
 #include "loopnest/grouping.h"
+#include "loopnest/in_place.h"
+#include "loopnest/library/passes.h"
 #include "loopnest/schedulers/cpu_reduction_scheduler.h"
 #include "loopnest/schedulers/cpu_scheduler.h"
 #include "loopnest/schedulers/gpu_reduction_scheduler.h"
@@ -98,58 +100,115 @@ KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants,
   return step;
 }
 
-/// The temporaries of a schedule, with the steps that use them.
-class Temporaries {
- public:
-  void add(const Buffer& buffer, const Expr& elements, Device device, size_t firstStep) {
-    positions_[buffer.name] = all_.size();
-    all_.push_back({buffer, elements, device, firstStep, firstStep});
+/// Applies `visit` to the name of each buffer that `step` uses.
+void forEachBuffer(Step& step, const std::function<void(std::string&)>& visit) {
+  if (auto* kernel = std::get_if<KernelStep>(&step)) {
+    for (KernelStep::Variant& variant : kernel->variants) {
+      std::ranges::for_each(variant.call.buffers, visit);
+    }
+    return;
   }
+  LibraryCall& call = std::get<CallStep>(step).call;
+  visit(call.result.buffer.name);
+  for (StridedView& operand : call.operands) {
+    visit(operand.buffer.name);
+  }
+}
 
-  void noteUses(const KernelStep& step, size_t position) {
-    for (const KernelStep::Variant& variant : step.variants) {
-      for (const std::string& buffer : variant.call.buffers) {
-        if (const auto found = positions_.find(buffer); found != positions_.end()) {
-          all_[found->second].lastStep = position;
-        }
-      }
+/// Collects the steps of a schedule, and the temporaries with the steps that use them.
+class ScheduleBuilder {
+ public:
+  ScheduleBuilder(const BufferNames& outputs, Homes homes)
+      : outputs_(&outputs), homes_(std::move(homes)) {}
+
+  /// Declares a buffer that the next step fills.
+  void addBuffer(Buffer buffer, const Expr& elements, Device device, bool isMadeByAten = false) {
+    moveHome(buffer.name);
+    if (!outputs_->contains(buffer.name) && !positions_.contains(buffer.name)) {
+      positions_[buffer.name] = temporaries_.size();
+      temporaries_.push_back({buffer, elements, device, steps_.size(), steps_.size()});
+      isMadeByAten_.push_back(isMadeByAten);
     }
   }
 
-  const std::vector<Temporary>& all() const { return all_; }
+  void addStep(Step step) {
+    forEachBuffer(step, [&](std::string& name) {
+      moveHome(name);
+      if (const auto found = positions_.find(name); found != positions_.end()) {
+        temporaries_[found->second].lastStep = steps_.size();
+      }
+    });
+    steps_.push_back(std::move(step));
+  }
+
+  Schedule finish(const Assumptions& assume) && {
+    Schedule result{.steps = std::move(steps_)};
+    std::vector<Temporary> pooled;
+    for (size_t position = 0; position < temporaries_.size(); ++position) {
+      (isMadeByAten_[position] ? result.madeByAten : pooled).push_back(temporaries_[position]);
+    }
+    result.workspaces = planWorkspaces(pooled, assume);
+    return result;
+  }
 
  private:
-  std::vector<Temporary> all_;
+  void moveHome(std::string& name) const {
+    if (const auto home = homes_.find(name); home != homes_.end()) {
+      name = home->second;
+    }
+  }
+
+  const BufferNames* outputs_;
+  Homes homes_;
+  std::vector<Step> steps_;
+  std::vector<Temporary> temporaries_;
+  std::vector<bool> isMadeByAten_;
   std::unordered_map<std::string, size_t> positions_;
 };
 
-}  // namespace
-
-Schedule schedule(const std::vector<Stage>& stages, const std::unordered_set<std::string>& outputs,
-                  const ScheduleOptions& options, Assumptions& assume) {
-  Schedule result;
-  Temporaries temporaries;
-  for (const KernelGroup& group : groupStages(stages, outputs, options.targetOf, assume)) {
-    ScheduleOptions own = options;
-    own.relaxed = options.relaxed && !needsExactTerms(group);
-    const ScheduledGroup scheduled =
-        scheduleGroup(own.relaxed ? skipRoundingOfIntermediates(group) : group, own, assume);
-    result.splits.insert(result.splits.end(), group.splits.begin(), group.splits.end());
-
-    for (const Stage* stage : group.stored) {
-      if (!stage->isCheck && !outputs.contains(stage->buffer.name)) {
-        temporaries.add(stage->buffer, product(stage->sizes), group.device, result.steps.size());
-      }
-    }
-    for (const Scratch& scratch : scheduled.scratch) {
-      temporaries.add(scratch.buffer, scratch.elements, group.device, result.steps.size());
-    }
-    for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
-      result.steps.push_back(makeStep(group.device, variants, own, assume));
-      temporaries.noteUses(result.steps.back(), result.steps.size() - 1);
+void addKernels(const KernelGroup& group, ScheduleOptions options, Assumptions& assume,
+                ScheduleBuilder& builder) {
+  options.relaxed = options.relaxed && !needsExactTerms(group);
+  const ScheduledGroup scheduled =
+      scheduleGroup(options.relaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
+  for (const Stage* stage : group.stored) {
+    if (!stage->isCheck) {
+      builder.addBuffer(stage->buffer, product(stage->sizes), group.device);
     }
   }
-  result.workspaces = planWorkspaces(temporaries.all());
+  for (const Scratch& scratch : scheduled.scratch) {
+    builder.addBuffer(scratch.buffer, scratch.elements, group.device);
+  }
+  for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
+    builder.addStep(makeStep(group.device, variants, options, assume));
+  }
+}
+
+}  // namespace
+
+Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::string>& outputs,
+                  const ScheduleOptions& options, Assumptions& assume) {
+  if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.call.has_value(); })) {
+    stages = followLayouts(std::move(stages), outputs, assume);
+    stages = foldEpilogues(std::move(stages), outputs, options.relaxed);
+    stages = readOperandsInPlace(std::move(stages), outputs, assume);
+  }
+  std::vector<KernelGroup> groups = groupStages(stages, outputs, options.targetOf, assume);
+
+  ScheduleBuilder builder(outputs, reuseInPlace(groups, outputs));
+  std::vector<std::string> splits;
+  for (const KernelGroup& group : groups) {
+    if (const Stage& stage = *group.stored.front(); stage.call) {
+      const bool isAten = stage.call->routine.library == Library::Aten;
+      builder.addBuffer(stage.buffer, product(stage.sizes), stage.device, isAten);
+      builder.addStep(CallStep{stage.device, *stage.call});
+    } else {
+      addKernels(group, options, assume, builder);
+    }
+    splits.insert(splits.end(), group.splits.begin(), group.splits.end());
+  }
+  Schedule result = std::move(builder).finish(assume);
+  result.splits = std::move(splits);
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_set>
+#include <variant>
 #include <vector>
 
 #include "loopnest/extract_kernel.h"
@@ -32,15 +33,25 @@ struct KernelStep {
   std::vector<Variant> variants;
 };
 
-/// Its kernels use inputs, outputs and the workspaces' slots, by their buffers' names.
+struct CallStep {
+  Device device;
+  LibraryCall call;
+};
+
+using Step = std::variant<KernelStep, CallStep>;
+
+/// Its steps use inputs, outputs and temporaries, by their buffers' names.
 struct Schedule {
-  std::vector<KernelStep> steps;
+  std::vector<Step> steps;
   std::vector<Workspace> workspaces;
+  /// The temporaries that ATen allocates, as results of its calls. The rest are in the workspaces.
+  std::vector<Temporary> madeByAten;
   std::vector<std::string> splits;  ///< Why each stage that goes through memory does so.
 };
 
-/// From tensor expressions to verified kernels that fill the buffers named in `outputs`.
-Schedule schedule(const std::vector<Stage>& stages, const std::unordered_set<std::string>& outputs,
+/// From tensor expressions to verified kernels and library calls that fill the buffers named in
+/// `outputs`.
+Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::string>& outputs,
                   const ScheduleOptions& options, Assumptions& assume);
 
 }  // namespace fusewire

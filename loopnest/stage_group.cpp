@@ -92,6 +92,9 @@ bool StageGroup::allowsCuts(const Regions& candidate) const {
 KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
   KernelGroup result{.device = device};
   std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
+  if (isCall()) {
+    return result;
+  }
   for (const Regions::Box& box : regions.boxes()) {
     const ReductionNest nest = NestBuilder(*this, box, assume).build();
     if (nest.folds.empty()) {

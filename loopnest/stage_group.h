@@ -31,6 +31,8 @@ struct StageGroup {
   Exprs addedVariables;
 
   Exprs variables() const;
+  /// Whether its one member is a library call.
+  bool isCall() const { return !members.empty() && members.front().stage->call; }
 
   /// Whether the cuts of `candidate` leave every row whole.
   bool allowsCuts(const Regions& candidate) const;

@@ -7,40 +7,82 @@
 namespace fusewire {
 namespace {
 
+/// A temporary, and where it lies with the sizes of this call.
 struct Place {
-  Device device;
-  Expr byteOffset;
+  const Temporary* temporary;
   Expr bytes;
-  size_t busyUntil = 0;
+  int64_t size = 0;
+  int64_t start = 0;
+
+  bool coexistsWith(const Place& other) const {
+    return temporary->firstStep <= other.temporary->lastStep &&
+           other.temporary->firstStep <= temporary->lastStep;
+  }
 };
 
-Workspace& workspaceOf(Device device, std::vector<Workspace>& workspaces) {
-  const auto found = std::ranges::find(workspaces, device, &Workspace::device);
-  if (found != workspaces.end()) {
-    return *found;
+/// The largest first, each in the lowest gap that is free while it lives. Returns them from the
+/// lowest up.
+std::vector<Place> pack(std::vector<Place> places) {
+  std::ranges::stable_sort(places, std::greater(), &Place::size);
+  std::vector<Place> packed;
+  for (Place& place : places) {
+    for (const Place& other : packed) {
+      if (place.coexistsWith(other) && other.start < place.start + place.size) {
+        place.start = std::max(place.start, other.start + other.size);
+      }
+    }
+    packed.insert(std::ranges::upper_bound(packed, place.start, {}, &Place::start), place);
   }
-  return workspaces.emplace_back(Workspace{.device = device, .bytes = indexConstant(0)});
+  return packed;
+}
+
+Expr highest(const Exprs& ends) {
+  Expr result = indexConstant(0);
+  ExprSet seen;
+  for (const Expr& end : ends) {
+    result = seen.insert(end).second ? maxOf(result, end) : result;
+  }
+  return result;
+}
+
+/// Keeps the order of `packed`, and starts each above all those below that it coexists with. That
+/// holds for any sizes.
+Workspace layOut(Device device, const std::vector<Place>& packed) {
+  Workspace workspace{.device = device};
+  Exprs ends;
+  for (const Place& place : packed) {
+    Exprs below;
+    for (size_t other = 0; other < ends.size(); ++other) {
+      if (place.coexistsWith(packed[other])) {
+        below.push_back(ends[other]);
+      }
+    }
+    const Expr start = highest(below);
+    workspace.slots.push_back({place.temporary->buffer.name, start, place.temporary->elements});
+    ends.push_back(start + place.bytes);
+  }
+  workspace.bytes = highest(ends);
+  return workspace;
 }
 
 }  // namespace
 
-std::vector<Workspace> planWorkspaces(const std::vector<Temporary>& temporaries) {
+std::vector<Workspace> planWorkspaces(const std::vector<Temporary>& temporaries,
+                                      const Assumptions& assume) {
   std::vector<Workspace> workspaces;
-  std::vector<Place> places;
-  for (const Temporary& temporary : temporaries) {
-    Workspace& workspace = workspaceOf(temporary.device, workspaces);
-    const Expr exactBytes = temporary.elements * byteSize(temporary.buffer.dtype);
-    const Expr bytes = ceilDiv(exactBytes, kWorkspaceAlignment) * kWorkspaceAlignment;
-    auto place = std::ranges::find_if(places, [&](const Place& each) {
-      return each.device == temporary.device && each.bytes == bytes &&
-             each.busyUntil < temporary.firstStep;
-    });
-    if (place == places.end()) {
-      place = places.insert(place, {temporary.device, workspace.bytes, bytes});
-      workspace.bytes = workspace.bytes + bytes;
+  for (const Temporary& first : temporaries) {
+    if (std::ranges::count(workspaces, first.device, &Workspace::device) > 0) {
+      continue;
     }
-    place->busyUntil = temporary.lastStep;
-    workspace.slots.push_back({temporary.buffer.name, place->byteOffset, temporary.elements});
+    std::vector<Place> places;
+    for (const Temporary& temporary : temporaries) {
+      if (temporary.device == first.device) {
+        const Expr exactBytes = temporary.elements * byteSize(temporary.buffer.dtype);
+        const Expr bytes = ceilDiv(exactBytes, kWorkspaceAlignment) * kWorkspaceAlignment;
+        places.push_back({&temporary, bytes, assume.estimate(bytes)});
+      }
+    }
+    workspaces.push_back(layOut(first.device, pack(std::move(places))));
   }
   return workspaces;
 }

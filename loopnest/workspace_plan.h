@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorexpr/assumptions.h"
 #include "tensorexpr/stage.h"
 
 namespace fusewire {
@@ -32,8 +33,9 @@ struct Workspace {
 /// Slots start at multiples of this, which suits cache lines and every vector access.
 constexpr int64_t kWorkspaceAlignment = 64;
 
-/// `temporaries` are in the order of their first steps. One takes the place of an earlier one of
-/// the same size that is no longer needed.
-std::vector<Workspace> planWorkspaces(const std::vector<Temporary>& temporaries);
+/// Temporaries that are never alive together may share memory. They are packed for the sizes of
+/// this call, and the result is right for all others too.
+std::vector<Workspace> planWorkspaces(const std::vector<Temporary>& temporaries,
+                                      const Assumptions& assume);
 
 }  // namespace fusewire

@@ -1,6 +1,7 @@
 #include "tensorexpr/stage.h"
 
 #include <algorithm>
+#include <set>
 
 #include "tensorexpr/builders.h"
 
@@ -9,6 +10,40 @@ namespace fusewire {
 size_t joinedDimension(const Stage& stage) {
   const Exprs& first = stage.pieces.front().start;
   return std::ranges::mismatch(first, stage.pieces.back().start).in1 - first.begin();
+}
+
+Exprs loadsOf(const Stage& stage) {
+  Exprs values = stage.reduction ? stage.reduction->operands : Exprs();
+  std::ranges::transform(stage.pieces, std::back_inserter(values), &Piece::value);
+  Exprs loads = postOrder(values);
+  std::erase_if(loads, [](const Expr& node) { return node.op() != Op::Load; });
+  return loads;
+}
+
+std::vector<std::string> buffersReadBy(const Stage& stage) {
+  std::set<std::string> names;
+  for (const Expr& load : loadsOf(stage)) {
+    names.insert(load->buffer.name);
+  }
+  if (stage.call) {
+    for (const StridedView& operand : stage.call->operands) {
+      names.insert(operand.buffer.name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+void rewriteValues(Stage& stage, Rewriter& rewriter) {
+  for (Piece& piece : stage.pieces) {
+    piece.value = rewriter(piece.value);
+  }
+  if (stage.reduction) {
+    stage.reduction->operands = rewriter(stage.reduction->operands);
+  }
+}
+
+Expr addressOf(const Expr& load) {
+  return linearIndex(load->loadIndices(), load->buffer.strides);
 }
 
 Exprs variablesFor(std::span<const Expr> extents) {

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "tensorexpr/reduction.h"
+#include "tensorexpr/routine.h"
 #include "tensorexpr/stmt.h"
+#include "tensorexpr/traversal.h"
 
 namespace fusewire {
 
@@ -25,9 +27,23 @@ struct Piece {
   Expr value;       ///< Loads inputs and earlier stages.
 };
 
+/// Some of a buffer's elements, by their addresses. The buffer's own strides play no part.
+struct StridedView {
+  Buffer buffer;
+  Expr offset;
+  Exprs sizes;
+  Exprs strides;
+};
+
+struct LibraryCall {
+  Routine routine;
+  std::vector<StridedView> operands;
+  StridedView result;  ///< All of its stage's buffer.
+};
+
 /// A tensor expression: what one operator computes. Whether it is ever stored is decided later.
 struct Stage {
-  Buffer buffer;  ///< Dense, with the strides that eager's result has.
+  Buffer buffer;  ///< Dense. An output's has the strides that eager's result has.
   Exprs sizes;
   Device device;
   /// They tile the stage, and none is empty. Only a join has several, in order along one dimension.
@@ -37,7 +53,21 @@ struct Stage {
   /// If there is one, an element is that over all of `reduced`, and the piece's value is its term.
   std::optional<Reduction> reduction;
   Exprs reduced;  ///< Loop variables, none of which has a limit of 0 or 1.
+  /// If there is one, it fills the buffer, and there are no pieces.
+  std::optional<LibraryCall> call;
 };
+
+/// Every load in the pieces of `stage`, once.
+Exprs loadsOf(const Stage& stage);
+
+/// The names of the buffers that `stage` reads, each once.
+std::vector<std::string> buffersReadBy(const Stage& stage);
+
+/// Applies `rewriter` to the values of `stage`.
+void rewriteValues(Stage& stage, Rewriter& rewriter);
+
+/// Where a load reads, in elements from the start of its buffer.
+Expr addressOf(const Expr& load);
 
 /// The dimension along which a stage's several pieces lie.
 size_t joinedDimension(const Stage& stage);

@@ -81,6 +81,7 @@ Value Binder::bindTensor(const Token& token) {
   auto storage = std::make_shared<Storage>();
   storage->device = token.device;
   storage->input = tensors_.size();
+  storage->isConstant = token.isConstant;
   storage->contents = Buffer::flat("in" + std::to_string(tensors_.size()), token.dtype);
   for (size_t dim = 0; dim < where.rank; ++dim) {
     storage->layout.sizes.push_back(bindSize(token, where.size(dim)));

@@ -31,6 +31,14 @@ Stmt nestOf(const Stage& stage, const Piece& piece) {
   return nest.toStmt();
 }
 
+std::string toString(const LibraryCall& call) {
+  std::string operands;
+  for (const StridedView& operand : call.operands) {
+    operands += (operands.empty() ? "" : ", ") + operand.buffer.name;
+  }
+  return call.result.buffer.name + " = " + nameOf(call.routine) + "(" + operands + ")\n";
+}
+
 }  // namespace
 
 void dump(const Options& options, const std::string& kind, const std::string& text) {
@@ -47,6 +55,9 @@ void dumpStages(const Options& options, const std::vector<Stage>& stages) {
   }
   std::string text;
   for (const Stage& stage : stages) {
+    if (stage.call) {
+      text += toString(*stage.call);
+    }
     for (const Piece& piece : stage.pieces) {
       text += toString(nestOf(stage, piece));
     }

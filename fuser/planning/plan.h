@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
+#include "fuser/library/packed_weights.h"
 #include "fuser/planning/description.h"
 #include "fuser/planning/kernel_cache.h"
 #include "fuser/planning/program.h"
@@ -26,12 +28,13 @@ struct PlannedLayout {
   HostSlot strides = 0;
 };
 
-/// A fresh tensor that outlives the plan.
+/// A fresh tensor: one that outlives the plan, or a result of ATen.
 struct PlannedAllocation {
   DType dtype = DType::Float32;
   Device device;
   PlannedLayout layout;
   std::optional<HostSlot> hostValue;  ///< Its one element, if no kernel is needed for that.
+  bool isMadeByAten = false;
 };
 
 struct PlannedWorkspace {
@@ -51,6 +54,27 @@ struct PlannedLaunch {
 
   Device device;
   std::vector<Variant> variants;  ///< The first whose condition holds runs, if any.
+};
+
+struct PlannedOperand {
+  MemoryId memory = 0;
+  DType dtype = DType::Float32;
+  PlannedLayout layout;
+  HostSlot offset = 0;  ///< In elements.
+};
+
+struct PlannedCall {
+  Device device;
+  Routine routine;
+  std::vector<PlannedOperand> operands;
+  PlannedOperand result;
+  /// Set if the weights are the same part of a constant in every call.
+  std::shared_ptr<PackedWeightsSlot> packedWeights;
+};
+
+struct PlannedStep {
+  std::variant<PlannedLaunch, PlannedCall> work;
+  std::vector<MemoryId> released;  ///< The allocations that nothing needs afterwards.
 };
 
 /// A view of an input or of an allocation.
@@ -96,7 +120,7 @@ struct Plan {
 
   std::vector<PlannedAllocation> allocations;
   std::vector<PlannedWorkspace> workspaces;
-  std::vector<PlannedLaunch> launches;
+  std::vector<PlannedStep> steps;
   std::vector<PlannedView> views;
 
   /// The program's outputs if the plan reaches its end, and else the outputs of `compiled`.

@@ -20,12 +20,33 @@ Expr spanOf(const Layout& layout) {
   return span;
 }
 
+bool isStatic(const StridedView& view) {
+  const auto isNumber = [](const Expr& value) { return value.integer().has_value(); };
+  return isNumber(view.offset) && std::ranges::all_of(view.sizes, isNumber) &&
+         std::ranges::all_of(view.strides, isNumber);
+}
+
+std::vector<KernelRequest> requestsOf(const Schedule& schedule, const Options& options) {
+  std::vector<KernelRequest> requests;
+  for (const Step& step : schedule.steps) {
+    if (const auto* kernel = std::get_if<KernelStep>(&step)) {
+      for (const KernelStep::Variant& variant : kernel->variants) {
+        requests.push_back({&variant.call.kernel, &backendFor(kernel->device, options)});
+      }
+    }
+  }
+  return requests;
+}
+
 }  // namespace
 
 PlanBuilder::PlanBuilder(Plan& plan, const std::vector<Tensor>& inputs) : plan_(&plan) {
   plan.inputTensorCount = inputs.size();
   for (const Tensor& input : inputs) {
     addMemory(input.storage().contents.name, spanOf(input.storage().layout));
+    if (input.storage().isConstant) {
+      constantBuffers_.insert(input.storage().contents.name);
+    }
   }
 }
 
@@ -56,6 +77,33 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
 }
 
 void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) {
+  addTemporaries(schedule);
+  const auto kernels = findOrCompile(requestsOf(schedule, options), options);
+  auto kernel = kernels.begin();
+  for (const Step& step : schedule.steps) {
+    if (const auto* call = std::get_if<CallStep>(&step)) {
+      plan_->steps.push_back({plannedCall(*call)});
+      continue;
+    }
+    const auto& [device, variants] = std::get<KernelStep>(step);
+    PlannedLaunch launch{.device = device};
+    for (const KernelStep::Variant& variant : variants) {
+      launch.variants.push_back(plannedVariant(variant, device, options));
+      launch.variants.back().kernel = *kernel++;
+    }
+    plan_->steps.push_back({std::move(launch)});
+  }
+  for (const Temporary& temporary : schedule.madeByAten) {
+    plan_->steps[temporary.lastStep].released.push_back(memoryIds_.at(temporary.buffer.name));
+  }
+}
+
+void PlanBuilder::addTemporaries(const Schedule& schedule) {
+  for (const Temporary& temporary : schedule.madeByAten) {
+    const Layout flat{{temporary.elements}, {indexConstant(1)}};
+    plan_->allocations.push_back({temporary.buffer.dtype, temporary.device, onHost(flat)});
+    addMemory(temporary.buffer.name, temporary.elements);
+  }
   for (const Workspace& workspace : schedule.workspaces) {
     PlannedWorkspace planned{.device = workspace.device, .bytes = onHost(workspace.bytes)};
     for (const Workspace::Slot& slot : workspace.slots) {
@@ -64,22 +112,29 @@ void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) 
     }
     plan_->workspaces.push_back(std::move(planned));
   }
-  std::vector<KernelRequest> requests;
-  for (const KernelStep& step : schedule.steps) {
-    for (const KernelStep::Variant& variant : step.variants) {
-      requests.push_back({&variant.call.kernel, &backendFor(step.device, options)});
-    }
+}
+
+PlannedOperand PlanBuilder::plannedOperand(const StridedView& view) {
+  return {.memory = memoryIds_.at(view.buffer.name),
+          .dtype = view.buffer.dtype,
+          .layout = onHost(Layout{view.sizes, view.strides}),
+          .offset = onHost(view.offset)};
+}
+
+PlannedCall PlanBuilder::plannedCall(const CallStep& step) {
+  const LibraryCall& call = step.call;
+  PlannedCall planned{
+      .device = step.device, .routine = call.routine, .result = plannedOperand(call.result)};
+  for (const StridedView& operand : call.operands) {
+    planned.operands.push_back(plannedOperand(operand));
   }
-  const std::vector<std::shared_ptr<const SharedKernel>> kernels = findOrCompile(requests, options);
-  auto kernel = kernels.begin();
-  for (const KernelStep& step : schedule.steps) {
-    PlannedLaunch launch{.device = step.device};
-    for (const KernelStep::Variant& variant : step.variants) {
-      launch.variants.push_back(plannedVariant(variant, step.device, options));
-      launch.variants.back().kernel = *kernel++;
-    }
-    plan_->launches.push_back(std::move(launch));
+  const StridedView& weights = call.operands[Routine::kWeights];
+  if (call.routine.library == Library::Aten) {
+    plan_->allocations[planned.result.memory - plan_->inputTensorCount].isMadeByAten = true;
+  } else if (constantBuffers_.contains(weights.buffer.name) && isStatic(weights)) {
+    planned.packedWeights = std::make_shared<PackedWeightsSlot>();
   }
+  return planned;
 }
 
 HostSlot PlanBuilder::onHost(const Expr& value) {

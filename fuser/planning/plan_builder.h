@@ -9,7 +9,7 @@
 
 namespace fusewire {
 
-/// Fills in a plan's memory, results and launches, and collects what its host must compute.
+/// Fills in a plan's memory, results and steps, and collects what its host must compute.
 class PlanBuilder {
  public:
   PlanBuilder(Plan& plan, const std::vector<Tensor>& inputs);
@@ -34,6 +34,9 @@ class PlanBuilder {
   MemoryId addMemory(const std::string& buffer, const Expr& elements);
   MemoryId memoryOf(const Storage& storage);
   uint32_t viewFor(const Tensor& tensor);
+  void addTemporaries(const Schedule& schedule);
+  PlannedOperand plannedOperand(const StridedView& view);
+  PlannedCall plannedCall(const CallStep& step);
   PlannedLaunch::Variant plannedVariant(const KernelStep::Variant& variant, Device device,
                                         const Options& options);
 
@@ -42,6 +45,7 @@ class PlanBuilder {
   std::unordered_map<std::string, MemoryId> memoryIds_;
   Exprs elements_;  ///< By `MemoryId`.
   std::unordered_set<std::string> outputBuffers_;
+  std::unordered_set<std::string> constantBuffers_;
   std::vector<Tensor> views_;
 };
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "fuser/library/onednn.h"
 #include "fuser/runtime/conversions.h"
 #include "loopnest/schedulers/gpu_alignment.h"
 
@@ -76,6 +77,14 @@ std::optional<Ambient> currentAmbient() {
     ambient.cpuAutocastType =
         fromTorch(at::autocast::get_autocast_dtype(at::kCPU)).value_or(DType::Index);
   }
+  if (ambient.cudaAutocast) {
+    ambient.cudaAutocastType =
+        fromTorch(at::autocast::get_autocast_dtype(at::kCUDA)).value_or(DType::Index);
+  }
+  static const OneDnnSupport kOneDnn = findOneDnnSupport();
+  ambient.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
+  ambient.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
+  ambient.cpuHasBFloat16 = kOneDnn.hasBFloat16;
   return ambient;
 }
 

@@ -9,6 +9,22 @@
 #include "tensorexpr/errors.h"
 
 namespace fusewire {
+namespace {
+
+/// Those that `kernels` lacks.
+void addKernels(const Plan& plan, std::vector<std::shared_ptr<const SharedKernel>>& kernels) {
+  for (const PlannedStep& step : plan.steps) {
+    if (const auto* launch = std::get_if<PlannedLaunch>(&step.work)) {
+      for (const PlannedLaunch::Variant& variant : launch->variants) {
+        if (std::ranges::find(kernels, variant.kernel) == kernels.end()) {
+          kernels.push_back(variant.kernel);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
 
 /// The thread's working memory, for as long as this lives. A call from within an ATen node finds
 /// it taken, and makes its own.
@@ -77,13 +93,7 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
   const std::scoped_lock lock(mutex_);
   for (const std::unique_ptr<Segment>& segment : ownedSegments_) {
     for (const std::unique_ptr<const Route>& route : segment->routes()) {
-      for (const PlannedLaunch& launch : route->plan.launches) {
-        for (const PlannedLaunch::Variant& variant : launch.variants) {
-          if (std::ranges::find(result, variant.kernel) == result.end()) {
-            result.push_back(variant.kernel);
-          }
-        }
-      }
+      addKernels(route->plan, result);
     }
   }
   return result;
@@ -122,7 +132,7 @@ bool Group::runKernels(const Plan& plan, Call& call) const {
   try {
     const bool passed = call.scratch->runner.run(plan, call.scratch->describer,
                                                  givesOutputs ? call.offers : nullptr);
-    call.ranKernel = call.ranKernel || (passed && !plan.launches.empty());
+    call.ranKernel = call.ranKernel || (passed && !plan.steps.empty());
     return passed;
   } catch (const InternalError& failure) {
     reportInternalFailure(failure, options_);

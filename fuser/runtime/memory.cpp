@@ -43,6 +43,16 @@ at::Tensor allocateTensor(DType dtype, Device device, c10::IntArrayRef sizes,
   return at::detail::empty_strided_generic(sizes, strides, cudaAllocator(), kKeys, toTorch(dtype));
 }
 
+at::Tensor tensorOn(c10::Storage storage, DType dtype, c10::IntArrayRef sizes,
+                    c10::IntArrayRef strides) {
+  const c10::DispatchKeySet keys(storage.device().is_cpu() ? c10::DispatchKey::CPU
+                                                           : c10::DispatchKey::CUDA);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), keys, c10::scalarTypeToTypeMeta(toTorch(dtype)));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return tensor;
+}
+
 c10::DataPtr borrowWorkspace(Device device, size_t bytes) {
   if (device.isCpu()) {
     return borrowCpuWorkspace(bytes);

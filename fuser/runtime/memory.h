@@ -12,6 +12,10 @@ namespace fusewire {
 at::Tensor allocateTensor(DType dtype, Device device, c10::IntArrayRef sizes,
                           c10::IntArrayRef strides);
 
+/// A tensor that is no view, and starts where `storage` does.
+at::Tensor tensorOn(c10::Storage storage, DType dtype, c10::IntArrayRef sizes,
+                    c10::IntArrayRef strides);
+
 /// Memory for temporaries, to hold until the kernels that use it have run or are queued.
 ///
 /// On a GPU it is from torch's caching allocator. On the CPU, where fresh pages are slow, each

@@ -1,10 +1,13 @@
 #include "fuser/runtime/plan_runner.h"
 
+#include <ATen/Parallel.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
 #include "fuser/activity.h"
+#include "fuser/library/onednn.h"
+#include "fuser/runtime/aten_calls.h"
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/memory.h"
 #include "fuser/runtime/thread_pool.h"
@@ -61,8 +64,8 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
       addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + hostInteger(offset));
     }
   }
-  const bool passed = std::ranges::all_of(
-      plan.launches, [this](const PlannedLaunch& planned) { return launch(planned); });
+  const bool passed =
+      std::ranges::all_of(plan.steps, [&](const PlannedStep& step) { return perform(plan, step); });
   workspaces_.clear();
   return passed;
 }
@@ -128,6 +131,11 @@ at::Tensor PlanRunner::findOffer(const Plan& plan, MemoryId memory,
 
 void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
   for (const PlannedAllocation& planned : plan.allocations) {
+    if (planned.isMadeByAten) {
+      addresses_.push_back(nullptr);
+      allocations_.emplace_back();
+      continue;
+    }
     at::Tensor tensor =
         offers == nullptr ? at::Tensor() : findOffer(plan, addresses_.size(), *offers);
     if (!tensor.defined()) {
@@ -142,6 +150,54 @@ void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
     }
     allocations_.push_back(std::move(tensor));
   }
+}
+
+bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
+  if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
+    counters.libraryCalls.add();
+    operands_.clear();
+    for (const PlannedOperand& operand : call->operands) {
+      operands_.push_back(viewOf(operand));
+    }
+    call->routine.library == Library::OneDnn ? callOneDnn(*call) : callAten(plan, *call);
+  } else if (!launch(std::get<PlannedLaunch>(step.work))) {
+    return false;
+  }
+  for (const MemoryId memory : step.released) {
+    allocations_[memory - inputs_.size()].reset();
+  }
+  return true;
+}
+
+ArrayView PlanRunner::viewOf(const PlannedOperand& operand) const {
+  const PlannedLayout& layout = operand.layout;
+  const int64_t byteOffset = hostInteger(operand.offset) * byteSize(operand.dtype);
+  return {.data = static_cast<char*>(addresses_[operand.memory]) + byteOffset,
+          .dtype = operand.dtype,
+          .sizes = hostIntegers(layout.sizes, layout.rank),
+          .strides = hostIntegers(layout.strides, layout.rank)};
+}
+
+void PlanRunner::callOneDnn(const PlannedCall& call) {
+  OneDnnCall arguments{&call.routine, operands_, viewOf(call.result), at::get_num_threads()};
+  if (call.packedWeights) {
+    const at::Tensor& weights = tensorOf(call.operands[Routine::kWeights].memory);
+    arguments.constantWeights = {
+        .slot = call.packedWeights.get(),
+        .version = weights.is_inference() ? 0 : weights._version(),
+        .retain = [&weights] { return std::make_shared<c10::Storage>(weights.storage()); }};
+  }
+  runOneDnn(arguments);
+}
+
+void PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {
+  const size_t position = call.result.memory - inputs_.size();
+  const PlannedLayout& whole = plan.allocations[position].layout;
+  at::Tensor& tensor = allocations_[position];
+  tensor = tensorOn(runAten(call.routine, call.device, operands_, viewOf(call.result)),
+                    call.result.dtype, hostIntegers(whole.sizes, whole.rank),
+                    hostIntegers(whole.strides, whole.rank));
+  addresses_[call.result.memory] = tensor.mutable_data_ptr();
 }
 
 bool PlanRunner::launch(const PlannedLaunch& planned) {

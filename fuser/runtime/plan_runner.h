@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "fuser/library/array_view.h"
 #include "fuser/planning/plan.h"
 #include "fuser/runtime/describer.h"
 #include "fuser/runtime/frame.h"
@@ -37,7 +38,11 @@ class PlanRunner {
 
   at::Tensor findOffer(const Plan& plan, MemoryId memory, const OutputOffers& offers) const;
   void allocate(const Plan& plan, const OutputOffers* offers);
+  bool perform(const Plan& plan, const PlannedStep& step);
   bool launch(const PlannedLaunch& planned);
+  ArrayView viewOf(const PlannedOperand& operand) const;
+  void callOneDnn(const PlannedCall& call);
+  void callAten(const Plan& plan, const PlannedCall& call);
 
   const at::Tensor& tensorOf(MemoryId memory) const;
   at::Tensor makeView(const PlannedView& view) const;
@@ -49,6 +54,7 @@ class PlanRunner {
   std::vector<c10::DataPtr> workspaces_;
   std::vector<void*> addresses_;  ///< By `MemoryId`.
   std::vector<void*> kernelBuffers_;
+  std::vector<ArrayView> operands_;
   std::vector<at::Tensor> views_;
   std::vector<c10::IValue> results_;
 };

@@ -23,6 +23,8 @@ class Log(TypedDict):
 
     refusals: list[Refusal]
     kernel_launches: int
+    library_calls: int
+    weights_packed: int
     plans: int
 
 

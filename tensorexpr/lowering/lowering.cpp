@@ -89,6 +89,18 @@ Tensor Lowering::join(TensorType type, int64_t dim, std::span<const Tensor> part
   return add(std::move(stage));
 }
 
+Tensor Lowering::callLibrary(TensorType type, Routine routine, std::span<const Tensor> operands) {
+  const auto whole = [](const Buffer& buffer, const Exprs& sizes) {
+    return StridedView{buffer, indexConstant(0), sizes, buffer.strides};
+  };
+  Stage stage = makeStage(std::move(type));
+  stage.call = {.routine = std::move(routine), .result = whole(stage.buffer, stage.sizes)};
+  for (const Tensor& operand : operands) {
+    stage.call->operands.push_back(whole(operand.storage().contents, operand.sizes()));
+  }
+  return add(std::move(stage));
+}
+
 void Lowering::check(Device device, const Exprs& sizes, const Formula& condition) {
   const Exprs noStrides(sizes.size(), indexConstant(0));
   Stage stage = makeStage({DType::Bool, device, sizes, noStrides});

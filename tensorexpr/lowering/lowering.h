@@ -16,12 +16,16 @@ struct TensorType {
   Exprs strides;  ///< Dense and without overlap, in any order.
 };
 
-/// The global state of torch that changes what an operator returns.
+/// The state of torch and of the machine that changes how an operator is lowered.
 struct Ambient {
   DType defaultFloat = DType::Float32;
   bool cpuAutocast = false;
   bool cudaAutocast = false;
   DType cpuAutocastType = DType::BFloat16;
+  DType cudaAutocastType = DType::Float16;
+  bool usesFlashAttention = true;
+  bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
+  bool cpuHasBFloat16 = false;
 
   bool operator==(const Ambient&) const = default;
 };
@@ -56,6 +60,10 @@ class Lowering {
   /// A fresh tensor that holds `parts` one after another along `dim`, cast to its dtype. They
   /// have its sizes in all other dimensions.
   Tensor join(TensorType type, int64_t dim, std::span<const Tensor> parts);
+
+  /// A fresh tensor that a library computes. Each operand is a copy, made for this call in a layout
+  /// that the library takes. Scheduling drops the copies whose originals serve as well.
+  Tensor callLibrary(TensorType type, Routine routine, std::span<const Tensor> operands);
 
   /// Has the call run again in ATen, to raise eager's exception, unless `condition` is true at all
   /// indices within `sizes`. On a GPU it is a device assertion.

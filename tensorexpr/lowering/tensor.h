@@ -30,6 +30,7 @@ struct Storage {
   Buffer contents;
   /// The one element of a 0-dim CPU tensor, if the host can compute it.
   Expr hostValue;
+  bool isConstant = false;  ///< An input that is a constant of the graph.
 };
 
 /// A function from indices, one for each dimension, to an element.

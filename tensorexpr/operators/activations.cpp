@@ -16,10 +16,6 @@ namespace {
 
 using enum Promotion;
 
-Expr relu(const Expr& x) {
-  return atLeast(x, constant(x.dtype(), 0));
-}
-
 Expr leaky(const Expr& x, const Expr& slope) {
   return select(gt(x, 0), x, x * slope);
 }
@@ -141,19 +137,6 @@ Value threshold(Call& call) {
   const Expr limit = op.parameter(call.scalar("threshold"), Rounded::OnCuda);
   const Expr value = op.parameter(call.scalar("value"), Rounded::Everywhere);
   return op.compute([&](const Expr& x) { return select(le(x, limit), value, x); });
-}
-
-/// Six times `hardsigmoid`.
-Expr ramp(const Expr& x) {
-  return atMost(relu(x + 3), constant(x.dtype(), 6));
-}
-
-Expr hardsigmoid(const Expr& x) {
-  return ramp(x) * (1.0 / 6);
-}
-
-Expr hardswish(const Expr& x) {
-  return x * ramp(x) * (1.0 / 6);
 }
 
 Value hardshrink(Call& call) {

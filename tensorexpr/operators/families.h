@@ -41,6 +41,10 @@ Operators normalisationOperators();
 Operators softmaxOperators();
 Operators sumOperators();
 
+Operators attentionOperators();
+Operators convolutionOperators();
+Operators productOperators();
+
 /// Another name for an operator of the table.
 struct Alias {
   std::string_view name;

@@ -5,6 +5,11 @@
 namespace fusewire {
 namespace {
 
+/// Six times `hardsigmoid`.
+Expr ramp(const Expr& x) {
+  return atMost(relu(x + 3), constant(x.dtype(), 6));
+}
+
 /// Whether `x` is a constant power of two whose reciprocal is a normal float32.
 bool hasExactReciprocal(const Expr& x) {
   if (x.op() != Op::Constant) {
@@ -81,6 +86,18 @@ Expr maximum(const Expr& a, const Expr& b) {
 
 Expr minimum(const Expr& a, const Expr& b) {
   return select(isNan(a), a, atMost(b, a));
+}
+
+Expr relu(const Expr& x) {
+  return atLeast(x, constant(x.dtype(), 0));
+}
+
+Expr hardsigmoid(const Expr& x) {
+  return ramp(x) * (1.0 / 6);
+}
+
+Expr hardswish(const Expr& x) {
+  return x * ramp(x) * (1.0 / 6);
 }
 
 Expr sigmoid(const Expr& x) {

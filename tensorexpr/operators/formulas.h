@@ -41,6 +41,9 @@ Expr atMost(const Expr& x, const Expr& bound);
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
 
+Expr relu(const Expr& x);
 Expr sigmoid(const Expr& x);
+Expr hardsigmoid(const Expr& x);
+Expr hardswish(const Expr& x);
 
 }  // namespace fusewire

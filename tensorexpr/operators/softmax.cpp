@@ -45,17 +45,23 @@ TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) 
   return {dtype, self.device(), self.sizes(), stridesFor(assume, self.sizes())};
 }
 
-Tensor softmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype) {
+/// Each exponential, times `scaleFor` the sum of its row.
+Tensor scaledExponentials(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype,
+                          Expr (*scaleFor)(const Expr& sum)) {
   const Rows rows = rowsAlong(lowering, self, dim, dtype);
   const Exponentials exponentials(rows, self, dtype);
-  const Tensor scale = rows.compute(arithmeticType(dtype),
-                                    [&](const Exprs& row) { return 1 / exponentials.sum.at(row); });
+  const Tensor scale = rows.compute(
+      arithmeticType(dtype), [&](const Exprs& row) { return scaleFor(exponentials.sum.at(row)); });
   const auto probability = [&](const Exprs& element) {
     // The sum's own term, so that a schedule can keep it and need not compute it again.
     const Exprs row = rows.rowOf(element);
     return exponentials.reductionAt(element, row).term() * scale.at(row);
   };
   return lowering.compute(contiguousLike(lowering.assume(), self, dtype), probability);
+}
+
+Tensor softmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype) {
+  return scaledExponentials(lowering, self, dim, dtype, [](const Expr& sum) { return 1 / sum; });
 }
 
 DType requestedDType(Call& call, const Tensor& self) {
@@ -103,6 +109,11 @@ Tensor logSoftmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dty
     return (exponentials.value(element) - exponentials.shift.at(row)) - logOfSum.at(row);
   };
   return lowering.compute(contiguousLike(lowering.assume(), self, dtype), logProbability);
+}
+
+Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self) {
+  return scaledExponentials(lowering, self, self.rank() - 1, self.dtype(),
+                            [](const Expr& sum) { return select(eq(sum, 0), 0, 1 / sum); });
 }
 
 Operators softmaxOperators() {

@@ -20,6 +20,9 @@ using Table = std::map<std::pair<std::string_view, bool>, Operator>;
 
 Table makeTable() {
   const std::vector<Operators> families = {
+      attentionOperators(),
+      convolutionOperators(),
+      productOperators(),
       activationOperators(),
       arithmeticOperators(),
       batchNormOperators(),

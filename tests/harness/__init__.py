@@ -7,7 +7,15 @@ def test_scaled_sum(backend):
 
 from harness.backends import environment
 from harness.checking import check
-from harness.inputs import ALL_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, LAYOUTS, edge_values, sample
+from harness.inputs import (
+    ALL_DTYPES,
+    FLOAT_DTYPES,
+    INTEGER_DTYPES,
+    LAYOUTS,
+    edge_values,
+    sample,
+    whole_numbers,
+)
 from harness.processes import run_python
 from harness.recording import recording
 from harness.scripting import fresh, stock
@@ -25,4 +33,5 @@ __all__ = [
     "run_python",
     "sample",
     "stock",
+    "whole_numbers",
 ]

@@ -1,0 +1,33 @@
+#pragma once
+
+// Matrix products and convolutions by oneDNN.
+
+#include <optional>
+
+#include "fuser/library/array_view.h"
+#include "fuser/library/packed_weights.h"
+#include "tensorexpr/routine.h"
+
+namespace fusewire {
+
+struct OneDnnSupport {
+  bool isBuiltIn = false;
+  bool hasBFloat16 = false;  ///< The processor has instructions for it.
+};
+
+OneDnnSupport findOneDnnSupport();
+
+/// The weights may have a narrower dtype than the rest.
+struct OneDnnCall {
+  const Routine* routine = nullptr;
+  std::span<const ArrayView> operands;
+  ArrayView result;
+  int threads = 1;  ///< Of OpenMP, which oneDNN shares with ATen.
+  std::optional<ConstantWeights> constantWeights;
+};
+
+/// Each thread keeps the primitives for the shapes that it has seen lately. Throws an
+/// `InternalError` if oneDNN fails.
+void runOneDnn(const OneDnnCall& call);
+
+}  // namespace fusewire

@@ -1,0 +1,168 @@
+#include "fuser/library/onednn/descriptors.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace fusewire {
+namespace {
+
+using Desc = dnnl::memory::desc;
+using Dims = dnnl::memory::dims;
+
+dnnl::memory::data_type toOneDnn(DType dtype) {
+  using enum dnnl::memory::data_type;
+  if (dtype == DType::Float32) {
+    return f32;
+  }
+  return dtype == DType::BFloat16 ? bf16 : f16;
+}
+
+/// oneDNN picks kernels by comparing strides, so a dimension of size 1 gets the one that is dense
+/// around the dimension after it in `order`, which starts from the innermost.
+Desc stridedLayout(DType dtype, const Dims& sizes, Dims strides, std::span<const size_t> order) {
+  int64_t span = 1;
+  for (const size_t dim : order) {
+    strides[dim] = sizes[dim] == 1 ? span : strides[dim];
+    span = std::max(span, strides[dim] * sizes[dim]);
+  }
+  return {sizes, toOneDnn(dtype), strides};
+}
+
+/// From the innermost dimension out, if channels are the densest.
+std::vector<size_t> denseOrder(size_t rank, size_t channelDim) {
+  std::vector<size_t> order = {channelDim};
+  for (size_t dim = rank; dim-- > 0;) {
+    if (dim != channelDim) {
+      order.push_back(dim);
+    }
+  }
+  return order;
+}
+
+Desc layoutOf(const ArrayView& view, size_t channelDim) {
+  return stridedLayout(view.dtype, {view.sizes.begin(), view.sizes.end()},
+                       {view.strides.begin(), view.strides.end()},
+                       denseOrder(view.sizes.size(), channelDim));
+}
+
+/// oneDNN has [groups, outputs, inputs, taps...], also for a transposed convolution.
+Desc convolutionWeights(const ArrayView& view, const Sliding& sliding) {
+  Dims sizes(view.sizes.begin(), view.sizes.end());
+  Dims strides(view.strides.begin(), view.strides.end());
+  sizes[0] /= sliding.groups;
+  const int64_t groupStride = sizes[0] * strides[0];
+  if (sliding.isTransposed) {
+    std::swap(sizes[0], sizes[1]);
+    std::swap(strides[0], strides[1]);
+  }
+  if (sliding.groups > 1) {
+    sizes.insert(sizes.begin(), sliding.groups);
+    strides.insert(strides.begin(), groupStride);
+  }
+  return stridedLayout(view.dtype, sizes, strides, denseOrder(sizes.size(), sizes.size() - 1));
+}
+
+/// A vector with one element for each channel, in as many dimensions as the result has.
+Desc perChannelLayout(const ArrayView& view, size_t rank, size_t channelDim) {
+  Dims sizes(rank, 1);
+  sizes[channelDim] = view.sizes.front();
+  return stridedLayout(view.dtype, sizes, Dims(rank, 1), denseOrder(rank, channelDim));
+}
+
+dnnl::primitive_attr attributesOf(const Routine& routine, const std::vector<Desc>& layouts) {
+  using dnnl::algorithm;
+  dnnl::post_ops postOps;
+  size_t next = Routine::kBias + (routine.hasBias ? 1 : 0);
+  for (const PostOp op : routine.postOps) {
+    if (takesOperand(op)) {
+      postOps.append_binary(op == PostOp::Add ? algorithm::binary_add : algorithm::binary_mul,
+                            layouts[next++]);
+    } else if (op == PostOp::Hardswish) {
+      postOps.append_eltwise(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
+    } else {
+      postOps.append_eltwise(algorithm::eltwise_relu, 0, 0);
+    }
+  }
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(postOps);
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  return attributes;
+}
+
+}  // namespace
+
+const dnnl::engine& cpuEngine() {
+  static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives threads.
+  return engine;
+}
+
+Descriptors::Descriptors(const OneDnnCall& call) {
+  const Routine& routine = *call.routine;
+  const size_t rank = call.result.sizes.size();
+  const size_t channelDim = routine.channelDim(rank);
+  auto operand = call.operands.begin();
+  const auto add = [&](int role, Desc layout) {
+    roles.push_back(role);
+    layouts.push_back(std::move(layout));
+    ++operand;
+  };
+
+  add(DNNL_ARG_SRC, layoutOf(*operand, channelDim));
+  add(DNNL_ARG_WEIGHTS, routine.sliding ? convolutionWeights(*operand, *routine.sliding)
+                                        : layoutOf(*operand, channelDim));
+  if (routine.hasBias) {
+    add(DNNL_ARG_BIAS,
+        routine.sliding ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
+  }
+  for (int position = 0; position < std::ssize(routine.postOps); ++position) {
+    if (takesOperand(routine.postOps[position])) {
+      add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(position) | DNNL_ARG_SRC_1,
+          operand->sizes.size() == 1 ? perChannelLayout(*operand, rank, channelDim)
+                                     : layoutOf(*operand, channelDim));
+    }
+  }
+  roles.push_back(DNNL_ARG_DST);
+  layouts.push_back(layoutOf(call.result, channelDim));
+}
+
+dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
+  constexpr bool kMayBeEmpty = true;
+  const Routine& routine = *call.routine;
+  const Desc& source = layouts[Routine::kSource];
+  const Desc& weights = layouts[Routine::kWeights];
+  const Desc bias = routine.hasBias ? layouts[Routine::kBias] : Desc();
+  const Desc& result = layouts.back();
+  const dnnl::primitive_attr attributes = attributesOf(routine, layouts);
+  if (!routine.sliding) {
+    return dnnl::matmul::primitive_desc(cpuEngine(), source, weights, bias, result, attributes,
+                                        kMayBeEmpty);
+  }
+
+  const Sliding& sliding = *routine.sliding;
+  Dims gaps;
+  Dims paddingAfter;
+  for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
+    gaps.push_back(sliding.dilation[dim] - 1);
+    paddingAfter.push_back(sliding.padding[dim] - sliding.outputPadding[dim]);
+  }
+  constexpr auto kInference = dnnl::prop_kind::forward_inference;
+  if (sliding.isTransposed) {
+    return dnnl::deconvolution_forward::primitive_desc(
+        cpuEngine(), kInference, dnnl::algorithm::deconvolution_direct, source, weights, bias,
+        result, sliding.stride, gaps, sliding.padding, paddingAfter, attributes, kMayBeEmpty);
+  }
+  return dnnl::convolution_forward::primitive_desc(
+      cpuEngine(), kInference, dnnl::algorithm::convolution_direct, source, weights, bias, result,
+      sliding.stride, gaps, sliding.padding, paddingAfter, attributes, kMayBeEmpty);
+}
+
+bool isFast(const dnnl::primitive_desc& kernel) {
+  return kernel && std::string_view(kernel.impl_info_str()).find("ref:") == std::string_view::npos;
+}
+
+Desc inAnyFormat(const Desc& layout, dnnl::memory::data_type dtype) {
+  return {layout.get_dims(), dtype, dnnl::memory::format_tag::any};
+}
+
+}  // namespace fusewire

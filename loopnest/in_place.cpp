@@ -1,0 +1,98 @@
+#include "loopnest/in_place.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// In the order of their first loads.
+std::vector<std::string> buffersReadBy(const KernelGroup& group) {
+  if (group.stored.front()->call) {
+    return buffersReadBy(*group.stored.front());
+  }
+  Exprs values = allExpressionsOf(Block{group.nests});
+  for (const ReductionNest& nest : group.reductions) {
+    std::ranges::copy(nest.expressions(), std::back_inserter(values));
+  }
+  std::vector<std::string> names;
+  for (const Expr& node : postOrder(values)) {
+    if (node.op() == Op::Load) {
+      names.push_back(node->buffer.name);
+    }
+  }
+  return names;
+}
+
+/// `nest`, with its loads of `buffer` made loads of the element that it stores, if they all have
+/// that address.
+std::optional<Stmt> readingItsTarget(const Stmt& nest, const std::string& buffer) {
+  const Stmt body = Nest::of(nest).body;
+  const auto* store = body.as<Store>();
+  if (store == nullptr) {
+    return std::nullopt;
+  }
+  const Expr target = load(store->buffer, store->indices);
+  ExprMap replacements;
+  for (const Expr& node : allNodesOf(body)) {
+    if (node.op() == Op::Load && node->buffer.name == buffer) {
+      if (!node->loadPredicate().is(1) || addressOf(node) != addressOf(target)) {
+        return std::nullopt;
+      }
+      replacements.emplace(node, target);
+    }
+  }
+  return substitute(nest, std::move(replacements));
+}
+
+bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
+  const Stage& stored = *group.stored.front();
+  if (dying.buffer.dtype != stored.buffer.dtype || dying.device != stored.device ||
+      product(dying.sizes) != product(stored.sizes)) {
+    return false;
+  }
+  Stmts nests;
+  for (const Stmt& nest : group.nests) {
+    const std::optional<Stmt> changed = readingItsTarget(nest, dying.buffer.name);
+    if (!changed) {
+      return false;
+    }
+    nests.push_back(*changed);
+  }
+  group.nests = std::move(nests);
+  return true;
+}
+
+}  // namespace
+
+Homes reuseInPlace(std::vector<KernelGroup>& groups,
+                   const std::unordered_set<std::string>& outputs) {
+  std::unordered_map<std::string, const Stage*> unread;  // The temporaries that no later one needs.
+  for (const KernelGroup& group : groups) {
+    for (const Stage* stage : group.stored) {
+      if (!outputs.contains(stage->buffer.name)) {
+        unread.emplace(stage->buffer.name, stage);
+      }
+    }
+  }
+
+  Homes homes;
+  for (KernelGroup& group : std::views::reverse(groups)) {
+    bool mayOverwrite =
+        group.stored.size() == 1 && !group.nests.empty() && group.reductions.empty();
+    for (const std::string& name : buffersReadBy(group)) {
+      const auto dying = unread.extract(name);
+      if (dying && mayOverwrite && tryToOverwrite(group, *dying.mapped())) {
+        const std::string& target = group.stored.front()->buffer.name;
+        homes.emplace(name, homes.contains(target) ? homes.at(target) : target);
+        mayOverwrite = false;
+      }
+    }
+  }
+  return homes;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "loopnest/grouping.h"
+
+namespace fusewire {
+
+/// For some buffers, the name of the one whose memory they use.
+using Homes = std::unordered_map<std::string, std::string>;
+
+/// Has a pointwise kernel overwrite the temporary that it is the last to read, if it reads that
+/// only where it writes. The two buffers then have one home, and the kernel knows them by one name.
+///
+///     for i < n:                     for i < n:
+///       t1[i] = relu(t0[i])    ->      t1[i] = relu(t1[i])      with t0 at home in t1
+Homes reuseInPlace(std::vector<KernelGroup>& groups,
+                   const std::unordered_set<std::string>& outputs);
+
+}  // namespace fusewire

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <optional>
+
+#include "loopnest/library/passes.h"
+#include "loopnest/library/readers.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/operators/formulas.h"
+
+namespace fusewire {
+namespace {
+
+bool isPlainLoad(const Expr& value) {
+  return value.op() == Op::Load && value->loadPredicate().is(1);
+}
+
+/// A pointwise stage that reads a call's result only at the address that it writes itself.
+struct Epilogue {
+  size_t position = 0;
+  const Stage* stage = nullptr;
+  Expr address;
+  Expr result;  ///< The load of it.
+
+  const Expr& value() const { return stage->pieces.front().value; }
+};
+
+/// Adds to `call` what an epilogue does.
+class Folder {
+ public:
+  Folder(LibraryCall& call, const Epilogue& epilogue, bool relaxed)
+      : call_(&call), epilogue_(&epilogue), relaxed_(relaxed) {}
+
+  /// After a failure the call is of no use.
+  bool fold() {
+    const Expr& value = epilogue_->value();
+    const Expr& result = epilogue_->result;
+    if (call_->routine.library != Library::OneDnn || result.dtype() != DType::Float32) {
+      return false;
+    }
+    if (value == hardswish(result) || (relaxed_ && value == relu(result))) {
+      call_->routine.postOps.push_back(value == relu(result) ? PostOp::Relu : PostOp::Hardswish);
+      return true;
+    }
+    if (value.op() == Op::Fma) {  // A batch norm.
+      return addBinary(PostOp::Multiply, otherOperand(value)) &&
+             addBinary(PostOp::Add, value.operand(2));
+    }
+    return (value.op() == Op::Add && addBinary(PostOp::Add, otherOperand(value))) ||
+           (value.op() == Op::Mul && addBinary(PostOp::Multiply, otherOperand(value)));
+  }
+
+ private:
+  /// Of the first two, if one of them is the result.
+  Expr otherOperand(const Expr& value) const {
+    if (value.operand(0) == epilogue_->result) {
+      return value.operand(1);
+    }
+    return value.operand(1) == epilogue_->result ? value.operand(0) : Expr();
+  }
+
+  bool addBinary(PostOp op, const Expr& operand) {
+    if (!operand.defined() || !isPlainLoad(operand) || operand == epilogue_->result) {
+      return false;
+    }
+    Routine& routine = call_->routine;
+    const StridedView& result = call_->result;
+    if (const Expr offset = addressOf(operand) - epilogue_->address; offset->uniform) {
+      call_->operands.push_back({operand->buffer, offset, result.sizes, result.strides});
+      routine.postOps.push_back(op);
+      return true;
+    }
+    // Channels are the result's densest dimension.
+    const Expr& channels = result.sizes[routine.channelDim(result.sizes.size())];
+    const Expr offset = addressOf(operand) - floorMod(epilogue_->address, channels);
+    if (!offset->uniform) {
+      return false;
+    }
+    call_->operands.push_back({operand->buffer, offset, {channels}, {indexConstant(1)}});
+    if (op == PostOp::Add && !routine.hasBias && routine.postOps.empty()) {
+      routine.hasBias = true;
+    } else {
+      routine.postOps.push_back(op);
+    }
+    return true;
+  }
+
+  LibraryCall* call_;
+  const Epilogue* epilogue_;
+  bool relaxed_;
+};
+
+class EpilogueFolding {
+ public:
+  EpilogueFolding(Stages stages, const BufferNames& outputs, bool relaxed)
+      : stages_(std::move(stages)),
+        outputs_(&outputs),
+        readers_(findReaders(stages_, outputs)),
+        relaxed_(relaxed) {}
+
+  Stages run() && {
+    for (size_t position = 0; position < stages_.size(); ++position) {
+      if (stages_[position].call) {
+        foldInto(position);
+      }
+    }
+    return std::move(stages_);
+  }
+
+ private:
+  /// The only reader of `producer`, if that is an epilogue.
+  std::optional<Epilogue> findEpilogue(const Stage& producer) const {
+    const auto readers = readers_.find(producer.buffer.name);
+    if (outputs_->contains(producer.buffer.name) || readers == readers_.end() ||
+        readers->second.size() != 1) {
+      return std::nullopt;
+    }
+    const size_t position = readers->second.front();
+    const Stage& reader = stages_[position];
+    if (!isPointwise(reader) || product(reader.sizes) != product(producer.sizes)) {
+      return std::nullopt;
+    }
+    Exprs loads = loadsOf(reader);
+    std::erase_if(loads, [&](const Expr& each) { return each->buffer.name != readers->first; });
+    const Expr address = linearIndex(indicesOf(reader.pieces[0].variables), reader.buffer.strides);
+    if (loads.size() != 1 || !isPlainLoad(loads[0]) || addressOf(loads[0]) != address) {
+      return std::nullopt;
+    }
+    return Epilogue{position, &reader, address, loads[0]};
+  }
+
+  void foldInto(size_t position) {
+    LibraryCall call = stages_[position].call.value();
+    size_t last = position;
+    while (const std::optional<Epilogue> epilogue = findEpilogue(stages_[last])) {
+      const bool isCopy = epilogue->value() == epilogue->result;
+      if (!isCopy && !Folder(call, *epilogue, relaxed_).fold()) {
+        return;  // The kernel for this one does the arithmetic before it at no further cost.
+      }
+      const bool followsCall = last == position;
+      last = epilogue->position;
+      if (isCopy && followsCall) {
+        move(call, position, last);
+        position = last;
+      }
+    }
+    move(call, position, last);
+  }
+
+  /// Makes `call` the stage at `to`. Nothing then reads the stages between.
+  void move(LibraryCall call, size_t from, size_t to) {
+    stages_[from].call.reset();
+    stages_[to].pieces.clear();
+    call.result.buffer = stages_[to].buffer;
+    stages_[to].call = std::move(call);
+    for (const std::string& operand : buffersReadBy(stages_[to])) {
+      std::ranges::replace_if(readers_[operand], [&](size_t reader) { return reader == from; }, to);
+    }
+  }
+
+  Stages stages_;
+  const BufferNames* outputs_;
+  Readers readers_;
+  bool relaxed_;
+};
+
+}  // namespace
+
+Stages foldEpilogues(Stages stages, const BufferNames& outputs, bool relaxed) {
+  return EpilogueFolding(std::move(stages), outputs, relaxed).run();
+}
+
+}  // namespace fusewire

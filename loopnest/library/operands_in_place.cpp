@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "loopnest/library/passes.h"
+#include "loopnest/library/readers.h"
+#include "loopnest/transforms/inline.h"
+#include "tensorexpr/builders.h"
+#include "tensorexpr/index_analysis.h"
+
+namespace fusewire {
+namespace {
+
+/// What `load` reads while `variables` run over their limits, if its address is linear in them.
+std::optional<StridedView> viewOf(const Expr& load, const Exprs& variables) {
+  StridedView view{.buffer = load->buffer, .offset = addressOf(load)};
+  for (const Expr& variable : variables) {
+    const std::optional<Expr> stride = strideIn(view.offset, variable);
+    if (!stride || !(*stride)->uniform) {
+      return std::nullopt;
+    }
+    view.sizes.push_back(variable->limit);
+    view.strides.push_back(*stride);
+    view.offset = view.offset - *stride * variable;
+  }
+  return view.offset->uniform ? std::optional(view) : std::nullopt;
+}
+
+/// Gives each dimension of size 1 the stride that it has in `wanted`, since any would do.
+StridedView withIdleStridesOf(const StridedView& wanted, StridedView view) {
+  for (size_t dim = 0; dim < view.sizes.size(); ++dim) {
+    view.strides[dim] = view.sizes[dim].is(1) ? wanted.strides[dim] : view.strides[dim];
+  }
+  return view;
+}
+
+/// Whether each stride steps over all the dimensions with smaller ones.
+bool isNested(const StridedView& view, Assumptions& assume) {
+  std::vector<size_t> order(view.sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](size_t dim) { return view.sizes[dim].is(1); });
+  std::ranges::stable_sort(order, {},
+                           [&](size_t dim) { return assume.estimate(view.strides[dim]); });
+  Expr span = indexConstant(1);
+  for (const size_t dim : order) {
+    if (!assume.holds(ge(view.strides[dim], span))) {
+      return false;
+    }
+    span = view.strides[dim] * view.sizes[dim];
+  }
+  return true;
+}
+
+/// Whether the rows or the columns of a matrix are dense. A vector must be dense itself.
+bool hasDenseLines(const StridedView& view, Assumptions& assume) {
+  const size_t columns = view.sizes.size() - 1;
+  const size_t rows = columns - 1;
+  const auto isDense = [&](size_t dim) {
+    return !view.sizes[dim].is(1) && assume.holds(eq(view.strides[dim], 1));
+  };
+  return isDense(columns) || isDense(rows);
+}
+
+/// Whether the library takes `view` as the operand at `position` of `call`.
+bool suits(const LibraryCall& call, size_t position, const StridedView& view, Assumptions& assume) {
+  const Routine& routine = call.routine;
+  if (view.strides == call.operands[position].strides) {
+    return true;
+  }
+  if (position > Routine::kWeights || (routine.sliding && position == Routine::kSource)) {
+    return false;
+  }
+  if (routine.sliding) {
+    // ATen would let the weights' layout choose that of the result.
+    return routine.library == Library::OneDnn && isNested(view, assume);
+  }
+  return isNested(view, assume) && hasDenseLines(view, assume);
+}
+
+class OperandSearch {
+ public:
+  OperandSearch(const Stages& stages, const BufferNames& outputs, Assumptions& assume)
+      : outputs_(&outputs), readers_(findReaders(stages, outputs)), assume_(&assume) {
+    for (const Stage& stage : stages) {
+      stages_.emplace(stage.buffer.name, &stage);
+    }
+  }
+
+  /// The earliest original that serves, along a chain of copies.
+  StridedView bestView(const LibraryCall& call, size_t position) const {
+    StridedView best = call.operands[position];
+    const Stage* copy = find(best.buffer.name);
+    if (copy == nullptr || !isPointwise(*copy) || copy->sizes != best.sizes ||
+        copy->buffer.strides != best.strides) {
+      return best;
+    }
+    const Piece& piece = copy->pieces.front();
+    for (Expr value = piece.value; value.op() == Op::Load && value->loadPredicate().is(1);) {
+      const Stage* original = find(value->buffer.name);
+      if (const std::optional<StridedView> linear = viewOf(value, piece.variables)) {
+        const StridedView view = withIdleStridesOf(best, *linear);
+        if (isWorthStoring(original, view) && suits(call, position, view, *assume_)) {
+          best = view;
+        }
+      }
+      if (original == nullptr || !isPointwise(*original)) {
+        break;
+      }
+      value = valueAt(original->pieces.front(), value->loadIndices());
+    }
+    return best;
+  }
+
+ private:
+  /// Null for an input.
+  const Stage* find(const std::string& buffer) const {
+    const auto found = stages_.find(buffer);
+    return found == stages_.end() ? nullptr : found->second;
+  }
+
+  /// A copy of a small part of a stage computes only that part.
+  bool isWorthStoring(const Stage* stage, const StridedView& part) const {
+    if (stage == nullptr || stage->call || outputs_->contains(stage->buffer.name)) {
+      return true;
+    }
+    const auto readers = readers_.find(stage->buffer.name);
+    const size_t count = readers == readers_.end() ? 1 : readers->second.size();
+    return assume_->estimate(product(part.sizes)) * static_cast<int64_t>(count) >=
+           assume_->estimate(product(stage->sizes));
+  }
+
+  const BufferNames* outputs_;
+  Readers readers_;
+  Assumptions* assume_;
+  std::unordered_map<std::string, const Stage*> stages_;
+};
+
+}  // namespace
+
+Stages readOperandsInPlace(Stages stages, const BufferNames& outputs, Assumptions& assume) {
+  const OperandSearch search(stages, outputs, assume);
+  for (Stage& stage : stages) {
+    for (size_t position = 0; stage.call && position < stage.call->operands.size(); ++position) {
+      stage.call->operands[position] = search.bestView(*stage.call, position);
+    }
+  }
+  return stages;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,33 @@
+#pragma once
+
+// Lowering surrounds each library call with copies, which state the layouts that it needs and that
+// eager gives. These passes remove most of them, in this order.
+
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "tensorexpr/assumptions.h"
+#include "tensorexpr/stage.h"
+
+namespace fusewire {
+
+using Stages = std::vector<Stage>;
+using BufferNames = std::unordered_set<std::string>;
+
+/// Lays each stage out as the convolution that it follows from is, so that a network converts to
+/// channels-last once and back once. Outputs and the operands of calls keep their strides.
+Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumptions& assume);
+
+/// Has each call write straight into the copy of its result, and has oneDNN do the pointwise work
+/// after it, where that leaves no pass over the result.
+///
+///     t0 = conv(x, w)
+///     t1[i] = t0[i]
+///     t2[i] = t1[i] + y[i]     ->     t2 = conv+add(x, w, y)
+Stages foldEpilogues(Stages stages, const BufferNames& outputs, bool relaxed);
+
+/// Has each call read what its operands are copies of, where the library takes that layout.
+Stages readOperandsInPlace(Stages stages, const BufferNames& outputs, Assumptions& assume);
+
+}  // namespace fusewire

@@ -1,0 +1,56 @@
+#include "tensorexpr/operators/library_calls.h"
+
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
+#include "tensorexpr/operators/memory_format.h"
+
+namespace fusewire {
+
+Tensor autocastOperand(Call& call, std::string_view name) {
+  Tensor operand = call.tensor(name);
+  const Ambient& ambient = call.lowering().ambient();
+  const bool isCpu = operand.device().isCpu();
+  if (!(isCpu ? ambient.cpuAutocast : ambient.cudaAutocast) || !isFloat(operand.dtype()) ||
+      operand.dtype() == DType::Float64) {
+    return operand;
+  }
+  const DType dtype = isCpu ? ambient.cpuAutocastType : ambient.cudaAutocastType;
+  refuseUnless(isReducedFloat(dtype), "autocast has an unsupported dtype");
+  return converted(call.lowering(), operand, dtype);
+}
+
+void checkFactors(Assumptions& assume, const Factors& factors) {
+  const Tensor& source = factors.source;
+  refuseUnless(isFloat(source.dtype()), "it takes only floats");
+  for (const Tensor& each : {source, factors.weights, factors.bias.value_or(source)}) {
+    refuseUnless(each.dtype() == source.dtype() && each.device() == source.device(),
+                 "the operands differ in dtype or device");
+    refuseUnless(!hasNoElements(assume, each.sizes()), "an operand is empty");
+  }
+}
+
+Factors factorsOf(Call& call, std::string_view source, std::string_view weights) {
+  Factors factors{autocastOperand(call, source), autocastOperand(call, weights)};
+  if (call.has("bias")) {
+    factors.bias = autocastOperand(call, "bias");
+  }
+  checkFactors(call.assume(), factors);
+  return factors;
+}
+
+Library libraryFor(const Lowering& lowering, const Tensor& source) {
+  const bool suits = source.device().isCpu() && source.dtype() != DType::Float64;
+  return suits && lowering.ambient().usesOneDnn ? Library::OneDnn : Library::Aten;
+}
+
+DType workingType(const Lowering& lowering, Library library, const Tensor& source) {
+  const bool isNative = source.dtype() == DType::BFloat16 && lowering.ambient().cpuHasBFloat16;
+  return library == Library::Aten || isNative ? source.dtype() : DType::Float32;
+}
+
+Tensor laidOut(Lowering& lowering, const Tensor& self, DType dtype, Exprs strides) {
+  return lowering.compute({dtype, self.device(), self.sizes(), std::move(strides)},
+                          [&](const Exprs& indices) { return self.at(indices); });
+}
+
+}  // namespace fusewire

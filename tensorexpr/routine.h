@@ -1,0 +1,71 @@
+#pragma once
+
+// What a library is asked to compute, apart from its operands' sizes and addresses.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fusewire {
+
+enum class Library : uint8_t {
+  OneDnn,  ///< Writes where it is told to.
+  Aten,    ///< Allocates its result.
+};
+
+/// How a convolution's kernel moves. The lists have one entry for each spatial dimension.
+struct Sliding {
+  std::vector<int64_t> stride;
+  std::vector<int64_t> padding;
+  std::vector<int64_t> dilation;
+  std::vector<int64_t> outputPadding;
+  int64_t groups = 1;
+  bool isTransposed = false;
+};
+
+/// The switches of `torch.backends.cudnn`, which a traced convolution carries with it.
+struct CudnnSwitches {
+  bool benchmark = false;
+  bool deterministic = false;
+  bool enabled = true;
+  bool allowTf32 = true;
+};
+
+/// What oneDNN does to each element of a result before it stores it.
+enum class PostOp : uint8_t {
+  // With an operand that has the result's layout, or one element for each channel.
+  Add,
+  Multiply,
+
+  Hardswish,
+  Relu,  ///< Turns NaN into 0.
+};
+
+constexpr bool takesOperand(PostOp op) {
+  return op <= PostOp::Multiply;
+}
+
+/// The operands are a source, weights, a bias if there is one, and those of `postOps`.
+///
+/// A matrix product takes [batch..., M, K] and [batch..., K, N], in which a batch size may be 1,
+/// and its channels are N. A convolution takes what `torch.convolution` does. A bias has one
+/// dimension.
+struct Routine {
+  Library library = Library::Aten;
+  std::optional<Sliding> sliding;  ///< Makes it a convolution.
+  std::optional<CudnnSwitches> cudnn;
+  bool hasBias = false;
+  std::vector<PostOp> postOps;
+
+  static constexpr size_t kSource = 0;
+  static constexpr size_t kWeights = 1;
+  static constexpr size_t kBias = 2;
+
+  size_t channelDim(size_t rank) const { return sliding ? 1 : rank - 1; }
+};
+
+/// Such as "onednn_convolution+bias+add".
+std::string nameOf(const Routine& routine);
+
+}  // namespace fusewire

@@ -1,0 +1,96 @@
+"""Attention. Short sequences on the CPU are products and a softmax, and ATen has the rest."""
+
+import math
+
+import pytest
+import torch
+
+from harness import LAYOUTS, check, sample
+
+pytestmark = pytest.mark.backends("native")
+
+ATTENTION = "aten::scaled_dot_product_attention"
+MASKED = "F.scaled_dot_product_attention(a, b, c, d)"
+
+
+def heads(batch=2, count=4, positions=19, features=16, seed=0):
+    """Laid out as a projection leaves them."""
+    return sample(batch, positions, count, features, seed=seed).transpose(1, 2)
+
+
+def operands(**sizes):
+    return tuple(heads(seed=seed, **sizes) for seed in range(3))
+
+
+@pytest.mark.parametrize("options", ["", ", is_causal=True", ", scale=0.3"])
+def test_options(backend, options):
+    source = f"F.scaled_dot_product_attention(a, b, c{options})"
+    check(source, operands())
+    check(source, operands(positions=3, features=4))
+    check(source, (heads(positions=1), *operands()[1:]))
+    check(source, (heads(positions=30), *operands()[1:]))
+
+
+def test_nothing_is_copied(backend):
+    report = check("F.scaled_dot_product_attention(a, b, c)", operands())
+    assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (2, 1)
+
+
+@pytest.mark.parametrize("shape", [(19, 19), (4, 19, 19), (2, 1, 1, 19), (2, 4, 19, 1)], ids=str)
+def test_masks(backend, shape):
+    allowed = sample(*shape, dtype=torch.bool)
+    check(MASKED, (*operands(), allowed))
+    check(MASKED, (*operands(), sample(*shape).masked_fill(allowed, -math.inf)))
+
+
+def test_a_row_that_is_all_masked_gives_zeros(backend):
+    allowed = torch.ones(19, 19, dtype=torch.bool)
+    allowed[3] = False
+    check(MASKED, (*operands(), allowed), signed_zeros=False)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_grouped_queries(backend, count):
+    source = "F.scaled_dot_product_attention(a, b, c, is_causal=True, enable_gqa=True)"
+    check(source, (heads(), *operands(count=count)[1:]))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(backend, layout):
+    source = "F.scaled_dot_product_attention(a, b, c)"
+    query, key, value = operands()
+    check(source, (LAYOUTS[layout](query), key, value))
+    check(source, (query, LAYOUTS[layout](key), LAYOUTS[layout](value)))
+
+
+def test_the_kernel_that_eager_picks_sets_the_strides(backend):
+    source = "F.scaled_dot_product_attention(a, b, c)"
+    check(source, (*operands()[:2], heads(features=8)))
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        check(source, operands())
+
+
+def test_sizes_change(backend):
+    calls = [
+        operands(batch=batch, positions=n) for batch, n in [(2, 19), (2, 23), (3, 17), (4, 40)]
+    ]
+    report = check("F.scaled_dot_product_attention(a, b, c, is_causal=True)", *calls)
+    assert report.calls[-1].plans == 0
+
+
+@pytest.mark.backends("native", "cuda")
+def test_long_sequences_run_in_aten(backend):
+    source = "F.scaled_dot_product_attention(a, b, c) * 2 + 1"
+    report = check(source, operands(positions=1100, features=8), unfused=[ATTENTION])
+    assert ATTENTION in report.unfused
+
+
+def test_bad_operands_raise(backend):
+    query, key, value = operands()
+    for call in [
+        (query, heads(features=8), value, sample(19, 19)),
+        (query, heads(count=2), heads(count=2), sample(19, 19)),
+        (query, key, value, sample(19, 18)),
+        (query, key, value, sample(19, 19, dtype=torch.float64)),
+    ]:
+        assert check(MASKED, call).calls[0].refusals

@@ -1,0 +1,123 @@
+"""Convolutions."""
+
+import functools
+import math
+
+import pytest
+import torch
+
+import harness
+from harness import FLOAT_DTYPES, LAYOUTS, whole_numbers
+
+pytestmark = pytest.mark.backends("native", "cuda")
+
+# Eager's own kernels differ in the sign that they give to a sum of zeros.
+check = functools.partial(harness.check, signed_zeros=False)
+
+CASES = [
+    ("F.conv1d(a, b, c, 2, 1)", [(2, 4, 19), (6, 4, 3), (6,)]),
+    ("F.conv1d(a, b, None, 1, 'same', 2, 2)", [(4, 19), (6, 2, 3)]),
+    ("F.conv2d(a, b, c, 1, 1)", [(2, 3, 9, 11), (20, 3, 3, 3), (20,)]),
+    ("F.conv2d(a, b, c, [2, 1], [0, 2], [1, 2])", [(1, 5, 9, 11), (7, 5, 2, 3), (7,)]),
+    ("F.conv2d(a, b, None, 1, 'valid')", [(5, 9, 11), (7, 5, 1, 1)]),
+    ("F.conv2d(a, b, c, 2)", [(2, 24, 9, 11), (40, 24, 1, 1), (40,)]),
+    ("F.conv2d(a, b, c, 1, 1, 1, 3)", [(2, 6, 9, 11), (9, 2, 3, 3), (9,)]),
+    ("F.conv2d(a, b, c, 1, 1, 1, 4)", [(2, 4, 9, 11), (8, 1, 3, 3), (8,)]),
+    ("F.conv2d(a, b, c, 1, 4)", [(1, 1, 3, 3), (1, 1, 2, 2), (1,)]),
+    ("F.conv2d(a, b, c)", [(3, 72, 1, 1), (80, 72, 1, 1), (80,)]),
+    ("F.conv2d(a, b, c)", [(2, 4, 3, 3), (5, 4, 3, 3), (5,)]),
+    ("F.conv3d(a, b, c, 1, 1)", [(2, 3, 4, 5, 6), (5, 3, 2, 3, 2), (5,)]),
+    ("F.conv_transpose1d(a, b, c, 3)", [(2, 4, 7), (4, 6, 2), (6,)]),
+    ("F.conv_transpose2d(a, b, c, 2, 1, 1)", [(2, 4, 5, 6), (4, 6, 3, 3), (6,)]),
+    ("F.conv_transpose2d(a, b, c, 2, 0, 1, 2, 2)", [(4, 5, 6), (4, 3, 2, 3), (6,)]),
+    ("F.conv_transpose3d(a, b, None, 2)", [(1, 4, 2, 3, 4), (4, 3, 2, 2, 2)]),
+    (
+        "torch._convolution(a, b, c, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, "
+        "False, False, True, True)",
+        [(2, 3, 9, 11), (20, 3, 3, 3), (20,)],
+    ),
+]
+CONVOLUTIONS = ["aten::conv2d", "aten::conv3d", "aten::conv_transpose2d", "aten::conv_transpose3d"]
+
+
+def operands(*shapes, dtype=torch.float32):
+    return tuple(whole_numbers(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))
+
+
+def channels_last(tensor):
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 2 else tensor
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+def test_each_form(backend, dtype):
+    for source, shapes in CASES:
+        check(source, operands(*shapes, dtype=dtype))
+
+
+def test_without_onednn(backend, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    for source, shapes in CASES:
+        check(source + ".relu()", operands(*shapes))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("which", [{0}, {1}, {0, 1}], ids=str)
+def test_channels_last_operands(backend, which, dtype):
+    for source, shapes in CASES:
+        call = [
+            channels_last(each) if position in which else each
+            for position, each in enumerate(operands(*shapes, dtype=dtype))
+        ]
+        left_to_aten = [*CONVOLUTIONS, "aten::conv1d", "aten::conv_transpose1d"]
+        left_to_aten += ["aten::_convolution"]
+        check(f"{source} * 2", tuple(call), unfused=left_to_aten)
+
+
+@pytest.mark.backends("native")
+def test_channels_last_needs_no_conversion(backend):
+    a, b = (channels_last(each) for each in operands((2, 8, 9, 11), (20, 8, 3, 3)))
+    report = check("F.conv2d(a, b)", (a, b))
+    assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(backend, layout):
+    for source, shapes in CASES[2:4]:
+        call = tuple(LAYOUTS[layout](each) for each in operands(*shapes))
+        check(source, call)
+
+
+def test_sizes_change(backend):
+    sizes = [(2, 9, 11), (3, 9, 11), (4, 12, 7), (5, 8, 14)]
+    calls = [operands((n, 3, h, w), (8, 3, 3, 3), (8, 1, 3, 3)) for n, h, w in sizes]
+    source = "F.conv2d(F.conv2d(a, b, None, 2, 1).relu(), c, None, 1, 1, 1, 8)"
+    report = check(source, *calls)
+    assert report.calls[-1].plans == 0
+
+
+@pytest.mark.backends("native")
+def test_nan_and_infinity_survive(backend):
+    a, b, c = operands((1, 8, 9, 11), (20, 8, 3, 3), (20,))
+    a[0, 0, 1, 1], a[0, 1, 4, 5], a[0, 2, 7, 9] = math.nan, math.inf, -math.inf
+    for activation in ("relu", "relu6", "hardswish", "silu"):
+        check(f"F.{activation}(F.conv2d(a, b, c))", (a, b, c))
+
+
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        ("F.conv2d(a, b)", [(1, 3, 5, 5), (4, 2, 3, 3)]),
+        ("F.conv2d(a, b)", [(1, 3, 2, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b)", [(5, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b.double())", [(1, 3, 5, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b, c)", [(1, 3, 5, 5), (4, 3, 3, 3), (3,)]),
+        ("F.conv2d(a, b, None, 0)", [(1, 3, 5, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b, None, 1, -1)", [(1, 3, 5, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b, None, 2, 'same')", [(1, 3, 5, 5), (4, 3, 3, 3)]),
+        ("F.conv2d(a, b, None, 1, 0, 1, 3)", [(1, 3, 5, 5), (4, 1, 3, 3)]),
+        ("F.conv_transpose2d(a, b, None, 2, 0, 2)", [(1, 3, 5, 5), (3, 4, 3, 3)]),
+    ],
+)
+@pytest.mark.backends("native")
+def test_bad_operands_raise(backend, source, shapes):
+    assert check(source, operands(*shapes)).calls[0].refusals

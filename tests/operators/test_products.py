@@ -1,0 +1,141 @@
+"""Matrix products. Small ones are generated, and a library computes the rest."""
+
+import functools
+import math
+
+import pytest
+import torch
+
+import harness
+from harness import FLOAT_DTYPES, LAYOUTS, stock, whole_numbers
+
+pytestmark = pytest.mark.backends("native", "cuda")
+
+# Eager's own kernels differ in the sign that they give to a sum of zeros.
+check = functools.partial(harness.check, signed_zeros=False)
+
+# Rows, depth and columns.
+TINY, LARGE = (3, 5, 7), (17, 24, 70)
+
+
+def operands(*shapes, dtype=torch.float32):
+    return tuple(whole_numbers(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))
+
+
+def cases(m, k, n):
+    return [
+        ("F.linear(a, b)", [(m, k), (n, k)]),
+        ("F.linear(a, b, c)", [(2, m, k), (n, k), (n,)]),
+        ("F.linear(a, b, c)", [(k,), (n, k), (n,)]),
+        ("torch.mm(a, b)", [(m, k), (k, n)]),
+        ("torch.mv(a, b)", [(m * n, k), (k,)]),
+        ("torch.bmm(a, b)", [(3, m, k), (3, k, n)]),
+        ("torch.addmm(a, b, c)", [(n,), (m, k), (k, n)]),
+    ]
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
+def test_each_operator(backend, sizes, dtype):
+    for source, shapes in cases(*sizes):
+        check(source, operands(*shapes, dtype=dtype), exact=True)
+
+
+@pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
+def test_without_onednn(backend, sizes, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    for source, shapes in cases(*sizes):
+        check(source + ".relu()", operands(*shapes), exact=True)
+
+
+@pytest.mark.backends("native")
+def test_the_size_chooses_between_a_kernel_and_a_call(backend):
+    for (m, k, n), calls in ((TINY, 0), (LARGE, 1)):
+        report = check("(a @ b).relu()", operands((m, k), (k, n)))
+        assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (calls, 1)
+
+
+@pytest.mark.parametrize("sizes", [TINY, LARGE, (1, 64, 80), (80, 64, 1), (70, 1, 70)], ids=str)
+def test_matmul_broadcasts(backend, sizes):
+    m, k, n = sizes
+    for shapes in [
+        [(k,), (k,)],
+        [(k,), (4, k, n)],
+        [(2, 3, m, k), (k,)],
+        [(2, 3, m, k), (k, n)],
+        [(m, k), (2, 3, k, n)],
+        [(2, 1, m, k), (3, k, n)],
+        [(1, 2, 1, m, k), (2, 1, 3, k, n)],
+    ]:
+        check("a @ b", operands(*shapes), exact=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(backend, layout):
+    m, k, n = LARGE
+    laid_out = LAYOUTS[layout]
+    for source, shapes in cases(m, k, n) + [("F.linear(a, b)", [(1, 64), (80, 64)])]:
+        check(source, tuple(laid_out(each) for each in operands(*shapes)), exact=True)
+
+
+def test_views_are_read_where_they_lie(backend):
+    source = """
+        heads = a.view(2, 9, 3, 4, 16).permute(2, 0, 3, 1, 4)
+        return heads[0] @ heads[1].transpose(-1, -2)
+    """
+    report = check(source, operands((2, 9, 192)), exact=True)
+    assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
+
+
+@pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
+def test_scaled_sums(backend, sizes):
+    m, k, n = sizes
+    for addend in [(2, m, n), (m, 1), ()]:
+        source = "torch.baddbmm(a, b, c, beta=0.5, alpha=2)"
+        check(source, operands(addend, (2, m, k), (2, k, n)), exact=True)
+    ignored = torch.full((m, n), math.nan)
+    check("torch.baddbmm(a, b, c, beta=0)", (ignored, *operands((2, m, k), (2, k, n))), exact=True)
+
+
+def test_sizes_change(backend):
+    calls = [operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(2, 9), (3, 9)]]
+    calls += [operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(4, 7), (5, 33)]]
+    report = check("F.linear(a, b, c).relu()", *calls, exact=True)
+    assert report.calls[-1].plans == 0
+
+
+def test_nan_and_infinity_survive(backend):
+    m, k, n = LARGE
+    a, b, c = operands((m, k), (n, k), (n,))
+    a[0, 0], a[1, 1], a[2, 2] = math.nan, math.inf, -math.inf
+    for activation in ("relu", "relu6", "hardswish", "silu", "sigmoid", "tanh"):
+        check(f"F.{activation}(F.linear(a, b, c))", (a, b, c))
+
+
+def test_autocast(backend):
+    source = "F.linear(a, b, c).relu() @ b"
+    with torch.autocast(backend.device, dtype=torch.bfloat16):
+        check(source, operands((17, 8), (70, 8), (70,)), reference=stock(source))
+
+
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        ("torch.mm(a, b)", [(3, 4), (5, 6)]),
+        ("torch.mm(a, b)", [(2, 3, 4), (4, 6)]),
+        ("torch.bmm(a, b)", [(1, 3, 4), (2, 4, 6)]),
+        ("a @ b", [(2, 3, 4), (3, 4, 6)]),
+        ("a @ b", [(3, 1), (4, 6)]),
+        ("a @ b", [(), (4, 6)]),
+        ("a @ b.double()", [(3, 4), (4, 6)]),
+        ("F.linear(a, b, c)", [(3, 4), (6, 4), (5,)]),
+        ("torch.baddbmm(a, b, c)", [(4, 3, 6), (2, 3, 4), (2, 4, 6)]),
+    ],
+)
+def test_bad_operands_raise(backend, source, shapes):
+    assert check(source, operands(*shapes)).calls[0].refusals
+
+
+def test_empty_operands_run_in_aten(backend):
+    report = check("(a @ b + 1) * 2", operands((3, 0), (0, 4)), unfused=["aten::matmul"])
+    assert "aten::matmul" in report.unfused
