@@ -14,10 +14,13 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from benchmark import operator_sweep, report, row_sweep
+from benchmark import model_memory, model_race, operator_sweep, report, row_sweep
 from benchmark.engines import ENGINES
 from benchmark.measurement import measure
+from benchmark.model_engines import MODEL_ENGINES
+from benchmark.models import MODELS
 from benchmark.workloads import SIZES, WORKLOADS
+from benchmark.zoo import ZOO
 from fusewire import _testing
 
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
@@ -35,8 +38,10 @@ def main() -> None:
         # Before anything starts CUDA, which reads its variable once.
         os.environ.update({name: os.path.join(folder, name) for name in _CACHE_VARIABLES})
         _testing.read_environment()
-        _keep_freed_memory()
-        _run(_parse_options())
+        options = _parse_options()
+        if not options.default_heap:
+            _keep_freed_memory()
+        _run(options)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -44,7 +49,21 @@ def _run(options: argparse.Namespace) -> None:
     dtype = getattr(torch, options.dtype)
     if options.sweep:
         _sweep(options, dtype)
-        return
+    elif options.models:
+        _run_models(options, dtype)
+    else:
+        _run_workloads(options, dtype)
+
+
+def _run_models(options: argparse.Namespace, dtype: torch.dtype) -> None:
+    models = {name: (MODELS | ZOO)[name] for name in options.models}
+    if options.memory:
+        model_memory.run(models, dtype)
+    else:
+        model_race.run(models, options.engines, options.device, dtype)
+
+
+def _run_workloads(options: argparse.Namespace, dtype: torch.dtype) -> None:
     for family, size in itertools.product(options.families, options.sizes):
         names = [name for name in options.workloads if WORKLOADS[name].family == family]
         if not names:
@@ -82,15 +101,55 @@ def _parse_options() -> argparse.Namespace:
         "--sizes": list(SIZES["cpu"]),
         "--families": list(dict.fromkeys(workload.family for workload in WORKLOADS.values())),
         "--workloads": list(WORKLOADS),
-        "--engines": list(ENGINES),
     }
     for flag, choices in lists.items():
         description = f"some of {', '.join(choices)}, joined by commas (default: all)"
         parser.add_argument(flag, type=_some_of(choices), default=choices, help=description)
+    _add_model_options(parser)
+    parser.add_argument(
+        "--engines",
+        type=_some_of(MODEL_ENGINES),
+        help=f"some of {', '.join(ENGINES)}, or for models of {', '.join(MODEL_ENGINES)}: onednn "
+        "is TorchScript's oneDNN fuser, freezing is Inductor's, and u- means not frozen",
+    )
+    parser.add_argument(
+        "--default-heap", action="store_true", help="let malloc give freed memory back, as it would"
+    )
     options = parser.parse_args()
+    options.engines = options.engines or _default_engines(options)
+    if not options.models and not set(options.engines) <= set(ENGINES):
+        parser.error(f"without --models, the engines are {', '.join(ENGINES)}")
+    if options.memory and (not options.models or options.device != "cpu"):
+        parser.error("--memory needs --models or --zoo, on the CPU")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch sees no CUDA device")
     return options
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--models",
+        nargs="?",
+        type=_some_of(MODELS | ZOO),
+        const=list(MODELS),
+        help=f"instead of the workloads, time whole models (default: {', '.join(MODELS)})",
+    )
+    parser.add_argument(
+        "--zoo",
+        dest="models",
+        action="store_const",
+        const=list(ZOO),
+        help=f"time {len(ZOO)} other architectures, beside stock TorchScript alone",
+    )
+    parser.add_argument("--memory", action="store_true", help="measure the models' peak memory")
+
+
+def _default_engines(options: argparse.Namespace) -> list[str]:
+    if not options.models:
+        return list(ENGINES)
+    if options.memory or not set(options.models) <= set(MODELS):
+        return ["stock", "fusewire", "u-stock", "u-fusewire"]
+    return [name for name in MODEL_ENGINES if name != "onednn" or options.device == "cpu"]
 
 
 def _some_of(choices: Collection[str]) -> Callable[[str], list[str]]:

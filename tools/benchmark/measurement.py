@@ -12,7 +12,7 @@ from benchmark.timing import race, time_calls
 from benchmark.workloads import Arguments, Function
 from fusewire import _testing
 
-_COLD_CALLS = 5
+COLD_CALLS = 5
 # In epsilons of the largest value. Inductor skips the rounding between operators, so it needs room;
 # the tests hold Fusewire to much less.
 _ERROR_ALLOWED = 16
@@ -34,7 +34,7 @@ def measure(function: Function, arguments: Arguments, engines: Sequence[str]) ->
     _testing.take_log()
     compiled_before = fusewire.stats()["kernels_compiled"]
     first_calls = {
-        name: time_calls(contestant, arguments, _COLD_CALLS)
+        name: time_calls(contestant, arguments, COLD_CALLS)
         for name, contestant in contestants.items()
         if name != "eager"
     }
@@ -47,7 +47,7 @@ def measure(function: Function, arguments: Arguments, engines: Sequence[str]) ->
     kernel_launches = _testing.take_log()["kernel_launches"]
 
     seconds = race(contestants, arguments)
-    cold = {name: total - _COLD_CALLS * seconds[name] for name, total in first_calls.items()}
+    cold = {name: total - COLD_CALLS * seconds[name] for name, total in first_calls.items()}
     return Measurement(seconds, cold, kernel_launches, refused)
 
 

@@ -1,0 +1,62 @@
+"""The ways to run a whole model that the benchmark compares."""
+
+import contextlib
+import copy
+import functools
+import io
+from collections.abc import Callable, Iterator
+
+import torch
+
+import fusewire
+from benchmark.engines import Contestant
+from benchmark.models import Model
+
+
+class Exported:
+    """A model, and its TorchScript file."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        file = io.BytesIO()
+        with torch.no_grad(), fusewire.enabled(False):
+            torch.jit.save(model.export(), file)
+        self.contents = file.getvalue()
+
+    def load(self, frozen: bool) -> torch.jit.ScriptModule:
+        """A module that shares no optimised graph with any other."""
+        module: torch.jit.ScriptModule = torch.jit.load(io.BytesIO(self.contents))
+        return torch.jit.freeze(module) if frozen else module
+
+
+def _torchscript(exported: Exported, frozen: bool, fused: bool) -> Contestant:
+    return Contestant(exported.load(frozen), lambda: fusewire.enabled(fused))
+
+
+@contextlib.contextmanager
+def _onednn_fusion() -> Iterator[None]:
+    torch.jit.enable_onednn_fusion(True)
+    try:
+        with fusewire.enabled(False):
+            yield
+    finally:
+        torch.jit.enable_onednn_fusion(False)
+
+
+def _inductor(exported: Exported, freezing: bool) -> Contestant:
+    module = copy.deepcopy(exported.model.module)
+    context = functools.partial(torch._inductor.config.patch, freezing=freezing)
+    return Contestant(torch.compile(module, options={"freezing": freezing}), context)
+
+
+MODEL_ENGINES: dict[str, Callable[[Exported], Contestant]] = {
+    "eager": lambda exported: Contestant(exported.model.module),
+    "stock": functools.partial(_torchscript, frozen=True, fused=False),
+    "onednn": lambda exported: Contestant(exported.load(frozen=True), _onednn_fusion),
+    "inductor": functools.partial(_inductor, freezing=False),
+    "freezing": functools.partial(_inductor, freezing=True),
+    "fusewire": functools.partial(_torchscript, frozen=True, fused=True),
+    "u-stock": functools.partial(_torchscript, frozen=False, fused=False),
+    "u-fusewire": functools.partial(_torchscript, frozen=False, fused=True),
+}
+PEERS = ("eager", "stock", "onednn", "inductor", "freezing")

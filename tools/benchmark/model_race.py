@@ -1,0 +1,113 @@
+"""Races the engines on whole models."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+from benchmark import report
+from benchmark.engines import Contestant
+from benchmark.measurement import COLD_CALLS, outputs
+from benchmark.model_engines import MODEL_ENGINES, PEERS, Exported
+from benchmark.models import Model
+from benchmark.timing import race, time_calls
+from fusewire import _testing
+
+# Rounding errors grow from layer to layer, so an engine may stray from the float64 result this many
+# times as far as eager does, plus as many epsilons of the largest value.
+_ERROR_ALLOWED = 8
+
+
+@dataclasses.dataclass
+class _Result:
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    cold_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def run(
+    models: Mapping[str, Callable[[], Model]],
+    engines: Sequence[str],
+    device: str,
+    dtype: torch.dtype,
+) -> None:
+    report.print_heading("model", engines, with_kernels=False)
+    results = {}
+    for name, make in models.items():
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        results[name] = result = _measure(make(), engines, device, dtype)
+        seconds = {engine: result.seconds.get(engine, float("nan")) for engine in engines}
+        report.print_times(name, seconds, "; ".join(result.notes))
+
+    _print_ratios("the best peer on each", results, "fusewire", PEERS)
+    _print_ratios("stock", results, "fusewire", ["stock"])
+    _print_ratios("stock, both unfrozen", results, "u-fusewire", ["u-stock"])
+    if {"inductor", "fusewire"} <= set(engines):
+        print("\ncold start (s): inductor, fusewire")
+        for name, result in results.items():
+            theirs, ours = result.cold_seconds["inductor"], result.cold_seconds["fusewire"]
+            print(f"{name:<26}{theirs:>11.2f}{ours:>11.2f}  {theirs / ours:.0f}x shorter")
+
+
+def _measure(model: Model, engines: Sequence[str], device: str, dtype: torch.dtype) -> _Result:
+    model = model.to(device, dtype)
+    is_right = _checker(model)
+    exported = Exported(model)
+    result = _Result()
+    contestants = {}
+    first_calls = {}
+    for engine in engines:
+        contestant = MODEL_ENGINES[engine](exported)
+        try:
+            _testing.take_log()
+            first_calls[engine] = time_calls(contestant, model.inputs, COLD_CALLS)
+            refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
+            assert is_right(contestant), f"{engine} is wrong"
+        except (RuntimeError, AssertionError):
+            if "fusewire" in engine:
+                raise
+            result.notes.append(f"{engine} fails")
+            continue
+        contestants[engine] = contestant
+        if engine == "fusewire":
+            result.notes.append(_describe_last_call(refused))
+
+    result.seconds = race(contestants, model.inputs)
+    for engine, seconds in result.seconds.items():
+        result.cold_seconds[engine] = first_calls[engine] - COLD_CALLS * seconds
+    return result
+
+
+def _checker(model: Model) -> Callable[[Contestant], bool]:
+    dtype = next(model.module.parameters()).dtype
+    device = str(model.inputs[0].device)
+    (eager,) = outputs(Contestant(model.module), model.inputs)
+    wide = model.to(device, torch.float64)
+    (exact,) = outputs(Contestant(wide.module), wide.inputs)
+    model.module.to(dtype)
+    epsilon = torch.finfo(dtype).eps * exact.abs().max()
+    allowed = _ERROR_ALLOWED * ((eager - exact).abs().max() + epsilon)
+
+    def is_right(contestant: Contestant) -> bool:
+        (actual,) = outputs(contestant, model.inputs)
+        is_alike = actual.dtype == eager.dtype and actual.shape == eager.shape
+        return is_alike and bool((actual - exact).abs().max() <= allowed)
+
+    return is_right
+
+
+def _describe_last_call(refused: Sequence[str]) -> str:
+    log = _testing.take_log()
+    text = f"{log['kernel_launches']} kernels, {log['library_calls']} library calls"
+    return text + (f", and ATen ran {', '.join(refused)}" if refused else "")
+
+
+def _print_ratios(rival: str, results: dict[str, _Result], ours: str, peers: Sequence[str]) -> None:
+    ratios = {}
+    for name, result in results.items():
+        theirs = [result.seconds[peer] for peer in peers if peer in result.seconds]
+        if theirs and ours in result.seconds:
+            ratios[name] = min(theirs) / result.seconds[ours]
+    if ratios:
+        report.print_speed_ups(rival, ratios)
