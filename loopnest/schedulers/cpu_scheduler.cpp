@@ -9,6 +9,7 @@
 #include "loopnest/schedulers/cpu_threads.h"
 #include "loopnest/schedulers/cpu_vectors.h"
 #include "loopnest/transforms/flatten.h"
+#include "loopnest/transforms/peel_borders.h"
 #include "loopnest/transforms/split.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/stmt_traversal.h"
@@ -23,6 +24,10 @@ constexpr int64_t kTileColumns = 64;
 /// `ceiling`, or less if `loop` is known to be shorter.
 int64_t tileSide(const For& loop, int64_t ceiling) {
   return std::min(ceiling, loop.extent->bounds.max);
+}
+
+int64_t chunkOf(const VectorShape& shape) {
+  return (kMinTaskElements * 4 / shape.step()) * shape.step();
 }
 
 class CpuScheduler {
@@ -70,16 +75,53 @@ class CpuScheduler {
       stmt = atDepth(stmt, rowDepth,
                      [&](const Stmt& row) { return flatten(row, shortLoops->count + 1); });
     }
-    // A few long rows are shared among threads in chunks.
-    const std::span<const For> loops = nest.loops;
-    const int64_t chunk = (kMinTaskElements * 4 / shape.step()) * shape.step();
-    const bool hasFewRows = assume_->estimate(iterationsOf(loops.first(rowDepth))) < kEnoughTasks;
-    const Expr rowLength = iterationsOf(loops.subspan(rowDepth));
-    if (hasFewRows &&
-        (rowDepth == 0 ? rowLength->bounds.max : assume_->estimate(rowLength)) > chunk) {
-      stmt = atDepth(stmt, rowDepth++, [&](const Stmt& row) { return splitClamped(row, chunk); });
+    const Nest rows = Nest::of(stmt, rowDepth);
+    const int64_t alignment = int64_t{shape.nativeLanes} * shape.copies;
+    const std::optional<PeeledLoop> peeled = peelBorders(rows.body, alignment, *assume_);
+    if (!peeled) {
+      return scheduleWholeRows(rows, shape);
     }
-    return shareOut(stmt, rowDepth, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
+    const Stmt before = scheduleBorder(peeled->before, shape);
+    const Stmt after = scheduleBorder(peeled->after, shape);
+    if (peeled->interior.empty()) {
+      return shareOut(stmt, rowDepth, [&](const Stmt&) { return Block{{before, after}}; });
+    }
+    if (needsChunks(rows, shape)) {
+      return Block{{scheduleWholeRows({rows.loops, peeled->interior}, shape),
+                    Nest{rows.loops, Block{{before, after}}}.toStmt()}};
+    }
+    return shareOut(stmt, rowDepth, [&](const Stmt&) {
+      return Block{{before, vectorizeLoop(peeled->interior, shape), after}};
+    });
+  }
+
+  /// A few long rows are shared among threads in chunks.
+  bool needsChunks(const Nest& rows, const VectorShape& shape) const {
+    const Expr length = iterationsOf(Nest::of(rows.body).loops);
+    return assume_->estimate(iterationsOf(rows.loops)) < kEnoughTasks &&
+           (rows.loops.empty() ? length->bounds.max : assume_->estimate(length)) > chunkOf(shape);
+  }
+
+  /// The body of `rows` is one loop.
+  Stmt scheduleWholeRows(Nest rows, const VectorShape& shape) const {
+    size_t rowDepth = rows.loops.size();
+    if (needsChunks(rows, shape)) {
+      rows.body = splitClamped(rows.body, chunkOf(shape));
+      ++rowDepth;
+    }
+    return shareOut(rows.toStmt(), rowDepth,
+                    [&](const Stmt& row) { return vectorizeLoop(row, shape); });
+  }
+
+  /// Constant bounds settle the clamps lane by lane. With others, a vector has to gather.
+  Stmt scheduleBorder(const Stmt& border, const VectorShape& shape) const {
+    if (border.empty()) {
+      return border;
+    }
+    const Expr& extent = unboundLoop(border).extent;
+    const bool isScalar =
+        extent.is(1) || (!extent.integer() && assume_->estimate(extent) < shape.nativeLanes);
+    return isScalar ? border : vectorizeLoop(border, shape);
   }
 
   Stmt scheduleTiles(const Stmt& stmt, size_t transposedDepth) {
