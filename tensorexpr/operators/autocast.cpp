@@ -18,13 +18,17 @@ bool isReducedFloatOnCpu(const Argument& argument) {
 
 }  // namespace
 
-Lower widenedByAnyAutocast(Lower lower) {
-  return widenedByAutocast([lower = std::move(lower)](Call& call) {
+Lower widenedByCpuAutocast(Lower lower) {
+  return [lower = std::move(lower)](Call& call) {
     refuseUnless(!call.lowering().ambient().cpuAutocast ||
                      std::ranges::none_of(call.arguments(), isReducedFloatOnCpu),
                  "autocast changes its dtype");
     return lower(call);
-  });
+  };
+}
+
+Lower widenedByAnyAutocast(Lower lower) {
+  return widenedByAutocast(widenedByCpuAutocast(std::move(lower)));
 }
 
 }  // namespace fusewire

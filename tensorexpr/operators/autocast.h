@@ -4,7 +4,10 @@
 
 namespace fusewire {
 
-/// Like `widenedByAutocast`, for an operator whose reduced floats CPU autocast widens as well.
+/// Like `widenedByAutocast`, for an operator whose reduced floats only CPU autocast widens.
+Lower widenedByCpuAutocast(Lower lower);
+
+/// For one whose reduced floats both widen.
 Lower widenedByAnyAutocast(Lower lower);
 
 }  // namespace fusewire

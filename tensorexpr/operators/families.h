@@ -33,6 +33,9 @@ Operators advancedIndexingOperators();
 Operators classLossOperators();
 Operators gatherOperators();
 
+Operators paddingOperators();
+Operators poolingOperators();
+
 Operators distanceOperators();
 Operators elementwiseLossOperators();
 Operators extremeOperators();

@@ -47,6 +47,8 @@ Table makeTable() {
       advancedIndexingOperators(),
       classLossOperators(),
       gatherOperators(),
+      paddingOperators(),
+      poolingOperators(),
       distanceOperators(),
       elementwiseLossOperators(),
       extremeOperators(),
