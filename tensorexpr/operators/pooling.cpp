@@ -87,7 +87,8 @@ Axes Images::slidingAxes() const {
   const bool roundsUp = call_->flag("ceil_mode");
   Axes axes;
   for (int64_t axis = 0; axis < rank_; ++axis) {
-    const Sliding sliding{kernel[axis], stride[axis], padding[axis], dilation[axis], roundsUp};
+    const SlidingWindow sliding{kernel[axis], stride[axis], padding[axis], dilation[axis],
+                                roundsUp};
     axes.push_back(WindowAxis::sliding(call_->assume(), imageSizes()[axis], sliding));
   }
   return axes;

@@ -38,7 +38,8 @@ WindowAxis WindowAxis::evenlySpaced(const Expr& size, const Expr& windows, const
   return axis;
 }
 
-WindowAxis WindowAxis::sliding(Assumptions& assume, const Expr& size, const Sliding& sliding) {
+WindowAxis WindowAxis::sliding(Assumptions& assume, const Expr& size,
+                               const SlidingWindow& sliding) {
   const int64_t padding = sliding.padding;
   const int64_t dilation = sliding.dilation;
   refuseUnless(assume.holds(gt(sliding.kernel, 0) & le(sliding.kernel, kMaxArgument)),

@@ -9,7 +9,7 @@
 namespace fusewire {
 
 /// The arguments of a pooling that slides, for one dimension.
-struct Sliding {
+struct SlidingWindow {
   Expr kernel;
   Expr stride;
   int64_t padding = 0;
@@ -22,7 +22,7 @@ struct Sliding {
 class WindowAxis {
  public:
   /// Refuses arguments that eager rejects, and windows that may hold only padding.
-  static WindowAxis sliding(Assumptions& assume, const Expr& size, const Sliding& sliding);
+  static WindowAxis sliding(Assumptions& assume, const Expr& size, const SlidingWindow& sliding);
 
   /// `windows` windows, as even as can be, that cover a dimension. Both numbers are positive.
   static WindowAxis adaptive(Assumptions& assume, const Expr& size, const Expr& windows);
