@@ -84,13 +84,15 @@ bool Effects::hasSideEffects(Node* node) {
   });
 }
 
-bool Effects::mayOverlap(at::ArrayRef<Value*> left, at::ArrayRef<Value*> right) const {
-  return !left.empty() && !right.empty() && aliases_.mayContainAlias(left, right);
+bool Effects::maySetAttribute(Node* node) {
+  return std::ranges::any_of(withNestedNodes(node), [](const Node* inner) {
+    const c10::Symbol kind = inner->kind();
+    return inner->hasSideEffects() && kind != c10::prim::RaiseException && !kind.is_aten();
+  });
 }
 
-bool Effects::mayBeOneOf(const Value* value, at::ArrayRef<Value*> others) const {
-  return std::ranges::any_of(others,
-                             [&](const Value* other) { return aliases_.mayAlias(value, other); });
+bool Effects::mayOverlap(at::ArrayRef<Value*> left, at::ArrayRef<Value*> right) const {
+  return !left.empty() && !right.empty() && aliases_.mayContainAlias(left, right);
 }
 
 bool Effects::mayHaveHiddenAlias(at::ArrayRef<Value*> values) const {

@@ -23,12 +23,12 @@ class Effects {
   /// Whether `node` raises on purpose, prints, draws random numbers, changes a mode or the like.
   static bool hasSideEffects(torch::jit::Node* node);
 
+  /// Whether `node` may assign to an attribute of some object.
+  static bool maySetAttribute(torch::jit::Node* node);
+
   /// Whether any of `left`, or anything it holds, may share memory with any of `right`.
   bool mayOverlap(at::ArrayRef<torch::jit::Value*> left,
                   at::ArrayRef<torch::jit::Value*> right) const;
-
-  /// Whether `value` may be the very tensor, list or object that one of `others` is.
-  bool mayBeOneOf(const torch::jit::Value* value, at::ArrayRef<torch::jit::Value*> others) const;
 
   /// Whether any of `values` may have an alias that `mayOverlap` does not know of.
   bool mayHaveHiddenAlias(at::ArrayRef<torch::jit::Value*> values) const;

@@ -4,12 +4,35 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/profiling_record.h>
 
+#include <algorithm>
+
 #include "passes/effects.h"
 #include "passes/outline.h"
 #include "passes/runs.h"
 #include "passes/strict_fusion.h"
 
 namespace fusewire {
+
+NodeRole roleOfBlock(const torch::jit::Block* block,
+                     const std::function<NodeRole(const torch::jit::Node*)>& roleOf) {
+  NodeRole result = NodeRole::Free;
+  for (const torch::jit::Node* node : block->nodes()) {
+    const NodeRole role = isConstantNode(node) ? NodeRole::Free : roleOf(node);
+    if (role == NodeRole::Unfusible) {
+      return role;
+    }
+    result = std::max(result, role);
+  }
+  return result;
+}
+
+bool isConstantNode(const torch::jit::Node* node) {
+  return node->kind() == c10::prim::Constant || node->kind() == c10::prim::Uninitialized;
+}
+
+bool isGroupNode(const torch::jit::Node* node) {
+  return node->kind() == pureGroupKind() || node->kind() == conservativeGroupKind();
+}
 
 c10::Symbol pureGroupKind() {
   static const auto kKind = c10::Symbol::fromQualString("fusewire::FusionGroup");

@@ -18,18 +18,29 @@ enum class NodeRole : uint8_t {
 
 struct FusionPolicy {
   /// Sees no tensor's dtype, device or sizes, and is not asked about constants. A fusible `If` or
-  /// `Loop` enters a group whole and counts as one node.
+  /// `Loop` enters a group whole and counts as one node. Those of its blocks that are not wholly
+  /// fusible get groups of their own.
   std::function<NodeRole(const torch::jit::Node*)> roleOf;
   int minGroupSize;  ///< Counts `Work` nodes.
   int maxGroupSize;  ///< Counts all nodes but constants.
 };
 
+/// `Unfusible` if any of its nodes is, and else `Work` if any is.
+NodeRole roleOfBlock(const torch::jit::Block* block,
+                     const std::function<NodeRole(const torch::jit::Node*)>& roleOf);
+
+/// A constant, or the placeholder that a branch gives for a value that it never computes.
+bool isConstantNode(const torch::jit::Node* node);
+
+/// Of either kind.
+bool isGroupNode(const torch::jit::Node* node);
+
 /// `fusewire::FusionGroup`: returns fresh values that alias nothing, and has no other effect.
 /// Its operator must be registered as `PURE_FUNCTION`.
 c10::Symbol pureGroupKind();
 
-/// `fusewire::ConservativeFusionGroup`: may write to its inputs, return aliases, draw random
-/// numbers or raise on purpose. Its operator must be registered as `CONSERVATIVE`.
+/// `fusewire::ConservativeFusionGroup`: may write to its inputs, return aliases, read attributes,
+/// draw random numbers or raise on purpose. Its operator must be registered as `CONSERVATIVE`.
 c10::Symbol conservativeGroupKind();
 
 /// The whole pre-pass. Replaces runs of fusible nodes, in all blocks, by group nodes that hold them

@@ -50,7 +50,7 @@ class RunCopy {
     if (copies_.contains(value)) {
       return copies_.at(value);
     }
-    if (value->node()->kind() == c10::prim::Constant && !writtenConstants_->contains(value)) {
+    if (isConstantNode(value->node()) && !writtenConstants_->contains(value)) {
       copyNode(value->node());
       outerConstants_.push_back(value->node());
     } else {
@@ -77,11 +77,21 @@ class RunCopy {
   std::vector<Node*> outerConstants_;
 };
 
+/// Alias analysis would not know that a write to an attribute's tensor must stay on its side.
+bool readsAttribute(Node* node) {
+  return std::ranges::any_of(withNestedNodes(node),
+                             [](const Node* inner) { return inner->kind() == c10::prim::GetAttr; });
+}
+
 bool isPure(const std::shared_ptr<Graph>& graph) {
+  for (Node* node : graph->nodes()) {
+    if (Effects::hasSideEffects(node) || readsAttribute(node)) {
+      return false;
+    }
+  }
   const Effects effects(graph);
   for (Node* node : graph->nodes()) {
-    if (Effects::hasSideEffects(node) ||
-        effects.mayOverlap(effects.writes(node), graph->inputs())) {
+    if (effects.mayOverlap(effects.writes(node), graph->inputs())) {
       return false;
     }
   }

@@ -14,6 +14,9 @@ namespace {
 
 using NodeSet = std::unordered_set<const Node*>;
 
+/// A node that goes ahead is compared with each write, so a limit keeps the scan linear.
+constexpr size_t kMaxWritesPassed = 256;
+
 bool usesAnyOf(Node* node, const NodeSet& producers) {
   return std::ranges::any_of(node->inputs(),
                              [&](const Value* input) { return producers.contains(input->node()); });
@@ -54,7 +57,9 @@ class Stretch {
 
   /// The members, with those undecided nodes that belong with them. Needs at least one member.
   Run finish() {
-    while (!members_.contains(nodes_.back())) {
+    // Returning the items of a last tuple costs less, and leaves a pure group pure.
+    while (!members_.contains(nodes_.back()) ||
+           nodes_.back()->kind() == c10::prim::TupleConstruct) {
       nodes_.pop_back();
     }
     dropWhatOutsidersUse();
@@ -72,11 +77,15 @@ class Stretch {
  private:
   void addMember(Node* node) {
     members_.insert(node);
+    setsAttributes_ = setsAttributes_ || Effects::maySetAttribute(node);
+    if (isBarrier_) {
+      return;
+    }
     const std::vector<Value*> writes = effects_->writes(node);
     written_.insert(written_.end(), writes.begin(), writes.end());
     // A check that raises must still come before the operator that it protects.
-    isBarrier_ =
-        isBarrier_ || Effects::hasSideEffects(node) || effects_->mayHaveHiddenAlias(writes);
+    isBarrier_ = Effects::hasSideEffects(node) || effects_->mayHaveHiddenAlias(writes) ||
+                 written_.size() > kMaxWritesPassed;
   }
 
   /// Whether `node` gives the same result, and changes nothing, if it runs before the members.
@@ -85,7 +94,7 @@ class Stretch {
       return false;
     }
     if (node->kind() == c10::prim::GetAttr) {
-      return !effects_->mayBeOneOf(node->input(), written_);  // It reads no tensor data.
+      return !setsAttributes_;  // It reads no tensor data.
     }
     return !isBarrier_ && !Effects::hasSideEffects(node) && effects_->writes(node).empty() &&
            !effects_->mayOverlap(node->inputs(), written_);
@@ -121,6 +130,7 @@ class Stretch {
   NodeSet undecided_;  ///< `Free` nodes that may join or go ahead.
   std::vector<Value*> written_;
   bool isBarrier_ = false;
+  bool setsAttributes_ = false;
   int workCount_ = 0;
 };
 
@@ -135,7 +145,7 @@ std::vector<Run> findRunsOfOneBlock(Block* block, const FusionPolicy& policy,
     stretch = Stretch(effects);
   };
   for (Node* node : block->nodes()) {
-    if (node->kind() == c10::prim::Constant) {
+    if (isConstantNode(node)) {
       continue;
     }
     if (!stretch.add(node, policy.roleOf(node)) || stretch.fusibleCount() >= policy.maxGroupSize) {
@@ -146,22 +156,33 @@ std::vector<Run> findRunsOfOneBlock(Block* block, const FusionPolicy& policy,
   return runs;
 }
 
+/// Those in the blocks of `node`. If a group takes it, that covers the wholly fusible blocks.
+void addRunsWithin(Node* node, bool isTaken, const FusionPolicy& policy, const Effects& effects,
+                   std::vector<Run>& runs) {
+  for (Block* block : node->blocks()) {
+    if (isTaken && roleOfBlock(block, policy.roleOf) != NodeRole::Unfusible) {
+      for (Node* inner : block->nodes()) {
+        addRunsWithin(inner, /*isTaken=*/true, policy, effects, runs);
+      }
+    } else {
+      std::ranges::move(findRuns(block, policy, effects), std::back_inserter(runs));
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Run> findRuns(Block* block, const FusionPolicy& policy, const Effects& effects) {
-  std::vector<Run> runs = findRunsOfOneBlock(block, policy, effects);
+  std::vector<Run> own = findRunsOfOneBlock(block, policy, effects);
   NodeSet taken;
-  for (const Run& run : runs) {
+  for (const Run& run : own) {
     taken.insert(run.begin(), run.end());
   }
+  std::vector<Run> runs;
   for (Node* node : block->nodes()) {
-    if (taken.contains(node)) {
-      continue;
-    }
-    for (Block* inner : node->blocks()) {
-      std::ranges::move(findRuns(inner, policy, effects), std::back_inserter(runs));
-    }
+    addRunsWithin(node, taken.contains(node), policy, effects, runs);
   }
+  std::ranges::move(own, std::back_inserter(runs));
   return runs;
 }
 

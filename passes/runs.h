@@ -12,7 +12,8 @@ namespace fusewire {
 /// Nodes of one block, in order, that may all run at the place of the last one.
 using Run = std::vector<torch::jit::Node*>;
 
-/// The runs that should become groups, in `block` and the blocks below it. Changes nothing.
+/// The runs that should become groups, in `block` and the blocks below it. Each comes before
+/// any that contains it. Changes nothing.
 ///
 /// One scan, in program order, grows a run until it meets an unfusible node that cannot go ahead of
 /// it. Here the second `linear` can, so both activations and the product form one run:

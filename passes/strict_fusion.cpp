@@ -24,12 +24,8 @@ bool entersStrictFusion(const Node* node) {
   return name.name() == "strict_fusion" && name.prefix().starts_with("__torch__.torch.jit");
 }
 
-bool isGroup(const Node* node) {
-  return node->kind() == pureGroupKind() || node->kind() == conservativeGroupKind();
-}
-
 bool isBookkeeping(const Node* node, const FusionPolicy& policy) {
-  return node->kind() == c10::prim::Constant || node->kind() == c10::prim::GetAttr ||
+  return isConstantNode(node) || node->kind() == c10::prim::GetAttr ||
          node->kind() == c10::prim::TupleConstruct || policy.roleOf(node) == NodeRole::Free;
 }
 
@@ -41,7 +37,7 @@ Node* checkRegion(Node* enter, const FusionPolicy& policy) {
   Node* node = enter->next();
   for (; node->kind() != c10::prim::Exit || node->input() != enter->input(); node = node->next()) {
     TORCH_INTERNAL_ASSERT(node->kind() != c10::prim::Return, "strict_fusion has no Exit");
-    if (isGroup(node)) {
+    if (isGroupNode(node)) {
       ++groupCount;
       groups << *node << '\n';
     } else if (!isBookkeeping(node, policy)) {

@@ -50,8 +50,7 @@ Expr Binder::bindAsSymbol(size_t position, DType dtype, Interval bounds) {
 }
 
 bool Binder::staysStatic(const Token& token, size_t position) {
-  return history_->isSteady(position, valueAt(position)) &&
-         (token.isConstant || !history_->allSizesVary());
+  return isSteady(position) && (token.isConstant || token.isAttribute || !history_->allSizesVary());
 }
 
 Expr Binder::bindScalar(const Token& token, size_t position) {
@@ -119,12 +118,12 @@ Exprs Binder::bindStrides(const Token& token, TensorNumbers where, const Exprs& 
   for (const size_t dim : order) {
     const size_t position = where.stride(dim);
     const int64_t value = valueAt(position);
-    if (history_->allStridesVary() && !token.isConstant) {
+    const bool isSettled = token.isConstant || (token.isAttribute && isSteady(position));
+    if (history_->allStridesVary() && !isSettled) {
       strides[dim] = bindAsSymbol(position, DType::Index, {.min = 0});
     } else if (expected.contains(value)) {
       strides[dim] = assume_->identify(numberSymbol(position), expected.at(value));
-    } else if (value <= kLargestStep ? history_->isSteady(position, value)
-                                     : staysStatic(token, position)) {
+    } else if (value <= kLargestStep ? isSteady(position) : staysStatic(token, position)) {
       strides[dim] = bindAsConstant(position);
     } else {
       strides[dim] = bindAsSymbol(position, DType::Index, {.min = 2});
@@ -141,7 +140,7 @@ Expr Binder::bindMisalignment(TensorNumbers where) {
   const size_t position = where.misalignment();
   // Where a view starts may follow from the sizes, but a storage starts aligned.
   const bool mayFollowSizes = history_->someSizesVary() && valueAt(where.offset()) != 0;
-  if (history_->isSteady(position, valueAt(position)) && !mayFollowSizes) {
+  if (isSteady(position) && !mayFollowSizes) {
     return bindAsConstant(position);
   }
   return bindAsSymbol(position, DType::Index, {.min = 0});

@@ -20,8 +20,7 @@ class Binder {
 
   Value bindNext();
 
-  /// How much of the description the inputs so far take up.
-  size_t tokenCount() const { return nextToken_; }
+  /// How many of the description's numbers the inputs so far take up.
   size_t numberCount() const { return nextNumber_; }
 
   /// All that were bound, also within lists. `Storage::input` counts these.
@@ -30,6 +29,7 @@ class Binder {
 
  private:
   int64_t valueAt(size_t position) const { return call_->numbers[position].bits; }
+  bool isSteady(size_t position) { return history_->isSteady(*call_, position); }
   Expr bindAsConstant(size_t position);
   Expr bindAsSymbol(size_t position, DType dtype, Interval bounds = {});
   bool staysStatic(const Token& token, size_t position);

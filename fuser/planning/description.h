@@ -13,6 +13,9 @@ namespace fusewire {
 /// Why only ATen can work with a value.
 enum class Obstacle : uint8_t { Type, Dtype, Device, TensorKind, Gradient, Memory };
 
+/// Where a value comes from, and so how much it is likely to change from call to call.
+enum class Origin : uint8_t { Argument, Attribute, Constant };
+
 /// One item of a signature: the part of a value that no plan can leave open.
 struct Token {
   enum class Kind : uint8_t {
@@ -29,7 +32,8 @@ struct Token {
   Kind kind = Kind::None;
   DType dtype = DType::Index;
   bool isWrappedNumber = false;
-  bool isConstant = false;  ///< Of the graph.
+  bool isConstant = false;   ///< Of the graph.
+  bool isAttribute = false;  ///< Such as a weight. It may change, but its sizes rarely do.
   Device device;
   int32_t count = 0;
 
@@ -62,8 +66,14 @@ struct Signature {
 };
 
 struct Description {
+  struct Input {
+    uint32_t key = 0;  ///< The same in all plans of a group, whatever else they look at.
+    uint32_t firstNumber = 0;
+  };
+
   Signature signature;
   std::vector<Scalar> numbers;
+  std::vector<Input> inputs;
 };
 
 }  // namespace fusewire

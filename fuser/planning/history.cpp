@@ -1,9 +1,10 @@
 #include "fuser/planning/history.h"
 
+#include <algorithm>
+
 namespace fusewire {
 
 void History::observe(const Description& call) {
-  numbers_.resize(call.numbers.size());
   ++plans_;
 
   bool sawNewChange = false;
@@ -17,7 +18,7 @@ void History::observe(const Description& call) {
         const size_t position = where.size(dim);
         const int64_t size = call.numbers[position].bits;
         // Sizes of 0 and 1 always have plans of their own.
-        if (size > 1 && !numbers_[position].varies && !isSteady(position, size)) {
+        if (size > 1 && !numberAt(call, position).varies && !isSteady(call, position)) {
           sawNewChange = true;
         }
       }
@@ -27,11 +28,18 @@ void History::observe(const Description& call) {
   sizeChanges_ += sawNewChange ? 1 : 0;
 }
 
-bool History::isSteady(size_t position, int64_t value) {
-  Number& number = numbers_[position];
+bool History::isSteady(const Description& call, size_t position) {
+  const int64_t value = call.numbers[position].bits;
+  Number& number = numberAt(call, position);
   number.first = number.first.value_or(value);
   number.varies = number.varies || number.first != value;
   return !number.varies;
+}
+
+History::Number& History::numberAt(const Description& call, size_t position) {
+  const Description::Input& input = *std::prev(
+      std::ranges::upper_bound(call.inputs, position, {}, &Description::Input::firstNumber));
+  return numbers_[uint64_t{input.key} << 32U | (position - input.firstNumber)];
 }
 
 }  // namespace fusewire

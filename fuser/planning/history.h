@@ -1,8 +1,9 @@
 #pragma once
 
 #include <optional>
-#include <vector>
+#include <unordered_map>
 
+#include "fuser/planning/choices.h"
 #include "fuser/planning/description.h"
 
 namespace fusewire {
@@ -13,13 +14,17 @@ namespace fusewire {
 /// the next makes all of them symbols.
 class History {
  public:
-  explicit History(bool startsStatic) : sizeChanges_(startsStatic ? 0 : kChangesBeforeAllVary) {}
+  History(bool startsStatic, Choices& choices)
+      : choices_(&choices), sizeChanges_(startsStatic ? 0 : kChangesBeforeAllVary) {}
 
-  /// Once for each new plan.
+  /// Before each new plan. For the first, `call` need not describe anything.
   void observe(const Description& call);
 
-  /// Whether the number at `position` was `value` whenever this was asked.
-  bool isSteady(size_t position, int64_t value);
+  /// Whether the call's number at `position` had this value whenever this was asked.
+  bool isSteady(const Description& call, size_t position);
+
+  /// Those of all signatures.
+  Choices& choices() const { return *choices_; }
 
   bool someSizesVary() const { return sizeChanges_ > 0; }
   bool allSizesVary() const { return sizeChanges_ >= kChangesBeforeAllVary; }
@@ -35,7 +40,11 @@ class History {
     bool varies = false;
   };
 
-  std::vector<Number> numbers_;
+  Number& numberAt(const Description& call, size_t position);
+
+  Choices* choices_;
+  /// By input and place within it, since positions differ between plans that take other branches.
+  std::unordered_map<uint64_t, Number> numbers_;
   int sizeChanges_;
   int plans_ = 0;
 };

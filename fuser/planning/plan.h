@@ -9,6 +9,7 @@
 
 #include "fuser/library/packed_weights.h"
 #include "fuser/planning/description.h"
+#include "fuser/planning/handover.h"
 #include "fuser/planning/kernel_cache.h"
 #include "fuser/planning/program.h"
 #include "tensorexpr/host_program.h"
@@ -89,16 +90,15 @@ struct PlannedView {
 /// How to make one of the values that a plan gives.
 struct PlannedResult {
   enum class Kind : uint8_t {
-    Earlier,  ///< `index` is the `ValueId` of something that was there before the plan ran.
-    Number,   ///< `index` is a `HostSlot`.
-    Tensor,   ///< `index` is the `MemoryId` of an input or an allocation.
-    View,     ///< `index` counts the plan's views.
+    Number,  ///< `index` is a `HostSlot`.
+    Tensor,  ///< `index` is the `MemoryId` of an input or an allocation.
+    View,    ///< `index` counts the plan's views.
     Device,
     List,
     None,
   };
 
-  Kind kind = Kind::Earlier;
+  Kind kind = Kind::None;
   uint32_t index = 0;
   DType dtype = DType::Index;
   Device device;
@@ -111,8 +111,6 @@ struct Plan {
   /// ATen then runs these, and what follows them has plans of its own.
   Program::Range refused;
 
-  /// The plan looks only at the first few inputs of what is left of the program.
-  size_t inputCount = 0;
   size_t inputTensorCount = 0;
   Signature signature;
   /// From a description's numbers. It fails unless the plan's assumptions hold.
@@ -123,9 +121,10 @@ struct Plan {
   std::vector<PlannedStep> steps;
   std::vector<PlannedView> views;
 
-  /// The program's outputs if the plan reaches its end, and else the outputs of `compiled`.
+  /// The values that `handover` needs and that the plan itself makes.
   std::vector<ValueId> resultIds;
   std::vector<PlannedResult> results;
+  Handover handover;
 };
 
 }  // namespace fusewire

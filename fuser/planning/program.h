@@ -1,6 +1,15 @@
 #pragma once
 
 // A group's graph, in plain values.
+//
+// The blocks that plans follow are laid out in line, so that a plan can end, and the next begin,
+// anywhere in a branch:
+//
+//     0  Branch c      otherwise: 3, end: 5        y = -x if c else x.roll(1)
+//     1  a = neg(x)
+//     2  y = Forward a               end: 5
+//     3  b = roll(x, 1)
+//     4  y = Forward b               end: 5
 
 #include <optional>
 #include <string>
@@ -10,26 +19,36 @@
 
 namespace fusewire {
 
-/// Values are numbered in order: the inputs, the constants, then each instruction's inner values
-/// and outputs.
+/// Values are numbered in order: the inputs, the constants, then what the instructions define.
 using ValueId = uint32_t;
 
-struct Instruction;
-
-/// A block of an `If` or a `Loop`, with its parameters and results as TorchScript has them.
-struct Body {
-  std::vector<ValueId> parameters;
-  std::vector<Instruction> instructions;
-  std::vector<ValueId> results;
-};
-
 struct Instruction {
-  enum class Kind : uint8_t { Operator, MakeList, UnpackList, If, Loop, Unknown };
+  enum class Kind : uint8_t {
+    Operator,
+    MakeList,
+    UnpackList,
+    ListItem,    ///< Also an `Operator`.
+    ListLength,  ///< Also an `Operator`.
+    Append,
+    EditList,  ///< Any other operator that changes the list which is its first input.
+    MakeTuple,
+    UnpackTuple,
+    Member,  ///< An attribute of an object, or an item of a tuple.
+    Is,
+    IsNot,
+    Forward,  ///< The outputs are the inputs: a cast, or the end of a block.
+    Branch,   ///< Its first block follows it.
+    Loop,     ///< Its body follows it. No plan ends within that.
+    Unknown,  ///< A node, or a whole block of a `Branch`, that only ATen runs.
+  };
 
   Kind kind = Kind::Unknown;
   std::string name;
-  std::vector<ValueId> inputs;  ///< Its own, and then all that its blocks take from outside.
+  /// Its own, and then for an `Unknown` all that its blocks take from outside.
+  std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  /// The position at which to go on, once it is done with any blocks that it has.
+  size_t end = 0;
 
   // Of an `Operator`:
   OperatorForm op;
@@ -37,14 +56,19 @@ struct Instruction {
   std::vector<Argument> attributes;  ///< Arguments that are part of the node.
   bool unpacksResult = false;
 
-  std::vector<Body> bodies;  ///< Of an `If` or a `Loop`.
+  uint32_t slot = 0;                ///< Of a `Member`.
+  size_t otherwise = 0;             ///< Where the second block of a `Branch` starts.
+  std::vector<ValueId> parameters;  ///< Of a `Loop`'s body.
 };
 
 struct Program {
-  /// The positions [begin, end) of some instructions.
+  /// The instructions on the way from position `begin` to position `end`.
   struct Range {
     size_t begin = 0;
     size_t end = 0;
+
+    bool isEmpty() const { return begin == end; }
+    auto operator<=>(const Range&) const = default;
   };
 
   size_t inputCount = 0;
@@ -53,7 +77,7 @@ struct Program {
   std::vector<std::optional<Value>> literals;
   std::vector<Instruction> instructions;
   std::vector<ValueId> outputs;
-  /// By value: the last instruction to use or define it, or `size()` for an output.
+  /// By value: the last instruction to use it, `size()` for an output, or 0 if nothing does.
   std::vector<size_t> lastUse;
 
   size_t size() const { return instructions.size(); }
@@ -63,13 +87,11 @@ struct Program {
   /// Null unless the value is one of `literals`.
   const Value* literal(ValueId id) const;
 
-  /// What `range` uses and does not define, apart from literals, in the order of first use.
-  std::vector<ValueId> inputsOf(Range range) const;
-  /// What `range` defines and something after it uses.
-  std::vector<ValueId> outputsOf(Range range) const;
+  /// Whether anything from `position` on may use the value.
+  bool isLiveAt(ValueId id, size_t position) const { return lastUse[id] >= position; }
 
   /// Fills `lastUse`, once all else is there.
-  void findLastUses();
+  void findLastUses(size_t valueCount);
 };
 
 }  // namespace fusewire

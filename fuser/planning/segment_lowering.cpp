@@ -2,122 +2,230 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/lists.h"
 
 namespace fusewire {
 namespace {
 
+using Kind = Instruction::Kind;
+
 /// Of a loop over dimensions.
 constexpr int64_t kMaxIterations = 64;
 
-void requireSupported(const Value::List& values) {
-  for (const Value& value : values) {
-    if (value.is<Value::Unsupported>()) {
-      throw Refusal("an argument is " + value.as<Value::Unsupported>().what);
-    }
+/// A hash of a sequence of choices.
+uint64_t followedBy(uint64_t choices, uint64_t next) {
+  constexpr uint64_t kLargePrime = 1'099'511'628'211;
+  return choices * kLargePrime + next + 1;
+}
+
+/// 0 unless `value` is a list of tensors.
+size_t tensorCountOf(const Value& value) {
+  if (!value.is<Value::List>()) {
+    return 0;
   }
+  const auto& items = value.as<Value::List>();
+  return !items.empty() && items.front().is<Tensor>() ? items.size() : 0;
 }
 
 }  // namespace
 
-SegmentLowering::SegmentLowering(const Program& program, size_t begin, const Description& call,
+SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReader& call,
                                  History& history, Assumptions& assume, const Options& options)
     : program_(&program),
       range_{begin, begin},
-      binder_(call, history, assume, options),
-      lowering_(assume, call.signature.ambient) {
-  for (; range_.end < program.size(); ++range_.end) {
-    const Instruction& instruction = program.instructions[range_.end];
+      choices_(&history.choices()),
+      cells_(program, SegmentInputs(program, call, history, assume, options), assume),
+      lowering_(assume, call.description().signature.ambient) {
+  while (!shouldEndAt(range_.end)) {
+    const Cells::Mark mark = cells_.mark();
     try {
-      lower(instruction);
+      range_.end = lower(range_.end);
     } catch (const Refusal& refusal) {
-      refusal_ = {instruction.name, refusal.what()};
-      return;
+      cells_.rollBack(mark);  // A loop may have got some way.
+      refusal_ = {program.instructions[range_.end].name, refusal.what()};
+      break;
     }
   }
+  choices_->notePath(path_);
 }
 
-void SegmentLowering::bindInputs(size_t count) {
-  for (; inputCount_ < count; ++inputCount_) {
-    binder_.bindNext();
-  }
+bool SegmentLowering::shouldEndAt(size_t position) const {
+  return position == program_->size() ||
+         (program_->instructions[position].kind == Kind::Branch && position != range_.begin &&
+          choices_->multipliesPaths(position));
 }
 
-Value::List SegmentLowering::valuesOf(const std::vector<ValueId>& ids) {
-  Value::List arguments;
-  for (const ValueId id : ids) {
-    if (const Value* literal = program_->literal(id)) {
-      arguments.push_back(*literal);
-      continue;
+size_t SegmentLowering::lower(size_t position) {
+  const Instruction& instruction = program_->instructions[position];
+  switch (instruction.kind) {
+    case Kind::Unknown:
+      throw Refusal("the operator has no lowering");
+    case Kind::Branch:
+      return followBranch(position);
+    case Kind::Loop:
+      followLoop(position);
+      break;
+    case Kind::Operator:
+      define(instruction.outputs, lowerOperator(position));
+      break;
+    case Kind::ListItem:
+      lowerListItem(position);
+      break;
+    case Kind::ListLength: {
+      const CellId list = cells_.cellOf(instruction.inputs.front());
+      define(instruction.outputs, cells_.isReference(list) ? Value::List(1, cells_.lengthOf(list))
+                                                           : lowerOperator(position));
+      break;
     }
-    if (!values_.contains(id)) {
-      values_.emplace(id, binder_.bindNext());
-      ++inputCount_;
-    }
-    arguments.push_back(values_.at(id));
+    case Kind::MakeList:
+      define(instruction.outputs, Value::List(1, Value(valuesOf(instruction.inputs))));
+      break;
+    case Kind::UnpackList:
+      define(instruction.outputs, valuesOf(instruction.inputs).front().as<Value::List>());
+      break;
+    default:
+      lowerOnCells(instruction);
   }
-  return arguments;
+  return instruction.end;
 }
 
-void SegmentLowering::define(const std::vector<ValueId>& ids, const Value::List& values) {
-  refuseUnless(values.size() == ids.size(), "the count of results is wrong");
-  for (size_t position = 0; position < ids.size(); ++position) {
-    values_.insert_or_assign(ids[position], values[position]);
-  }
+size_t SegmentLowering::followBranch(size_t position) {
+  const Instruction& branch = program_->instructions[position];
+  const bool holds = lowering_.assume().holds(valuesOf(branch.inputs).front().as<Expr>());
+  const size_t next = holds ? position + 1 : branch.otherwise;
+  choices_->note(position, next);
+  path_ = followedBy(path_, next);
+  return next;
 }
 
-void SegmentLowering::lower(const Instruction& instruction) {
-  define(instruction.outputs, resultsOf(instruction, valuesOf(instruction.inputs)));
-}
-
-Value::List SegmentLowering::follow(const Body& body, const Value::List& parameters) {
-  define(body.parameters, parameters);
-  for (const Instruction& instruction : body.instructions) {
-    lower(instruction);
-  }
-  const Value::List results = valuesOf(body.results);
-  requireSupported(results);
-  return results;
-}
-
-/// A loop's arguments and its body's parameters start with a count or a counter, and its arguments
-/// and its body's results then have a condition. The carried values follow.
-Value::List SegmentLowering::followLoop(const Instruction& loop, const Value::List& arguments) {
+/// A loop's inputs and its body's parameters start with a count or a counter, and its inputs and
+/// its body's results then have a condition. The carried values follow.
+void SegmentLowering::followLoop(size_t position) {
+  const Instruction& loop = program_->instructions[position];
+  const size_t bodyEnd = loop.end - 1;
   Assumptions& assume = lowering_.assume();
-  const int64_t count = assume.fix(arguments[0].as<Expr>()).bits;
+
+  std::vector<CellId> state = cellsOf(loop.inputs);
+  const int64_t count = assume.fix(cells_.valueOf(state.front()).as<Expr>()).bits;
   refuseUnless(count <= kMaxIterations, "it has too many iterations");
-  Value::List state(arguments.begin() + 1, arguments.begin() + 2 + std::ssize(loop.outputs));
-  requireSupported(state);
-  for (int64_t done = 0; done < count && assume.holds(state.front().as<Expr>()); ++done) {
-    state.front() = indexConstant(done);
-    state = follow(loop.bodies.front(), state);
+  state.erase(state.begin());
+  const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };
+  for (int64_t done = 0; done < count && goesOn(); ++done) {
+    state.front() = cells_.make(loop.parameters.front(), indexConstant(done));
+    name(loop.parameters, state);
+    for (size_t next = position + 1; next != bodyEnd;) {
+      next = lower(next);
+    }
+    state = cellsOf(program_->instructions[bodyEnd].inputs);
   }
-  return {state.begin() + 1, state.end()};
+  name(loop.outputs, std::span(state).subspan(1));
 }
 
-Value::List SegmentLowering::resultsOf(const Instruction& instruction, Value::List arguments) {
-  refuseUnless(instruction.kind != Instruction::Kind::Unknown, "the operator has no lowering");
-  if (instruction.kind == Instruction::Kind::If) {
-    const bool holds = lowering_.assume().holds(arguments.front().as<Expr>());
-    return follow(instruction.bodies[holds ? 0 : 1], {});
-  }
-  if (instruction.kind == Instruction::Kind::Loop) {
-    return followLoop(instruction, arguments);
-  }
-  requireSupported(arguments);
-  if (instruction.kind == Instruction::Kind::MakeList) {
-    return Value::List(1, Value(std::move(arguments)));
-  }
-  if (instruction.kind == Instruction::Kind::UnpackList) {
-    return arguments.front().as<Value::List>();
-  }
+Value::List SegmentLowering::lowerOperator(size_t position) {
+  const Instruction& instruction = program_->instructions[position];
+  refuseUnless(!choices_->keepsChanging(position), "an index or a list's length keeps changing");
 
+  Value::List arguments = valuesOf(instruction.inputs);
   std::vector<Argument> named;
-  for (size_t position = 0; position < arguments.size(); ++position) {
-    named.push_back({instruction.inputNames[position], std::move(arguments[position])});
+  size_t listedTensors = 0;
+  for (size_t input = 0; input < arguments.size(); ++input) {
+    listedTensors += tensorCountOf(arguments[input]);
+    named.push_back({instruction.inputNames[input], std::move(arguments[input])});
   }
   named.insert(named.end(), instruction.attributes.begin(), instruction.attributes.end());
   const Value result = lowerCall(instruction.op, lowering_, std::move(named));
+
+  listedTensors += tensorCountOf(result);
+  if (listedTensors > 0 && instruction.kind == Kind::Operator) {
+    choices_->note(position, listedTensors);
+  }
   return instruction.unpacksResult ? result.as<Value::List>() : Value::List(1, result);
+}
+
+void SegmentLowering::lowerListItem(size_t position) {
+  const Instruction& instruction = program_->instructions[position];
+  const CellId list = cells_.cellOf(instruction.inputs.front());
+  const ValueId index = instruction.inputs.back();
+  const ValueId item = instruction.outputs.front();
+  if (cells_.isReference(list)) {
+    cells_.define(item, cells_.itemOf(item, list, index));
+    return;
+  }
+  define(instruction.outputs, lowerOperator(position));
+  if (const Expr chosen = valuesOf({index}).front().as<Expr>(); !chosen.integer()) {
+    choices_->note(position, lowering_.assume().fix(chosen).bits);
+  }
+}
+
+/// The instructions for which it matters which object a value is.
+void SegmentLowering::lowerOnCells(const Instruction& instruction) {
+  const std::vector<CellId> inputs = cellsOf(instruction.inputs);
+  const std::vector<ValueId>& outputs = instruction.outputs;
+  switch (instruction.kind) {
+    case Kind::Append:
+      cells_.append(inputs[0], inputs[1]);
+      name(outputs, inputs);
+      break;
+    case Kind::EditList:
+      refuseUnless(!cells_.isReference(inputs[0]), "it changes a list from outside the plan");
+      cells_.replaceItems(inputs[0], editedList(instruction.name, valuesOf(instruction.inputs),
+                                                lowering_.assume()));
+      name(outputs, inputs);
+      break;
+    case Kind::MakeTuple:
+      cells_.define(outputs[0], cells_.makeTuple(outputs[0], inputs));
+      break;
+    case Kind::UnpackTuple:
+      for (uint32_t slot = 0; slot < outputs.size(); ++slot) {
+        cells_.define(outputs[slot], cells_.member(outputs[slot], inputs[0], slot));
+      }
+      break;
+    case Kind::Member:
+      cells_.define(outputs[0], cells_.member(outputs[0], inputs[0], instruction.slot));
+      break;
+    case Kind::Is:
+      define(outputs, {cells_.areSame(inputs[0], inputs[1])});
+      break;
+    case Kind::IsNot:
+      define(outputs, {~cells_.areSame(inputs[0], inputs[1])});
+      break;
+    default:
+      name(outputs, inputs);
+  }
+}
+
+std::vector<CellId> SegmentLowering::cellsOf(const std::vector<ValueId>& ids) {
+  std::vector<CellId> cells;
+  for (const ValueId id : ids) {
+    cells.push_back(cells_.cellOf(id));
+  }
+  return cells;
+}
+
+/// All are bound before any is refused, so that the signature shows what the instruction was given.
+Value::List SegmentLowering::valuesOf(const std::vector<ValueId>& ids) {
+  Value::List values;
+  for (const CellId cell : cellsOf(ids)) {
+    values.push_back(cells_.valueOf(cell));
+  }
+  for (const Value& value : values) {
+    value.requireSupported();
+  }
+  return values;
+}
+
+/// There may be more cells than names.
+void SegmentLowering::name(const std::vector<ValueId>& ids, std::span<const CellId> cells) {
+  for (size_t position = 0; position < ids.size(); ++position) {
+    cells_.define(ids[position], cells[position]);
+  }
+}
+
+void SegmentLowering::define(const std::vector<ValueId>& ids, Value::List values) {
+  refuseUnless(values.size() == ids.size(), "the count of results is wrong");
+  for (size_t position = 0; position < ids.size(); ++position) {
+    cells_.define(ids[position], cells_.make(ids[position], std::move(values[position])));
+  }
 }
 
 }  // namespace fusewire

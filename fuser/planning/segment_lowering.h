@@ -1,50 +1,53 @@
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 
 #include "fuser/activity.h"
-#include "fuser/planning/binder.h"
-#include "fuser/planning/program.h"
+#include "fuser/planning/cells.h"
 
 namespace fusewire {
 
-/// One attempt at lowering a program's instructions, from `begin` up to the first that is refused.
-/// Inputs are bound as they are first used, so a plan assumes nothing about those of later ones.
+/// One attempt at lowering a program's instructions, along the path that this call takes from
+/// `begin` up to the first that is refused. Inputs are read and bound as they are first used, so a
+/// plan assumes nothing about those of later instructions or of other paths.
 class SegmentLowering {
  public:
-  /// `call` describes `program.inputsOf({begin, program.size()})`.
-  SegmentLowering(const Program& program, size_t begin, const Description& call, History& history,
+  SegmentLowering(const Program& program, size_t begin, CallReader& call, History& history,
                   Assumptions& assume, const Options& options);
 
   /// The instructions that were lowered.
   Program::Range range() const { return range_; }
-  /// Why the next was not, unless the program ends there.
+  /// Why the next was not, unless the program ends there or a new plan should start there.
   const std::optional<RefusedNode>& refusal() const { return refusal_; }
 
   const std::vector<Stage>& stages() const { return lowering_.stages(); }
-  /// Of a value that the lowered instructions define.
-  const Value& valueOf(ValueId id) const { return values_.at(id); }
+  Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
 
-  const Binder& binder() const { return binder_; }
-  size_t inputCount() const { return inputCount_; }
-  /// Binds further inputs until `count` are bound.
-  void bindInputs(size_t count);
+  const Binder& binder() const { return cells_.inputs().binder(); }
+  /// Also reads and binds all that an earlier attempt did.
+  void catchUpWith(const Reads& earlier) { cells_.inputs().catchUpWith(earlier); }
 
  private:
+  bool shouldEndAt(size_t position) const;
+  /// Returns the position of the next instruction on the path.
+  size_t lower(size_t position);
+  size_t followBranch(size_t position);
+  void followLoop(size_t position);
+  Value::List lowerOperator(size_t position);
+  void lowerListItem(size_t position);
+  void lowerOnCells(const Instruction& instruction);
+
+  std::vector<CellId> cellsOf(const std::vector<ValueId>& ids);
   Value::List valuesOf(const std::vector<ValueId>& ids);
-  void define(const std::vector<ValueId>& ids, const Value::List& values);
-  void lower(const Instruction& instruction);
-  Value::List resultsOf(const Instruction& instruction, Value::List arguments);
-  Value::List follow(const Body& body, const Value::List& parameters);
-  Value::List followLoop(const Instruction& loop, const Value::List& arguments);
+  void name(const std::vector<ValueId>& ids, std::span<const CellId> cells);
+  void define(const std::vector<ValueId>& ids, Value::List values);
 
   const Program* program_;
   Program::Range range_;
-  Binder binder_;
+  Choices* choices_;
+  Cells cells_;
   Lowering lowering_;
-  std::unordered_map<ValueId, Value> values_;
-  size_t inputCount_ = 0;
+  uint64_t path_ = 0;
   std::optional<RefusedNode> refusal_;
 };
 

@@ -2,56 +2,112 @@
 
 #include <unordered_map>
 
+#include "passes/fuse_graph.h"
+
 namespace fusewire {
 namespace {
 
-std::shared_ptr<torch::jit::Graph> copyRange(const Subgraph& subgraph, Program::Range range,
-                                             const std::vector<ValueId>& inputs,
-                                             const std::vector<ValueId>& outputs) {
-  auto graph = std::make_shared<torch::jit::Graph>();
-  std::unordered_map<const torch::jit::Value*, torch::jit::Value*> copies;
-  for (const ValueId id : inputs) {
-    copies[subgraph.values[id]] = graph->addInput()->copyMetadata(subgraph.values[id]);
-  }
-  const auto copyNode = [&](torch::jit::Node* node) {
-    torch::jit::Node* copy = graph->appendNode(
-        graph->createClone(node, [&](torch::jit::Value* value) { return copies.at(value); }));
-    for (size_t position = 0; position < node->outputs().size(); ++position) {
-      copies[node->output(position)] = copy->output(position);
+/// The nodes of a range as a graph of their own. A range may start or end within a branch.
+class RangeCopy {
+ public:
+  RangeCopy(const Subgraph& subgraph, Program::Range range) : subgraph_(&subgraph) {
+    const Program& program = subgraph.program;
+    for (size_t position = range.begin; position != range.end;) {
+      const Instruction& instruction = program.instructions[position];
+      if (instruction.end > range.end) {  // A branch, and the range ends in the block it takes.
+        position = range.end < instruction.otherwise ? position + 1 : instruction.otherwise;
+        continue;
+      }
+      copyInstruction(position);
+      std::ranges::copy_if(instruction.outputs, std::back_inserter(outputs),
+                           [&](ValueId id) { return program.isLiveAt(id, range.end); });
+      position = instruction.end;
     }
-  };
-  for (size_t position = range.begin; position < range.end; ++position) {
-    for (const ValueId id : subgraph.program.instructions[position].inputs) {
-      if (!copies.contains(subgraph.values[id])) {
-        copyNode(subgraph.values[id]->node());  // A literal.
+    if (range.end == program.size()) {
+      outputs = program.outputs;
+    }
+    for (const ValueId id : outputs) {
+      graph->registerOutput(copyOf(subgraph.values[id]));
+    }
+  }
+
+  std::shared_ptr<torch::jit::Graph> graph = std::make_shared<torch::jit::Graph>();
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+
+ private:
+  void copyInstruction(size_t position) {
+    torch::jit::Node* node = subgraph_->nodes[position];
+    if (node->kind() != c10::prim::Return) {
+      copyNode(node);
+      return;
+    }
+    torch::jit::Block* block = node->owningBlock();
+    if (subgraph_->program.instructions[position].kind == Instruction::Kind::Unknown) {
+      for (torch::jit::Node* inner : block->nodes()) {
+        copyNode(inner);
       }
     }
-    copyNode(subgraph.nodes[position]);
+    for (size_t output = 0; output < block->outputs().size(); ++output) {
+      torch::jit::Value* copy = copyOf(block->outputs()[output]);
+      copies_[block->owningNode()->output(output)] = copy;
+    }
   }
-  for (const ValueId id : outputs) {
-    graph->registerOutput(copies.at(subgraph.values[id]));
+
+  void copyNode(torch::jit::Node* node) {
+    torch::jit::Node* copy =
+        graph->createClone(node, [this](torch::jit::Value* value) { return copyOf(value); });
+    graph->appendNode(copy);
+    for (size_t output = 0; output < node->outputs().size(); ++output) {
+      copies_[node->output(output)] = copy->output(output);
+    }
   }
-  return graph;
-}
+
+  torch::jit::Value* copyOf(torch::jit::Value* value) {
+    if (copies_.contains(value)) {
+      return copies_.at(value);
+    }
+    if (isConstantNode(value->node())) {
+      copyNode(value->node());
+    } else {
+      copies_[value] = graph->addInput()->copyMetadata(value);
+      inputs.push_back(subgraph_->ids.at(value));
+    }
+    return copies_.at(value);
+  }
+
+  const Subgraph* subgraph_;
+  std::unordered_map<const torch::jit::Value*, torch::jit::Value*> copies_;
+};
 
 }  // namespace
 
 AtenRunner::AtenRunner(const Subgraph& subgraph, Program::Range range)
-    : end_(range.end),
-      inputs_(subgraph.program.inputsOf(range)),
-      outputs_(subgraph.program.outputsOf(range)),
-      code_(copyRange(subgraph, range, inputs_, outputs_), "<fusion group>") {}
+    : end_(range.end), isLast_(range.end == subgraph.program.size()) {
+  RangeCopy copy(subgraph, range);
+  inputs_ = std::move(copy.inputs);
+  outputs_ = std::move(copy.outputs);
+  code_ = torch::jit::Code(copy.graph, "<fusion group>");
+}
 
 void AtenRunner::run(Frame& frame) const {
-  constexpr size_t kRoomForArguments = 8;
-  torch::jit::Stack stack;
-  stack.reserve(inputs_.size() + kRoomForArguments);
+  torch::jit::Stack& stack = frame.stack();
   for (const ValueId id : inputs_) {
     stack.push_back(frame[id]);
   }
   frame.releaseDead(inputs_, end_);
   torch::jit::InterpreterState(code_).run(stack);
-  frame.define(outputs_, stack);
+  if (isLast_) {
+    frame.finishFromStack();
+  } else {
+    frame.define(outputs_, std::span(stack).last(outputs_.size()));
+    torch::jit::drop(stack, outputs_.size());
+  }
+}
+
+const AtenRunner& AtenRunners::runnerFor(Program::Range range) {
+  const std::scoped_lock lock(mutex_);
+  return runners_.try_emplace(range, *subgraph_, range).first->second;
 }
 
 }  // namespace fusewire

@@ -2,6 +2,9 @@
 
 #include <torch/csrc/jit/runtime/interpreter.h>
 
+#include <map>
+#include <mutex>
+
 #include "fuser/runtime/frame.h"
 
 namespace fusewire {
@@ -12,13 +15,29 @@ class AtenRunner {
  public:
   AtenRunner(const Subgraph& subgraph, Program::Range range);
 
+  /// Finishes the frame if the range reaches the end of the program.
   void run(Frame& frame) const;
 
  private:
   size_t end_;
+  bool isLast_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   torch::jit::Code code_;
+};
+
+/// One runner for each range, so that the groups within a block have one set of plans.
+class AtenRunners {
+ public:
+  explicit AtenRunners(const Subgraph& subgraph) : subgraph_(&subgraph) {}
+
+  /// Takes a lock. The result lives as long as this does.
+  const AtenRunner& runnerFor(Program::Range range);
+
+ private:
+  const Subgraph* subgraph_;
+  std::mutex mutex_;
+  std::map<Program::Range, AtenRunner> runners_;
 };
 
 }  // namespace fusewire

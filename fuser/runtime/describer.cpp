@@ -96,14 +96,14 @@ void Describer::restart(const Ambient& ambient) {
   description_.signature.ambient = ambient;
   description_.signature.tokens.clear();
   description_.numbers.clear();
+  description_.inputs.clear();
   tensors_.clear();
-  inputCount_ = 0;
 }
 
-void Describer::add(const c10::IValue& value, bool isConstant) {
-  isConstant_ = isConstant;
+void Describer::add(const c10::IValue& value, Origin origin, uint32_t key) {
+  origin_ = origin;
+  description_.inputs.push_back({key, static_cast<uint32_t>(description_.numbers.size())});
   addValue(value);
-  ++inputCount_;
 }
 
 bool Describer::startsWith(const Signature& prefix) const {
@@ -140,7 +140,8 @@ void Describer::addValue(const c10::IValue& value) {
 }
 
 void Describer::addToken(Token token) {
-  token.isConstant = isConstant_;
+  token.isConstant = origin_ == Origin::Constant;
+  token.isAttribute = origin_ == Origin::Attribute;
   description_.signature.tokens.push_back(token);
 }
 

@@ -22,9 +22,8 @@ class Describer {
   void restart(const Ambient& ambient);
 
   /// `value` must outlive the use of `tensors`.
-  void add(const c10::IValue& value, bool isConstant);
+  void add(const c10::IValue& value, Origin origin, uint32_t key);
 
-  size_t inputCount() const { return inputCount_; }
   const Description& description() const { return description_; }
   /// One for each `Tensor` token.
   std::span<const at::Tensor* const> tensors() const { return tensors_; }
@@ -43,8 +42,7 @@ class Describer {
 
   Description description_;
   std::vector<const at::Tensor*> tensors_;
-  size_t inputCount_ = 0;
-  bool isConstant_ = false;
+  Origin origin_ = Origin::Argument;
 };
 
 }  // namespace fusewire

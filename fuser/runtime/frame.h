@@ -23,6 +23,9 @@ class Frame {
     return id < firstLocal() ? subgraph_->constants[id - inputCount()] : locals_[id - firstLocal()];
   }
 
+  /// The caller's, which has room above the inputs.
+  torch::jit::Stack& stack() { return *stack_; }
+
   /// Takes the values of instructions' outputs.
   void define(std::span<const ValueId> ids, std::span<c10::IValue> values) {
     locals_.resize(subgraph_->values.size() - firstLocal());
@@ -34,7 +37,7 @@ class Frame {
   /// Lets go of those of `ids` that nothing from `position` on uses, as TorchScript would.
   void releaseDead(std::span<const ValueId> ids, size_t position) {
     for (const ValueId id : ids) {
-      if (subgraph_->program.lastUse[id] < position && !subgraph_->program.isConstant(id)) {
+      if (!subgraph_->program.isLiveAt(id, position) && !subgraph_->program.isConstant(id)) {
         (id < inputCount() ? (*stack_)[base_ + id] : locals_[id - firstLocal()]) = c10::IValue();
       }
     }
@@ -46,6 +49,12 @@ class Frame {
     for (c10::IValue& output : outputs) {
       stack_->push_back(std::move(output));
     }
+  }
+
+  /// The same, for outputs that are on the stack, above the inputs.
+  void finishFromStack() {
+    const auto first = stack_->begin() + static_cast<ptrdiff_t>(base_);
+    stack_->erase(first, first + static_cast<ptrdiff_t>(inputCount()));
   }
 
  private:

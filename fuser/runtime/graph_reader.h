@@ -3,11 +3,11 @@
 #include <torch/csrc/jit/ir/ir.h>
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "fuser/options.h"
 #include "fuser/planning/program.h"
-#include "passes/fuse_graph.h"
 
 namespace fusewire {
 
@@ -15,15 +15,14 @@ namespace fusewire {
 struct Subgraph {
   std::shared_ptr<torch::jit::Graph> graph;
   Program program;
-  std::vector<torch::jit::Node*> nodes;    ///< By instruction.
+  /// By instruction. For one that ends a block, or stands for all of it, the block's return.
+  std::vector<torch::jit::Node*> nodes;
   std::vector<torch::jit::Value*> values;  ///< By `ValueId`.
+  std::unordered_map<const torch::jit::Value*, ValueId> ids;
   std::vector<c10::IValue> constants;
 };
 
 /// Takes any graph. Nothing may change it afterwards.
 Subgraph readGraph(std::shared_ptr<torch::jit::Graph> graph, const Options& options);
-
-/// By the lowering table.
-NodeRole roleOf(const torch::jit::Node* node, const Options& options);
 
 }  // namespace fusewire

@@ -4,6 +4,7 @@
 
 #include "fuser/activity.h"
 #include "fuser/planning/dumps.h"
+#include "fuser/runtime/assembler.h"
 #include "fuser/runtime/failures.h"
 #include "fuser/switches.h"
 #include "tensorexpr/errors.h"
@@ -31,8 +32,9 @@ void addKernels(const Plan& plan, std::vector<std::shared_ptr<const SharedKernel
 class BorrowedScratch {
  public:
   struct Scratch {
-    Describer describer;
+    InputReader inputs;
     PlanRunner runner;
+    Assembler assembler;
   };
 
   BorrowedScratch() : home_(&spare()), scratch_(std::move(*home_)) {
@@ -42,7 +44,9 @@ class BorrowedScratch {
   }
 
   ~BorrowedScratch() {
+    scratch_->inputs.release();
     scratch_->runner.clear();
+    scratch_->assembler.clear();
     *home_ = std::move(scratch_);
   }
 
@@ -69,7 +73,8 @@ struct Group::Call {
 Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
     : options_(std::move(options)),
       subgraph_(readGraph(std::move(graph), options_)),
-      segments_(subgraph_.program.size()) {
+      atenRunners_(subgraph_),
+      segments_(subgraph_.program.size() + 1) {
   if (options_.dumps.contains("graph")) {
     dump(options_, "graph", subgraph_.graph->toString(/*print_source_locations=*/false));
   }
@@ -77,13 +82,9 @@ Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
 
 void Group::run(torch::jit::Stack& stack, const OutputOffers* offers) {
   Call call{.frame = Frame(subgraph_, stack), .offers = offers};
-  const std::optional<Ambient> ambient = currentAmbient();
-  if (ambient && isEnabled() && options_.fallback != Fallback::Always) {
-    runPlans(call, *ambient);
-  } else {
-    wholeInAten().run(call.frame);
-    call.ranAten = true;
-    finishFromFrame(call.frame);
+  size_t position = runSegment(0, call);
+  while (position < subgraph_.program.size()) {
+    position = runSegment(position, call);
   }
   (call.ranAten && !call.ranKernel ? counters.fallbackCalls : counters.fusedCalls).add();
 }
@@ -99,38 +100,40 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
   return result;
 }
 
-void Group::runPlans(Call& call, const Ambient& ambient) {
-  PlanRunner& runner = call.scratch->runner;
-  for (size_t position = 0; position < subgraph_.program.size();) {
-    Segment& segment = segmentAt(position);
-    call.scratch->describer.restart(ambient);
-    const Route& route = segment.routeFor(call.frame, call.scratch->describer, runner);
-    const Plan& plan = route.plan;
-
-    if (!runKernels(plan, call)) {
-      AtenRunner(subgraph_, plan.compiled).run(call.frame);
-      call.ranAten = true;
-    } else if (route.refused) {
-      call.frame.define(plan.resultIds, runner.results(plan, subgraph_, call.frame));
-    } else {
-      call.frame.finish(runner.results(plan, subgraph_, call.frame));
-      return;
-    }
-
-    if (route.refused) {
-      call.frame.releaseDead(std::span(segment.inputs()).first(plan.inputCount), plan.compiled.end);
-      route.refused->run(call.frame);
-      call.ranAten = true;
-    }
-    position = plan.refused.end;
+size_t Group::runSegment(size_t begin, Call& call) {
+  // For each segment anew, since what ATen ran before it may have changed a mode.
+  const std::optional<Ambient> ambient = currentAmbient();
+  if (!ambient || !isEnabled() || options_.fallback == Fallback::Always) {
+    segmentAt(begin).restInAten().run(call.frame);
+    call.ranAten = true;
+    return subgraph_.program.size();
   }
-  finishFromFrame(call.frame);
+  InputReader& inputs = call.scratch->inputs;
+  PlanRunner& runner = call.scratch->runner;
+  inputs.start(call.frame, *ambient);
+  const Route& route = segmentAt(begin).routeFor(inputs, runner);
+  const Plan& plan = route.plan;
+
+  if (!plan.compiled.isEmpty() || plan.refused.isEmpty()) {
+    if (runKernels(plan, call)) {
+      handOver(route, runner.results(plan, subgraph_), call);
+    } else {
+      atenRunners_.runnerFor(plan.compiled).run(call.frame);
+      call.ranAten = true;
+    }
+  }
+  inputs.release();
+  if (route.refused != nullptr) {
+    route.refused->run(call.frame);
+    call.ranAten = true;
+  }
+  return plan.refused.end;
 }
 
 bool Group::runKernels(const Plan& plan, Call& call) const {
-  const bool givesOutputs = plan.compiled.end == subgraph_.program.size();
+  const bool givesOutputs = plan.compiled.end == subgraph_.program.size() && plan.handover.isDirect;
   try {
-    const bool passed = call.scratch->runner.run(plan, call.scratch->describer,
+    const bool passed = call.scratch->runner.run(plan, call.scratch->inputs.describer(),
                                                  givesOutputs ? call.offers : nullptr);
     call.ranKernel = call.ranKernel || (passed && !plan.steps.empty());
     return passed;
@@ -140,12 +143,18 @@ bool Group::runKernels(const Plan& plan, Call& call) const {
   }
 }
 
-void Group::finishFromFrame(Frame& frame) const {
-  c10::SmallVector<c10::IValue> outputs;
-  for (const ValueId id : subgraph_.program.outputs) {
-    outputs.push_back(frame[id]);
+void Group::handOver(const Route& route, std::span<c10::IValue> results, Call& call) const {
+  const Plan& plan = route.plan;
+  const std::span<c10::IValue> values =
+      plan.handover.isDirect ? results
+                             : call.scratch->assembler.assemble(plan.handover, results,
+                                                                call.scratch->inputs, subgraph_);
+  if (plan.compiled.end == subgraph_.program.size()) {
+    call.frame.finish(values);
+  } else {
+    call.frame.define(plan.handover.ids, values);
+    call.frame.releaseDead(route.frameInputs, plan.compiled.end);
   }
-  frame.finish(outputs);
 }
 
 Segment& Group::segmentAt(size_t begin) {
@@ -154,21 +163,10 @@ Segment& Group::segmentAt(size_t begin) {
   }
   const std::scoped_lock lock(mutex_);
   if (segments_[begin] == nullptr) {
-    ownedSegments_.push_back(std::make_unique<Segment>(subgraph_, begin, options_));
+    ownedSegments_.push_back(std::make_unique<Segment>(subgraph_, begin, options_, atenRunners_));
     segments_[begin].store(ownedSegments_.back().get(), std::memory_order_release);
   }
   return *segments_[begin];
-}
-
-const AtenRunner& Group::wholeInAten() {
-  if (!hasWholeInAten_.load(std::memory_order_acquire)) {
-    const std::scoped_lock lock(mutex_);
-    if (!wholeInAten_) {
-      wholeInAten_.emplace(subgraph_, Program::Range{0, subgraph_.program.size()});
-      hasWholeInAten_.store(true, std::memory_order_release);
-    }
-  }
-  return *wholeInAten_;
 }
 
 }  // namespace fusewire

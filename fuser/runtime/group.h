@@ -31,22 +31,22 @@ class Group {
  private:
   struct Call;
 
-  void runPlans(Call& call, const Ambient& ambient);
+  /// Runs one plan and what it refuses. Returns where to go on, having finished the frame if that
+  /// is the end.
+  size_t runSegment(size_t begin, Call& call);
   /// Returns false if ATen must run the compiled instructions instead.
   bool runKernels(const Plan& plan, Call& call) const;
-  void finishFromFrame(Frame& frame) const;
+  void handOver(const Route& route, std::span<c10::IValue> results, Call& call) const;
 
   Segment& segmentAt(size_t begin);
-  const AtenRunner& wholeInAten();
 
   Options options_;
   Subgraph subgraph_;
+  AtenRunners atenRunners_;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Segment>> ownedSegments_;
   std::vector<std::atomic<Segment*>> segments_;  ///< By their first instruction.
-  std::optional<AtenRunner> wholeInAten_;
-  std::atomic<bool> hasWholeInAten_ = false;
 };
 
 }  // namespace fusewire

@@ -70,16 +70,13 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
   return passed;
 }
 
-std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& subgraph,
-                                           const Frame& frame) {
+std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& subgraph) {
   for (const PlannedView& view : plan.views) {
     views_.push_back(makeView(view));
   }
   for (size_t position = 0; position < plan.results.size(); ++position) {
     const PlannedResult& result = plan.results[position];
-    if (result.kind == PlannedResult::Kind::Earlier) {
-      results_.push_back(frame[result.index]);
-    } else if (result.kind == PlannedResult::Kind::List) {
+    if (result.kind == PlannedResult::Kind::List) {
       const c10::TypePtr& type = subgraph.values[plan.resultIds[position]]->type();
       c10::impl::GenericList list(type->containedType(0));
       for (const PlannedResult& item : result.items) {

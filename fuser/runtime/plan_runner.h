@@ -7,7 +7,7 @@
 #include "fuser/library/array_view.h"
 #include "fuser/planning/plan.h"
 #include "fuser/runtime/describer.h"
-#include "fuser/runtime/frame.h"
+#include "fuser/runtime/graph_reader.h"
 
 namespace fusewire {
 
@@ -27,7 +27,7 @@ class PlanRunner {
   bool run(const Plan& plan, const Describer& call, const OutputOffers* offers);
 
   /// The plan's results, to be moved from.
-  std::span<c10::IValue> results(const Plan& plan, const Subgraph& subgraph, const Frame& frame);
+  std::span<c10::IValue> results(const Plan& plan, const Subgraph& subgraph);
 
   /// Lets go of all tensors.
   void clear();

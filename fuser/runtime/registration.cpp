@@ -7,13 +7,15 @@
 
 #include "fuser/activity.h"
 #include "fuser/runtime/group.h"
+#include "fuser/runtime/node_reader.h"
 #include "fuser/switches.h"
 
 namespace fusewire {
 namespace {
 
-/// Bounds the time that one plan takes to make. Longer runs of nodes become several groups.
-constexpr int kMaxGroupSize = 2048;
+/// Bounds the time that one plan takes to make. Longer runs of nodes become several groups. The
+/// largest of torchvision's models, unfrozen, have a quarter as many.
+constexpr int kMaxGroupSize = 65536;
 
 torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
   auto group = std::make_shared<Group>(node->g(c10::attr::Subgraph), currentOptions());

@@ -2,61 +2,72 @@
 
 #include <array>
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "fuser/planning/history.h"
 #include "fuser/runtime/aten_runner.h"
+#include "fuser/runtime/input_reader.h"
 #include "fuser/runtime/plan_runner.h"
 
 namespace fusewire {
 
-/// A plan, with what runs its refused instructions.
+/// A plan, with what finds its inputs and what runs its refused instructions.
 struct Route {
   Plan plan;
-  std::optional<AtenRunner> refused;
+  const Reads* reads = nullptr;      ///< Equal ones are one object.
+  std::vector<ValueId> frameInputs;  ///< What they take from the frame.
+  const AtenRunner* refused = nullptr;
 };
 
 /// The plans that start at one instruction of a group. Finding one takes no lock.
 class Segment {
  public:
-  Segment(const Subgraph& subgraph, size_t begin, const Options& options);
+  Segment(const Subgraph& subgraph, size_t begin, const Options& options, AtenRunners& atenRunners);
 
-  /// Of all instructions from `begin` on.
-  const std::vector<ValueId>& inputs() const { return inputs_; }
-
-  /// The route for this call, which `runner` has then accepted. It is made if there is none yet.
-  /// `call` has been restarted.
-  const Route& routeFor(const Frame& frame, Describer& call, PlanRunner& runner);
+  /// The route for the call that `inputs` has started on. It is made if there is none yet. `inputs`
+  /// has then performed its reads and `runner` has accepted it, unless it compiles nothing.
+  const Route& routeFor(InputReader& inputs, PlanRunner& runner);
 
   /// The routes so far, oldest first.
   std::span<const std::unique_ptr<const Route>> routes() const {
     return {routes_.data(), routeCount_.load(std::memory_order_acquire)};
   }
 
+  /// Runs all instructions from here on.
+  const AtenRunner& restInAten();
+
  private:
   /// Calls that would need more run in ATen. Only arguments that keep changing the code's
   /// structure get this far, since sizes and strides become symbols long before.
   static constexpr size_t kMaxRoutes = 128;
 
-  void describe(const Frame& frame, size_t inputCount, Describer& call) const;
-  const Route* findRoute(const Frame& frame, Describer& call, PlanRunner& runner) const;
-  const Route& addRoute(const Describer& call, PlanRunner& runner);
-  History& historyOf(const Signature& signature);
-  std::unique_ptr<const Route> routeOf(Plan plan) const;
+  /// A history serves the calls that have the signature of its first plan.
+  struct Lineage {
+    const Route* first = nullptr;
+    History history;
+  };
+
+  const Route* findRoute(InputReader& inputs, PlanRunner& runner) const;
+  const Route& addRoute(InputReader& inputs, PlanRunner& runner);
+  Lineage& lineageOf(InputReader& inputs);
+  std::unique_ptr<const Route> routeOf(Plan plan, const Reads& reads);
 
   const Subgraph* subgraph_;
   size_t begin_;
   const Options* options_;
+  AtenRunners* atenRunners_;
   bool startsStatic_;
-  std::vector<ValueId> inputs_;
 
   std::array<std::unique_ptr<const Route>, kMaxRoutes> routes_;
   std::atomic<size_t> routeCount_ = 0;
+  std::atomic<const AtenRunner*> restInAten_ = nullptr;
 
   std::mutex planning_;
-  std::vector<std::pair<Signature, History>> histories_;
+  std::deque<Reads> reads_;
+  Choices choices_;
+  std::vector<Lineage> lineages_;
   std::unique_ptr<const Route> lastResort_;
 };
 

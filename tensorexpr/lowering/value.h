@@ -47,6 +47,13 @@ class Value {
     return std::get<Kind>(contents_);
   }
 
+  /// Throws a `Refusal` if it is `Unsupported`.
+  void requireSupported() const {
+    if (is<Unsupported>()) {
+      refuse();
+    }
+  }
+
  private:
   [[noreturn]] void refuse() const;
 

@@ -18,11 +18,14 @@ const Value::List& listOf(Call& call, size_t position = 0) {
   return call.get(position).as<Value::List>();
 }
 
+int64_t positionIn(const Value::List& list, int64_t index) {
+  refuseUnless(index >= -std::ssize(list) && index < std::ssize(list), "the index is out of range");
+  return index < 0 ? index + std::ssize(list) : index;
+}
+
 Value itemAt(Call& call) {
   const Value::List& list = listOf(call);
-  const int64_t index = call.integer("idx");
-  refuseUnless(index >= -std::ssize(list) && index < std::ssize(list), "the index is out of range");
-  return list[index < 0 ? index + std::ssize(list) : index];
+  return list[positionIn(list, call.integer("idx"))];
 }
 
 Value length(Call& call) {
@@ -106,6 +109,28 @@ std::optional<Value> lowerListCall(std::string_view name, Call& call) {
     return length(call);
   }
   return std::nullopt;
+}
+
+bool editsList(std::string_view name) {
+  return name == "aten::extend" || name == "aten::add_" || name == "aten::_set_item" ||
+         name == "aten::insert";
+}
+
+Value::List editedList(std::string_view name, const Value::List& arguments, Assumptions& assume) {
+  Value::List list = arguments.front().as<Value::List>();
+  if (name == "aten::extend" || name == "aten::add_") {
+    std::ranges::copy(arguments[1].as<Value::List>(), std::back_inserter(list));
+    return list;
+  }
+  const int64_t index = assume.fix(arguments[1].as<Expr>()).bits;
+  if (name == "aten::_set_item") {
+    list[positionIn(list, index)] = arguments[2];
+  } else {
+    const int64_t size = std::ssize(list);
+    const int64_t position = std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+    list.insert(list.begin() + position, arguments[2]);
+  }
+  return list;
 }
 
 Operators listOperators() {

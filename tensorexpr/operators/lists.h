@@ -12,4 +12,10 @@ namespace fusewire {
 /// argument. Returns nothing if that is not a list, or if no such operator has this `name`.
 std::optional<Value> lowerListCall(std::string_view name, Call& call);
 
+/// Whether the operator `name` changes a list that is its first argument, as `editedList` knows.
+bool editsList(std::string_view name);
+
+/// What the list that is the first of `arguments` holds after that operator.
+Value::List editedList(std::string_view name, const Value::List& arguments, Assumptions& assume);
+
 }  // namespace fusewire

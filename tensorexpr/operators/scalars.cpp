@@ -159,6 +159,9 @@ Expr areEqual(Call& call) {
   if (a.is<Device>()) {
     return boolConstant(a.as<Device>() == b.as<Device>());
   }
+  if (a.is<std::string>()) {
+    return boolConstant(a.as<std::string>() == b.as<std::string>());
+  }
   if (a.as<Expr>().dtype() == b.as<Expr>().dtype()) {
     return eq(a.as<Expr>(), b.as<Expr>());
   }

@@ -1,13 +1,12 @@
 """Scripted, traced, frozen and loaded models, with their control flow."""
 
-import copy
 import io
 
 import pytest
 import torch
 from torch import nn
 
-from harness import check, fresh, recording, sample
+from harness import check, fresh, recording, sample, scripted_copy
 
 LIBRARY_CALLS = ("aten::linear", "aten::matmul", "aten::mm", "aten::t")
 
@@ -25,10 +24,7 @@ class GatedUnit(nn.Module):
 
 
 def script(module, _example):
-    # Instances of one class share their optimised graphs, so each test gets a class of its own.
-    module = copy.deepcopy(module)
-    module.__class__ = type(type(module).__name__, (type(module),), {})
-    return torch.jit.script(module)
+    return scripted_copy(module)
 
 
 def trace(module, example):

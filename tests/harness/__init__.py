@@ -18,7 +18,7 @@ from harness.inputs import (
 )
 from harness.processes import run_python
 from harness.recording import recording
-from harness.scripting import fresh, stock
+from harness.scripting import fresh, scripted_copy, stock
 
 __all__ = [
     "ALL_DTYPES",
@@ -32,6 +32,7 @@ __all__ = [
     "recording",
     "run_python",
     "sample",
+    "scripted_copy",
     "stock",
     "whole_numbers",
 ]

@@ -1,5 +1,6 @@
 """Makes TorchScript functions that have never run, quickly."""
 
+import copy
 import functools
 import math
 import string
@@ -15,6 +16,17 @@ _NAMES_IN_SOURCE = {"torch": torch, "F": F, "math": math}
 def fresh(function):
     """A scripted copy of a Python function that shares no profile, group or plan with another."""
     return _copy(torch.jit.script(function))
+
+
+def scripted_copy(module):
+    """The same for a module. Instances of one class share their graphs, so it gets a new class."""
+    module = copy.deepcopy(module)
+    module.__class__ = type(type(module).__name__, (type(module),), _class_body(type(module)))
+    return torch.jit.script(module)
+
+
+def _class_body(base):
+    return {"__annotations__": getattr(base, "__annotations__", {})}
 
 
 def stock(function):

@@ -1,4 +1,4 @@
-"""Batch norm and dropout in inference, and PReLU: the operators that work channel by channel."""
+"""Batch norm in inference, and PReLU: the operators that work channel by channel."""
 
 import pytest
 import torch
@@ -47,7 +47,6 @@ def test_bad_arguments_raise(backend):
     check_together(sources, (sample(2, CHANNELS + 1, 3), *parameters()))
     check_together(sources, (sample(2, CHANNELS, 3), *parameters(torch.float64)))
     check_together(sources, (sample(2, CHANNELS, 3, dtype=torch.int32), *parameters(torch.int32)))
-    check_together(["torch.dropout(a, b, False)"], (sample(3), 1.5))
 
 
 @pytest.mark.backends("interpreter", "cuda")
@@ -56,12 +55,3 @@ def test_training_runs_in_aten(backend):
     call = (sample(2, CHANNELS, 3), *parameters())
     report = check(source, call, unfused=["aten::batch_norm", "aten::dropout"])
     assert report.unfused.keys() == {"aten::batch_norm", "aten::dropout"}
-
-
-@pytest.mark.backends("interpreter", "cuda")
-@pytest.mark.parametrize(
-    "name", ["dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"]
-)
-def test_idle_dropout_returns_its_input(backend, name):
-    source = f"x = a * 2\nreturn x, torch.{name}(x, b, c)"
-    check(source, (sample(2, 3), 0.5, False), (sample(2, 3), 0.0, True))

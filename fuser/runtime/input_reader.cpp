@@ -1,0 +1,95 @@
+#include "fuser/runtime/input_reader.h"
+
+namespace fusewire {
+namespace {
+
+c10::IValue memberOf(const c10::IValue& owner, size_t slot) {
+  c10::ArrayRef<c10::IValue> members;
+  if (owner.isObject()) {
+    members = owner.toObjectRef().slots();
+  } else if (owner.isTuple()) {
+    members = owner.toTupleRef().elements().asArrayRef();
+  }
+  return slot < members.size() ? members[slot] : c10::IValue();
+}
+
+c10::ArrayRef<c10::IValue> itemsOf(const c10::IValue& list) {
+  return list.isList() ? list.toListRef() : c10::ArrayRef<c10::IValue>();
+}
+
+}  // namespace
+
+void InputReader::start(const Frame& frame, const Ambient& ambient) {
+  frame_ = &frame;
+  ambient_ = ambient;
+  performed_ = nullptr;
+}
+
+void InputReader::performAll(const Reads& reads) {
+  if (performed_ == &reads) {
+    return;
+  }
+  restart();
+  for (const Read& read : reads) {
+    perform(read);
+  }
+  performed_ = &reads;
+}
+
+void InputReader::perform(const Read& read) {
+  const c10::IValue* value = nullptr;
+  switch (read.kind) {
+    case Read::Kind::Frame:
+      value = &(*frame_)[read.id];
+      break;
+    case Read::Kind::Member:
+      value = &keep(memberOf(*values_[read.subject], read.detail));
+      break;
+    case Read::Kind::Item:
+      value = &keep(itemFor(read));
+      break;
+    case Read::Kind::Length:
+      value = &keep(static_cast<int64_t>(itemsOf(*values_[read.subject]).size()));
+      break;
+    case Read::Kind::Identity:
+      value = &keep(values_[read.subject]->is(*values_[read.detail]));
+      break;
+    case Read::Kind::Describe:
+      describer_.add(*values_[read.subject], read.origin, read.detail);
+      break;
+  }
+  values_.push_back(value);
+}
+
+void InputReader::restart() {
+  release();
+  describer_.restart(ambient_);
+}
+
+void InputReader::release() {
+  std::fill(kept_.begin(), nextKept_, c10::IValue());
+  nextKept_ = kept_.begin();
+  values_.clear();
+  performed_ = nullptr;
+}
+
+const c10::IValue& InputReader::keep(c10::IValue value) {
+  if (nextKept_ == kept_.end()) {
+    kept_.emplace_back();
+    nextKept_ = std::prev(kept_.end());
+  }
+  return *nextKept_++ = std::move(value);
+}
+
+c10::IValue InputReader::itemFor(const Read& read) const {
+  Scalar index;
+  read.computeIndex->run(describer_.description().numbers.data(), &index);
+  const c10::ArrayRef<c10::IValue> items = itemsOf(*values_[read.subject]);
+  const int64_t count = std::ssize(items);
+  if (index.bits < -count || index.bits >= count) {
+    return {};
+  }
+  return items[index.bits < 0 ? index.bits + count : index.bits];
+}
+
+}  // namespace fusewire
