@@ -42,6 +42,14 @@ std::optional<Stmt> splitOneDividedLoop(const Stmt& stmt) {
   return std::nullopt;
 }
 
+/// For an address that has no stride in some loops, as that of a clamped window.
+Stmt moveDenseLoopInside(const Stmt& stmt, const Expr& address) {
+  const std::vector<For> loops = Nest::of(stmt).loops;
+  const auto dense = std::ranges::find_if(
+      loops, [&](const For& loop) { return strideIn(address, loop.variable) == indexConstant(1); });
+  return dense == loops.end() ? stmt : moveLoop(stmt, dense - loops.begin(), loops.size() - 1);
+}
+
 Stmt orderByStride(const Stmt& stmt, const Assumptions& assume) {
   const Nest nest = Nest::of(stmt);
   const std::vector<Access> accesses = accessesOf(nest.body);
@@ -53,7 +61,7 @@ Stmt orderByStride(const Stmt& stmt, const Assumptions& assume) {
   for (const For& loop : nest.loops) {
     const std::optional<Expr> stride = strideIn(address, loop.variable);
     if (!stride || !(*stride)->uniform) {
-      return stmt;
+      return moveDenseLoopInside(stmt, address);
     }
     strides.push_back(std::abs(assume.estimate(*stride)));
   }

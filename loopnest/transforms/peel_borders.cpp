@@ -19,9 +19,12 @@ struct SignChange {
 std::optional<SignChange> signChangeOf(const Expr& index, const Expr& variable) {
   Expr counter = variable;
   int64_t period = 1;
+  int64_t phase = 0;
   for (const Expr& node : postOrder(index)) {
-    if (node.op() == Op::FloorDiv && node.operand(0) == variable && node.operand(1).integer() > 0) {
+    if (node.op() == Op::FloorDiv && node.operand(1).integer() > 0 &&
+        splitOffset(node.operand(0)).base == variable) {
       counter = node;
+      phase = splitOffset(node.operand(0)).offset;
       period = node.operand(1)->value.bits;
     }
   }
@@ -31,7 +34,7 @@ std::optional<SignChange> signChangeOf(const Expr& index, const Expr& variable) 
     return std::nullopt;
   }
   const Expr count = slope > 0 ? ceilDiv(-base, slope) : floorDiv(base, -slope) + 1;
-  return SignChange{count * period, slope > 0};
+  return SignChange{count * period - phase, slope > 0};
 }
 
 /// Settles the clamps in a loop's body, and finds the iterations in which that is right.

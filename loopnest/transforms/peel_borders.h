@@ -23,7 +23,7 @@ struct PeeledLoop {
 ///                                   f(x[i])
 ///
 /// A clamp is a minimum, maximum or comparison of a uniform index with a multiple of `i`, or of
-/// `i / constant`. In the interior each has the outcome that it has half way through the loop.
+/// `(i + c) / d`. In the interior each has the outcome that it has half way through the loop.
 ///
 /// Where the bounds are constants, the interior starts at a multiple of `alignment` and is a whole
 /// number of those long.
