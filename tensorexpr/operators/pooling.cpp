@@ -8,6 +8,7 @@
 #include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/operators/interpolation.h"
 #include "tensorexpr/operators/pooling_windows.h"
 #include "tensorexpr/operators/views.h"
 
@@ -136,6 +137,13 @@ void refuseOverflowingPositions(Assumptions& assume, const Images& images) {
   }
 }
 
+/// Vectors would have to gather their taps, which is no faster than eager's kernel for lines.
+void refuseLongStrides(Assumptions& assume, const WindowAxis& axis) {
+  constexpr int64_t kLongStride = 6;
+  refuseUnless(axis.isWhole() || assume.holds(lt(axis.size(), axis.windows() * kLongStride)),
+               "ATen is faster at this stride");
+}
+
 Lower maxPool(int64_t rank, Returns returns) {
   return [rank, returns](Call& call) {
     Assumptions& assume = call.assume();
@@ -149,7 +157,11 @@ Lower maxPool(int64_t rank, Returns returns) {
     if (format != MemoryFormat::Contiguous) {
       refuseOverflowingPositions(assume, images);
     }
-    return maximaOf(images, images.slidingAxes(), format, returns);
+    const Axes axes = images.slidingAxes();
+    if (hasLineKernel) {
+      refuseLongStrides(assume, axes.front());
+    }
+    return maximaOf(images, axes, format, returns);
   };
 }
 
@@ -167,9 +179,7 @@ Expr areaOf(const Axes& axes, const Exprs& windows, DType dtype,
             Expr (WindowAxis::*length)(const Expr&) const) {
   Expr area = constant(dtype, 1);
   for (size_t axis = 0; axis < axes.size(); ++axis) {
-    // Vectors convert 32-bit integers to floats in one instruction.
-    const Expr count = (axes[axis].*length)(windows[axis]);
-    area = times(area, cast(dtype, count->uniform ? count : cast(DType::Int32, count)));
+    area = times(area, smallIndexAs(dtype, (axes[axis].*length)(windows[axis])));
   }
   return area;
 }

@@ -10,10 +10,14 @@
 namespace fusewire {
 namespace {
 
-/// Along one axis. The largest pooling of a spatial pyramid has 13.
-constexpr int64_t kMaxUnrolledTaps = 16;
+/// Along one axis. A spatial pyramid has up to 13, and a time series' moving average often 25.
+constexpr int64_t kMaxUnrolledTaps = 32;
 /// Passes whose windows hardly overlap end up in one kernel, which has the product of their taps.
-constexpr int64_t kMaxUnrolledShrinkage = 64;
+constexpr int64_t kMaxUnrolledShrinkage = 32;
+
+bool hasFewTaps(const WindowAxis& axis) {
+  return axis.taps().integer().value_or(INT64_MAX) <= kMaxUnrolledTaps;
+}
 
 Exprs replaced(Exprs list, int64_t position, const Expr& item) {
   list[position] = item;
@@ -57,9 +61,9 @@ PoolingWindows::PoolingWindows(Lowering& lowering, Tensor self, std::vector<Wind
 
 Tensor PoolingWindows::fromSums(
     const std::function<Expr(const Expr& sum, const Exprs& windows)>& finish) const {
-  const Tensor sums = areUnrolled() ? unrolledSums() : reducedSums();
+  const Tensor totals = sums();
   return lowering_->compute(typeOf(self_.dtype(), sizes_), [&](const Exprs& indices) {
-    return finish(sums.at(indices), Exprs(indices.begin() + firstDim(), indices.end()));
+    return finish(totals.at(indices), Exprs(indices.begin() + firstDim(), indices.end()));
   });
 }
 
@@ -69,18 +73,21 @@ PoolingWindows::Maxima PoolingWindows::maxima() const {
           lowering_->compute(typeOf(DType::Int64, sizes_), elementsOf(wide.positions))};
 }
 
+bool PoolingWindows::isPlainReduction() const {
+  return std::ranges::all_of(
+      axes_, [](const WindowAxis& axis) { return axis.isWhole() || axis.taps().is(1); });
+}
+
 bool PoolingWindows::areUnrolled() const {
   const Assumptions& assume = lowering_->assume();
-  bool isPlainReduction = true;
   int64_t shrinkage = 1;
   for (const WindowAxis& axis : axes_) {
-    if (axis.taps().integer().value_or(INT64_MAX) > kMaxUnrolledTaps) {
+    if (!hasFewTaps(axis)) {
       return false;
     }
-    isPlainReduction = isPlainReduction && (axis.isWhole() || axis.taps().is(1));
     shrinkage *= assume.estimate(minOf(axis.taps(), ceilDiv(axis.size(), axis.windows())));
   }
-  return !isPlainReduction && shrinkage <= kMaxUnrolledShrinkage;
+  return !isPlainReduction() && shrinkage <= kMaxUnrolledShrinkage;
 }
 
 TensorType PoolingWindows::typeOf(DType dtype, const Exprs& sizes) const {
@@ -95,56 +102,74 @@ DType PoolingWindows::positionType() const {
   return isSmall ? DType::Int32 : DType::Int64;
 }
 
-Exprs PoolingWindows::elementAt(Exprs result, const Exprs& taps) const {
-  for (int64_t axis = 0; axis < std::ssize(axes_); ++axis) {
-    Expr& index = result[firstDim() + axis];
-    index = axes_[axis].position(index, taps[axis]);
-  }
-  return result;
-}
-
 Expr PoolingWindows::positionOf(const Exprs& element) const {
   return cast(positionType(), joinIndices(std::span(element).subspan(firstDim()),
                                           std::span(self_.sizes()).subspan(firstDim())));
 }
 
-Tensor PoolingWindows::reduce(DType dtype, const Terms& terms) const {
-  Exprs extents;
-  std::ranges::transform(axes_, std::back_inserter(extents), &WindowAxis::taps);
-  return lowering_->reduce(typeOf(dtype, sizes_), extents, terms, FewTerms::Unroll);
+std::vector<PoolingWindows::Pass> PoolingWindows::passes() const {
+  if (isPlainReduction()) {
+    return {{firstDim(), self_.rank()}};
+  }
+  std::vector<Pass> result;
+  for (int64_t dim = firstDim(); dim < self_.rank(); ++dim) {
+    result.push_back({dim, dim + 1});
+  }
+  return result;
 }
 
-Tensor PoolingWindows::unrolledSums() const {
+Tensor PoolingWindows::reduce(const Pass& pass, DType dtype, const PassTerms& terms) const {
+  Exprs sizes = self_.sizes();
+  std::copy_n(sizes_.begin(), pass.end, sizes.begin());
+  Exprs extents;
+  for (int64_t dim = pass.first; dim < pass.end; ++dim) {
+    extents.push_back(axisOf(dim).taps());
+  }
+  const auto termAt = [&](const Exprs& result, const Exprs& taps) {
+    Exprs element = result;
+    Expr isHeld = boolConstant(true);
+    for (int64_t dim = pass.first; dim < pass.end; ++dim) {
+      element[dim] = axisOf(dim).position(result[dim], taps[dim - pass.first]);
+      isHeld = isHeld & axisOf(dim).holds(result[dim], taps[dim - pass.first]);
+    }
+    return terms({result, element, isHeld});
+  };
+  return lowering_->reduce(typeOf(dtype, sizes), extents, termAt, FewTerms::Unroll);
+}
+
+Tensor PoolingWindows::unrolledSumsAlong(int64_t dim, const Tensor& terms) const {
+  const WindowAxis& axis = axisOf(dim);
+  const Formula value = elementsOf(terms);
+  const auto sumOfTaps = [&](const Exprs& indices) {
+    Expr sum;
+    int64_t tap = 0;
+    for (const Exprs& element : tapsOf(axis, dim, indices)) {
+      const Expr term = select(axis.holds(indices[dim], indexConstant(tap++)), value(element), 0);
+      sum = sum.defined() ? sum + term : term;
+    }
+    // Eager starts from 0, so no sum is -0.
+    return dim + 1 == self_.rank() ? sum + 0 : sum;
+  };
+  const Exprs sizes = replaced(terms.sizes(), dim, axis.windows());
+  return lowering_->compute(typeOf(arithmeticType(self_.dtype()), sizes), sumOfTaps);
+}
+
+Tensor PoolingWindows::sums() const {
+  const bool unrollsAll = areUnrolled();
+  // Vectors then run along the channels, so the next pass can add up several rows in each step.
+  const bool unrollsFirst =
+      format_ != MemoryFormat::Contiguous && !isPlainReduction() && hasFewTaps(axes_.front());
   Tensor sums = self_;
-  // The outer axes go first, so that the passes with the most elements read densely.
-  for (int64_t dim = firstDim(); dim < self_.rank(); ++dim) {
-    const WindowAxis& axis = axes_[dim - firstDim()];
-    const Formula value = elementsOf(sums);
-    const auto sumOfTaps = [&](const Exprs& indices) {
-      Expr sum;
-      int64_t tap = 0;
-      for (const Exprs& element : tapsOf(axis, dim, indices)) {
-        const Expr term = select(axis.holds(indices[dim], indexConstant(tap++)), value(element), 0);
-        sum = sum.defined() ? sum + term : term;
-      }
-      // Eager starts from 0, so no sum is -0.
-      return dim + 1 == self_.rank() ? sum + 0 : sum;
-    };
-    const Exprs sizes = replaced(sums.sizes(), dim, axis.windows());
-    sums = lowering_->compute(typeOf(arithmeticType(self_.dtype()), sizes), sumOfTaps);
+  for (const Pass& pass : passes()) {
+    if (unrollsAll || (unrollsFirst && pass.first == firstDim())) {
+      sums = unrolledSumsAlong(pass.first, sums);
+    } else {
+      sums = reduce(pass, arithmeticType(self_.dtype()), [&](const Tap& tap) {
+        return Reduction{Reducer::Sum, {select(tap.isHeld, elementsOf(sums)(tap.element), 0)}};
+      });
+    }
   }
   return sums;
-}
-
-Tensor PoolingWindows::reducedSums() const {
-  const Formula value = elementsOf(self_);
-  return reduce(arithmeticType(self_.dtype()), [&](const Exprs& result, const Exprs& taps) {
-    Expr isHeld = boolConstant(true);
-    for (int64_t axis = 0; axis < std::ssize(axes_); ++axis) {
-      isHeld = isHeld & axes_[axis].holds(result[firstDim() + axis], taps[axis]);
-    }
-    return Reduction{Reducer::Sum, {select(isHeld, value(elementAt(result, taps)), 0)}};
-  });
 }
 
 PoolingWindows::Maxima PoolingWindows::unrolledMaxima() const {
@@ -152,7 +177,7 @@ PoolingWindows::Maxima PoolingWindows::unrolledMaxima() const {
   Formula position = [this](const Exprs& element) { return positionOf(element); };
   // The inner axes go first, which keeps the order in which ties are settled.
   for (int64_t dim = self_.rank() - 1; dim >= firstDim(); --dim) {
-    const WindowAxis& axis = axes_[dim - firstDim()];
+    const WindowAxis& axis = axisOf(dim);
     const Exprs sizes = replaced(maxima.values.sizes(), dim, axis.windows());
     const auto greatest = [&, value = elementsOf(maxima.values)](const Exprs& indices) {
       return greatestOf(tapsOf(axis, dim, indices), value, position);
@@ -168,38 +193,46 @@ PoolingWindows::Maxima PoolingWindows::unrolledMaxima() const {
 
 PoolingWindows::Maxima PoolingWindows::reducedMaxima() const {
   const DType wide = arithmeticType(self_.dtype());
-  const Formula value = elementsOf(self_);
-  const Tensor greatest = reduce(wide, [&](const Exprs& result, const Exprs& taps) {
-    return Reduction{Reducer::Max, {value(elementAt(result, taps))}};
-  });
-  const auto leastKey = [&](const Formula& key) {
-    return reduce(positionType(), [&](const Exprs& result, const Exprs& taps) {
-      const Exprs element = elementAt(result, taps);
-      return Reduction{Reducer::ArgMax, {value(element), greatest.at(result), key(element)}};
-    });
+  Formula value = elementsOf(self_);
+  // The least key wins. A NaN has the complement of its position, so that is the last one.
+  Formula key = [this, value](const Exprs& element) {
+    return select(isNan(value(element)), ~positionOf(element), positionOf(element));
   };
-  if (!isFloat(wide)) {
-    return {greatest, leastKey([this](const Exprs& element) { return positionOf(element); })};
+  for (const Pass& pass : passes()) {
+    const Tensor greatest = reduce(
+        pass, wide, [&](const Tap& tap) { return Reduction{Reducer::Max, {value(tap.element)}}; });
+    key = elementsOf(reduce(pass, positionType(), [&](const Tap& tap) {
+      return Reduction{Reducer::ArgMax,
+                       {value(tap.element), greatest.at(tap.result), key(tap.element)}};
+    }));
+    value = elementsOf(greatest);
   }
-
-  // Zeros of both signs tie, so the lowest bit of a key carries the sign of its element. A NaN has
-  // the complement of its key, which makes the last one the least.
-  const Tensor keys = leastKey([&](const Exprs& element) {
-    const Expr x = value(element);
-    const Expr isNegative = lt(apply(Op::CopySign, operandPair(1, x)), 0);
-    const Expr key = positionOf(element) * 2 + cast(positionType(), isNegative);
-    return select(isNan(x), ~key, key);
-  });
-  const auto signedValue = [&](const Exprs& result) {
-    const Expr magnitude = absolute(greatest.at(result));
-    return select(ne(keys.at(result) & 1, 0), -magnitude, magnitude);
-  };
-  const auto position = [&](const Exprs& result) {
-    const Expr key = keys.at(result);
-    return apply(Op::ShiftRight, operandPair(maxOf(key, ~key), 1));
-  };
+  const Formula signedValue = isFloat(wide) ? withSignOfFirstZero(value) : value;
   return {lowering_->compute(typeOf(wide, sizes_), signedValue),
-          lowering_->compute(typeOf(positionType(), sizes_), position)};
+          lowering_->compute(typeOf(positionType(), sizes_),
+                             [&](const Exprs& at) { return maxOf(key(at), ~key(at)); })};
+}
+
+/// Unlike a search for the maximum's position, this needs no second look at the elements.
+Formula PoolingWindows::withSignOfFirstZero(const Formula& greatest) const {
+  // The lowest bit of a zero's key is its sign.
+  Formula key = [this](const Exprs& element) {
+    const Expr x = elementsOf(self_)(element);
+    const DType bitsType = x.dtype() == DType::Float32 ? DType::Int32 : DType::Int64;
+    const Expr isNegative = cast(positionType(), lt(bitcast(bitsType, x), 0));
+    const Expr keyOfZero = positionOf(element) * 2 + isNegative;
+    return select(eq(x, 0), keyOfZero, Reduction{Reducer::Min, {keyOfZero}}.identity());
+  };
+  for (const Pass& pass : passes()) {
+    key = elementsOf(reduce(pass, positionType(), [&](const Tap& tap) {
+      return Reduction{Reducer::Min, {key(tap.element)}};
+    }));
+  }
+  return [greatest, key](const Exprs& result) {
+    const Expr x = greatest(result);
+    const Expr zero = constant(x.dtype(), 0);
+    return select(eq(x, 0), select(ne(key(result) & 1, 0), -zero, zero), x);
+  };
 }
 
 }  // namespace fusewire

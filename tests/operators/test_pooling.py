@@ -23,7 +23,7 @@ WINDOWS = [
     "[5, 4], [4], 2",
     "[17, 19]",
     "9, 9, 4",
-    "[3, 18], [2, 5], [1, 7]",
+    "[3, 34], [2, 5], [1, 9]",
 ]
 ADAPTED_SIZES = ["[1, 1]", "[4, 6]", "[5, 7]", "[12, 1]", "[1, 5]", "[17, 40]", "[2, 1]"]
 VOLUME_MAXIMA = ["aten::max_pool3d", "aten::max_pool3d_with_indices", "aten::adaptive_max_pool3d"]
@@ -54,7 +54,10 @@ def test_maxima_settle_ties_and_nans_as_eager_does(backend, window):
 
 
 @sweep
-@pytest.mark.parametrize("window", ["3, 1, 1, 2", "2, 3, 1, 4", "[17, 2], 2, [8, 0], [2, 3]"])
+@pytest.mark.parametrize(
+    "window",
+    ["3, 1, 1, 2", "2, 3, 1, 4", "[7, 2], [7, 5], [3, 1], [2, 3]", "[33, 2], 2, [16, 0], [1, 3]"],
+)
 def test_dilation(backend, window):
     source = together(
         f"F.max_pool2d(a, {window}, return_indices=True)",
@@ -66,6 +69,11 @@ def test_dilation(backend, window):
 def test_a_window_of_padding_alone_is_left_to_aten():
     source = "F.max_pool2d(a + 1, 2, 1, 1, 3)"
     assert check(source, (sample(1, 1, 2, 2),), unfused=["aten::max_pool2d"]).unfused
+
+
+def test_lines_with_long_strides_are_left_to_aten():
+    source = together("F.max_pool1d(a + 1, 8)", "F.avg_pool1d(a, 8)")
+    assert check(source, (sample(1, 2, 64),), unfused=["aten::max_pool1d"]).unfused
 
 
 @sweep
@@ -121,8 +129,8 @@ def test_dtypes(backend, rank, dtype):
 @sweep
 def test_large_windows_of_integers(backend):
     images = sample(1, 2, 19, 19, dtype=torch.int64)
-    check_accepted_or_not("F.max_pool2d(a, 17, 2, 3, return_indices=True)", images)
-    check_accepted_or_not("F.avg_pool2d(a, 17, 2, 3, count_include_pad=False)", images)
+    check_accepted_or_not("F.max_pool2d(a, 17, 7, 6, return_indices=True)", images)
+    check_accepted_or_not("F.avg_pool2d(a, 17, 7, 6, count_include_pad=False)", images)
 
 
 @sweep
@@ -176,7 +184,7 @@ def test_kernels_for_changing_sizes(backend, layout):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_kernels_for_large_and_uneven_windows(backend, layout):
     source = together(
-        "F.max_pool2d(a, [2, 18], [2, 5], [1, 7], return_indices=True)",
+        "F.max_pool2d(a, [2, 33], [2, 5], [1, 7], return_indices=True)",
         "F.max_pool2d(a, 3, 2, 1, 2, True, return_indices=True)",
         "F.adaptive_avg_pool2d(a, [3, 11])",
     )
