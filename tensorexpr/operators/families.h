@@ -33,8 +33,11 @@ Operators advancedIndexingOperators();
 Operators classLossOperators();
 Operators gatherOperators();
 
+Operators gridSamplingOperators();
+Operators interpolateOperators();
 Operators paddingOperators();
 Operators poolingOperators();
+Operators upsamplingOperators();
 
 Operators distanceOperators();
 Operators elementwiseLossOperators();
