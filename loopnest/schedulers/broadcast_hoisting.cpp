@@ -22,6 +22,14 @@ constexpr int64_t kMinCostInMemory = 32;
 constexpr int64_t kShortRow = 128;
 constexpr int64_t kMinCostOncePerRow = 12;
 
+/// Such a condition is as cheap to test as to load, and peeling a loop's borders may settle it.
+bool onlyComparesIndices(const Expr& node) {
+  return node.dtype() == DType::Bool && std::ranges::all_of(postOrder(node), [](const Expr& part) {
+           return part.op() != Op::Load &&
+                  (part.dtype() == DType::Bool || part.dtype() == DType::Index);
+         });
+}
+
 class BroadcastFinder {
  public:
   BroadcastFinder(const Nest& nest, const Assumptions& assume)
@@ -67,7 +75,8 @@ class BroadcastFinder {
 
   bool isWorthHoisting(const Expr& node) const {
     const LoopSet& loops = loopsOf_.at(node);
-    if (loops.none() || node.dtype() == DType::Index || iterationsOf(~loops) < kMinRepeats) {
+    if (loops.none() || node.dtype() == DType::Index || iterationsOf(~loops) < kMinRepeats ||
+        onlyComparesIndices(node)) {
       return false;
     }
     const int64_t cost = costWithStrides(postOrder(node), nest_->loops.back().variable);

@@ -164,6 +164,17 @@ TEST_F(CpuScheduler, APlainBroadcastNeedsNoScratch) {
   EXPECT_EQ(countOf<Allocate>(body), 0) << body;
 }
 
+TEST_F(CpuScheduler, PaddedRowsNeedNoTableOfMasks) {
+  const Tensor images = input(shape(8, 20, 100));
+  const Stmt body = bodyFor({compute(shape(8, 22, 102), [&](const Exprs& at) {
+    const Expr row = minOf(maxOf(at[1] - 1, 0), 19);
+    const Expr column = minOf(maxOf(at[2] - 1, 0), 99);
+    const Expr isInside = ge(at[1], 1) & lt(at[1], 21) & ge(at[2], 1) & lt(at[2], 101);
+    return select(isInside, images({at[0], row, column}), 0);
+  })});
+  EXPECT_TRUE(plan.workspaces.empty()) << body;
+}
+
 TEST_F(CpuScheduler, TilesATransposeThroughLocalMemory) {
   const Stmt body = bodyFor({transposed(input(shape(150, 131)))});
   EXPECT_GT(countOf<Allocate>(body), 0) << body;
