@@ -32,7 +32,7 @@ struct Read {
   Exprs indices;
   double share = 1;  ///< Of the group's iterations: a piece of a join has only some of them.
   bool isPredicated = false;
-  bool isByLibrary = false;  ///< It then has no indices.
+  bool needsMemory = false;  ///< It is by a sealed group, and has no indices.
 };
 
 /// The dimensions that need a loop.
@@ -159,8 +159,8 @@ class Grouper {
     if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
       return;
     }
-    if (stage.call) {
-      placeCall(stage);
+    if (stage.call || (stage.write && stage.write->standsAlone)) {
+      placeAlone(stage);
       return;
     }
     const Obstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
@@ -173,17 +173,22 @@ class Grouper {
     }
   }
 
-  void placeCall(const Stage& stage) {
+  void placeAlone(const Stage& stage) {
     for (const std::string& operand : buffersReadBy(stage)) {
-      reads_[operand].push_back({.group = groups_.size(), .isByLibrary = true});
+      reads_[operand].push_back({.group = groups_.size(), .needsMemory = true});
     }
-    groups_.push_back({.device = stage.device, .regions = Regions({}), .members = {{&stage}}});
+    const Exprs variables = loopVariablesOf(stage);
+    groups_.push_back({.device = stage.device,
+                       .regions = Regions(variables),
+                       .members = {{&stage, indicesAt(stage, variables)}},
+                       .computed = {{stage.buffer.name, &stage}},
+                       .isSealed = true});
   }
 
   /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
   Obstacle tryToCompute(const Stage& stage, const std::vector<Read>& reads) {
-    if (std::ranges::any_of(reads, &Read::isByLibrary)) {
-      return "a library call reads it";
+    if (std::ranges::any_of(reads, &Read::needsMemory)) {
+      return "a library call reads it, or it is copied to an input";
     }
     if (std::ranges::any_of(reads, &Read::isPredicated)) {
       return "a read of it has a condition";
@@ -336,8 +341,10 @@ class Grouper {
   }
 
   bool hasRoom(const StageGroup& group, const Stage& stage) const {
-    return !group.isCall() && group.device == stage.device &&
-           group.members.size() < kMaxStoresPerGroup &&
+    if (group.isSealed || (stage.isCheck && group.writesInput())) {
+      return false;
+    }
+    return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
            group.evaluations < kMaxEvaluationsPerRegion;
   }
 

@@ -33,6 +33,9 @@ struct KernelGroup {
   std::vector<std::string> splits;
 };
 
+/// In the order of their first loads.
+std::vector<std::string> buffersReadBy(const KernelGroup& group);
+
 /// The groups that compute the buffers named in `outputs` and run all checks, in order.
 std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages,
                                      const std::unordered_set<std::string>& outputs,

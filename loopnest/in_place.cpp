@@ -9,24 +9,6 @@
 namespace fusewire {
 namespace {
 
-/// In the order of their first loads.
-std::vector<std::string> buffersReadBy(const KernelGroup& group) {
-  if (group.stored.front()->call) {
-    return buffersReadBy(*group.stored.front());
-  }
-  Exprs values = allExpressionsOf(Block{group.nests});
-  for (const ReductionNest& nest : group.reductions) {
-    std::ranges::copy(nest.expressions(), std::back_inserter(values));
-  }
-  std::vector<std::string> names;
-  for (const Expr& node : postOrder(values)) {
-    if (node.op() == Op::Load) {
-      names.push_back(node->buffer.name);
-    }
-  }
-  return names;
-}
-
 /// `nest`, with its loads of `buffer` made loads of the element that it stores, if they all have
 /// that address.
 std::optional<Stmt> readingItsTarget(const Stmt& nest, const std::string& buffer) {
@@ -48,6 +30,13 @@ std::optional<Stmt> readingItsTarget(const Stmt& nest, const std::string& buffer
   return substitute(nest, std::move(replacements));
 }
 
+/// As the pieces around a write through a view do.
+bool copiesOntoItself(const Stmt& nest) {
+  const Stmt body = Nest::of(nest).body;
+  const Store& store = *body.as<Store>();
+  return store.value == load(store.buffer, store.indices);
+}
+
 bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
   const Stage& stored = *group.stored.front();
   if (dying.buffer.dtype != stored.buffer.dtype || dying.device != stored.device ||
@@ -60,7 +49,9 @@ bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
     if (!changed) {
       return false;
     }
-    nests.push_back(*changed);
+    if (!copiesOntoItself(*changed)) {
+      nests.push_back(*changed);
+    }
   }
   group.nests = std::move(nests);
   return true;
@@ -81,8 +72,8 @@ Homes reuseInPlace(std::vector<KernelGroup>& groups,
 
   Homes homes;
   for (KernelGroup& group : std::views::reverse(groups)) {
-    bool mayOverwrite =
-        group.stored.size() == 1 && !group.nests.empty() && group.reductions.empty();
+    bool mayOverwrite = group.stored.size() == 1 && !group.stored.front()->write &&
+                        !group.nests.empty() && group.reductions.empty();
     for (const std::string& name : buffersReadBy(group)) {
       const auto dying = unread.extract(name);
       if (dying && mayOverwrite && tryToOverwrite(group, *dying.mapped())) {

@@ -4,9 +4,10 @@
 #include <memory>
 #include <unordered_map>
 
-#include "loopnest/grouping.h"
 #include "loopnest/in_place.h"
+#include "loopnest/input_writes.h"
 #include "loopnest/library/passes.h"
+#include "loopnest/schedulers/cpu_depthwise.h"
 #include "loopnest/schedulers/cpu_reduction_scheduler.h"
 #include "loopnest/schedulers/cpu_scheduler.h"
 #include "loopnest/schedulers/gpu_reduction_scheduler.h"
@@ -73,6 +74,9 @@ std::unique_ptr<ReductionScheduler> makeReductionScheduler(const Target& target,
 ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& options,
                              const Assumptions& assume) {
   const Target target = options.targetOf(group.device);
+  if (group.stored.front()->call) {
+    return scheduleDepthwise(*group.stored.front(), target);
+  }
   const std::string& name = group.stored.front()->buffer.name;
   ScheduledGroup result;
   if (!group.nests.empty()) {
@@ -189,16 +193,18 @@ void addKernels(const KernelGroup& group, ScheduleOptions options, Assumptions& 
 Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::string>& outputs,
                   const ScheduleOptions& options, Assumptions& assume) {
   if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.call.has_value(); })) {
+    stages = generateDepthwise(std::move(stages), options.targetOf);
     stages = followLayouts(std::move(stages), outputs, assume);
     stages = foldEpilogues(std::move(stages), outputs, options.relaxed);
     stages = readOperandsInPlace(std::move(stages), outputs, assume);
   }
-  std::vector<KernelGroup> groups = groupStages(stages, outputs, options.targetOf, assume);
+  std::vector<KernelGroup> groups = groupAroundWrites(stages, outputs, options.targetOf, assume);
 
   ScheduleBuilder builder(outputs, reuseInPlace(groups, outputs));
   std::vector<std::string> splits;
   for (const KernelGroup& group : groups) {
-    if (const Stage& stage = *group.stored.front(); stage.call) {
+    if (const Stage& stage = *group.stored.front();
+        stage.call && stage.call->routine.library != Library::Generated) {
       const bool isAten = stage.call->routine.library == Library::Aten;
       builder.addBuffer(stage.buffer, product(stage.sizes), stage.device, isAten);
       builder.addStep(CallStep{stage.device, *stage.call});

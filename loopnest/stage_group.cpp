@@ -4,6 +4,7 @@
 
 #include "loopnest/transforms/compute_at.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
@@ -85,6 +86,11 @@ Exprs StageGroup::variables() const {
   return all;
 }
 
+bool StageGroup::writesInput() const {
+  return std::ranges::any_of(members,
+                             [](const Member& each) { return each.stage->write.has_value(); });
+}
+
 bool StageGroup::allowsCuts(const Regions& candidate) const {
   return !rowSplit || cutsBetweenRows(candidate, *rowSplit);
 }
@@ -92,7 +98,7 @@ bool StageGroup::allowsCuts(const Regions& candidate) const {
 KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
   KernelGroup result{.device = device};
   std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
-  if (isCall()) {
+  if (members.front().stage->call) {
     return result;
   }
   for (const Regions::Box& box : regions.boxes()) {
@@ -104,6 +110,23 @@ KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
     }
   }
   return result;
+}
+
+std::vector<std::string> buffersReadBy(const KernelGroup& group) {
+  if (group.stored.front()->call) {
+    return buffersReadBy(*group.stored.front());
+  }
+  Exprs values = allExpressionsOf(Block{group.nests});
+  for (const ReductionNest& nest : group.reductions) {
+    std::ranges::copy(nest.expressions(), std::back_inserter(values));
+  }
+  std::vector<std::string> names;
+  for (const Expr& node : postOrder(values)) {
+    if (node.op() == Op::Load) {
+      names.push_back(node->buffer.name);
+    }
+  }
+  return names;
 }
 
 bool cutsBetweenRows(const Regions& regions, const RowSplit& split) {

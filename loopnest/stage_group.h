@@ -29,10 +29,11 @@ struct StageGroup {
   /// Set by the first of them. It may add loops to those of `regions`, which are then its columns.
   std::optional<RowSplit> rowSplit;
   Exprs addedVariables;
+  bool isSealed = false;  ///< It computes nothing but its one member.
 
   Exprs variables() const;
-  /// Whether its one member is a library call.
-  bool isCall() const { return !members.empty() && members.front().stage->call; }
+  /// A check must fail before that, so it needs an earlier group.
+  bool writesInput() const;
 
   /// Whether the cuts of `candidate` leave every row whole.
   bool allowsCuts(const Regions& candidate) const;

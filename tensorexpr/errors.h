@@ -18,6 +18,12 @@ class Refusal : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A refusal of an operator that can be compiled, but only in a plan that starts with it.
+class Cut : public Refusal {
+ public:
+  using Refusal::Refusal;
+};
+
 /// Throws an `InternalError` that states the broken `invariant`.
 inline void ensure(bool holds, const char* invariant) {
   if (!holds) {

@@ -10,8 +10,9 @@
 namespace fusewire {
 
 enum class Library : uint8_t {
-  OneDnn,  ///< Writes where it is told to.
-  Aten,    ///< Allocates its result.
+  OneDnn,     ///< Writes where it is told to.
+  Aten,       ///< Allocates its result.
+  Generated,  ///< A kernel of our own, from a scheduler that knows the routine.
 };
 
 /// How a convolution's kernel moves. The lists have one entry for each spatial dimension.

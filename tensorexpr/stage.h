@@ -38,7 +38,14 @@ struct StridedView {
 struct LibraryCall {
   Routine routine;
   std::vector<StridedView> operands;
-  StridedView result;  ///< All of its stage's buffer.
+  StridedView result;  ///< All of a buffer.
+};
+
+/// Says that a stage's buffer is a part of an input, from `offset` elements on.
+struct InputWrite {
+  std::string input;
+  Expr offset;
+  bool standsAlone = false;  ///< Its kernel only copies.
 };
 
 /// A tensor expression: what one operator computes. Whether it is ever stored is decided later.
@@ -53,8 +60,11 @@ struct Stage {
   /// If there is one, an element is that over all of `reduced`, and the piece's value is its term.
   std::optional<Reduction> reduction;
   Exprs reduced;  ///< Loop variables, none of which has a limit of 0 or 1.
-  /// If there is one, it fills the buffer, and there are no pieces.
+  /// If there is one, it fills the buffer and there are no pieces. Only a generated call may have a
+  /// piece, its epilogue, whose loads of the call's result stand for the element at hand.
   std::optional<LibraryCall> call;
+  /// Such stages come after all others, count as outputs, and may have gaps in their buffers.
+  std::optional<InputWrite> write;
 };
 
 /// Every load in the pieces of `stage`, once.

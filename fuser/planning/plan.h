@@ -19,8 +19,8 @@ namespace fusewire {
 /// A position among the results of a plan's host program. A list takes consecutive ones.
 using HostSlot = uint32_t;
 
-/// A block of memory. They are numbered in order: the input tensors, the allocations, then the
-/// temporaries of each workspace.
+/// A block of memory. They are numbered in order: the input tensors, the allocations, the written
+/// parts of inputs, then the temporaries of each workspace.
 using MemoryId = uint32_t;
 
 struct PlannedLayout {
@@ -36,6 +36,14 @@ struct PlannedAllocation {
   PlannedLayout layout;
   std::optional<HostSlot> hostValue;  ///< Its one element, if no kernel is needed for that.
   bool isMadeByAten = false;
+};
+
+/// A part of an input that a kernel writes. The plan serves only calls in which no other input
+/// overlaps it.
+struct PlannedWrite {
+  MemoryId input = 0;
+  HostSlot byteOffset = 0;
+  HostSlot bytes = 0;  ///< From its first element to its last.
 };
 
 struct PlannedWorkspace {
@@ -117,6 +125,8 @@ struct Plan {
   HostProgram host;
 
   std::vector<PlannedAllocation> allocations;
+  std::vector<PlannedWrite> writes;
+  HostSlot inputBytes = 0;  ///< For each input tensor, if there are writes.
   std::vector<PlannedWorkspace> workspaces;
   std::vector<PlannedStep> steps;
   std::vector<PlannedView> views;

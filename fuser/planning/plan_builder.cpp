@@ -44,6 +44,7 @@ PlanBuilder::PlanBuilder(Plan& plan, const std::vector<Tensor>& inputs) : plan_(
   plan.inputTensorCount = inputs.size();
   for (const Tensor& input : inputs) {
     addMemory(input.storage().contents.name, spanOf(input.storage().layout));
+    inputBytes_.push_back(elements_.back() * byteSize(input.storage().contents.dtype));
     if (input.storage().isConstant) {
       constantBuffers_.insert(input.storage().contents.name);
     }
@@ -76,6 +77,18 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
   return {.kind = Kind::View, .index = viewFor(tensor)};
 }
 
+void PlanBuilder::addWrite(const Stage& stage, const InputWrite& write) {
+  if (plan_->writes.empty()) {
+    plan_->inputBytes = onHost(inputBytes_);
+  }
+  const Expr elements = spanOf({stage.sizes, stage.buffer.strides});
+  const int size = byteSize(stage.buffer.dtype);
+  plan_->writes.push_back(
+      {memoryIds_.at(write.input), onHost(write.offset * size), onHost(elements * size)});
+  writtenBuffers_.emplace_back(stage.buffer.name, elements);
+  outputBuffers_.insert(stage.buffer.name);
+}
+
 void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) {
   addTemporaries(schedule);
   const auto kernels = findOrCompile(requestsOf(schedule, options), options);
@@ -103,6 +116,9 @@ void PlanBuilder::addTemporaries(const Schedule& schedule) {
     const Layout flat{{temporary.elements}, {indexConstant(1)}};
     plan_->allocations.push_back({temporary.buffer.dtype, temporary.device, onHost(flat)});
     addMemory(temporary.buffer.name, temporary.elements);
+  }
+  for (const auto& [buffer, elements] : writtenBuffers_) {
+    addMemory(buffer, elements);
   }
   for (const Workspace& workspace : schedule.workspaces) {
     PlannedWorkspace planned{.device = workspace.device, .bytes = onHost(workspace.bytes)};

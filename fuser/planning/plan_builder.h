@@ -20,7 +20,10 @@ class PlanBuilder {
   /// The buffers that kernels must fill for the results so far.
   const std::unordered_set<std::string>& outputBuffers() const { return outputBuffers_; }
 
-  /// After all results. Compiles the kernels.
+  /// For a stage of `Lowering::inputWrites`.
+  void addWrite(const Stage& stage, const InputWrite& write);
+
+  /// After all results and writes. Compiles the kernels.
   void addSchedule(const Schedule& schedule, const Options& options);
 
   /// By `HostSlot`.
@@ -46,6 +49,8 @@ class PlanBuilder {
   Exprs elements_;  ///< By `MemoryId`.
   std::unordered_set<std::string> outputBuffers_;
   std::unordered_set<std::string> constantBuffers_;
+  Exprs inputBytes_;
+  std::vector<std::pair<std::string, Expr>> writtenBuffers_;  ///< With their elements.
   std::vector<Tensor> views_;
 };
 

@@ -5,6 +5,7 @@
 #include "fuser/planning/obstacles.h"
 #include "fuser/planning/plan_builder.h"
 #include "fuser/planning/segment_lowering.h"
+#include "tensorexpr/builders.h"
 
 namespace fusewire {
 namespace {
@@ -31,6 +32,19 @@ void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
   plan.resultIds = std::move(leftovers.resultIds);
   for (const Value& result : leftovers.results) {
     plan.results.push_back(builder.resultFor(result));
+  }
+}
+
+void addWrites(const SegmentLowering& lowered, std::vector<Stage>& stages,
+               Misalignments& misalignments, PlanBuilder& builder) {
+  for (const Stage& stage : lowered.inputWrites()) {
+    const InputWrite& write = stage.write.value();
+    builder.addWrite(stage, write);
+    if (const auto input = misalignments.find(write.input); input != misalignments.end()) {
+      const Expr shifted = input->second + write.offset * byteSize(stage.buffer.dtype);
+      misalignments.emplace(stage.buffer.name, floorMod(shifted, kTrackedAlignment));
+    }
+    stages.push_back(stage);
   }
 }
 
@@ -68,13 +82,15 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   PlanBuilder builder(plan, lowered.binder().tensors());
   addResults(lowered, plan, builder);
 
-  const ScheduleOptions scheduleOptions{
+  ScheduleOptions scheduleOptions{
       .targetOf = [&](Device device) { return targetFor(device, options); },
       .misalignments = lowered.binder().misalignments(),
       .relaxed = options.relaxedNumerics,
       .randomTransformSeed = options.randomTransformSeed};
+  std::vector<Stage> stages = lowered.stages();
+  addWrites(lowered, stages, scheduleOptions.misalignments, builder);
   const Schedule scheduled =
-      schedule(lowered.stages(), builder.outputBuffers(), scheduleOptions, assume);
+      schedule(std::move(stages), builder.outputBuffers(), scheduleOptions, assume);
   for (const std::string& split : scheduled.splits) {
     dump(options, "expr", split);
   }

@@ -42,7 +42,9 @@ SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReade
       range_.end = lower(range_.end);
     } catch (const Refusal& refusal) {
       cells_.rollBack(mark);  // A loop may have got some way.
-      refusal_ = {program.instructions[range_.end].name, refusal.what()};
+      if (dynamic_cast<const Cut*>(&refusal) == nullptr || range_.end == begin) {
+        refusal_ = {program.instructions[range_.end].name, refusal.what()};
+      }
       break;
     }
   }

@@ -21,6 +21,7 @@ class SegmentLowering {
   const std::optional<RefusedNode>& refusal() const { return refusal_; }
 
   const std::vector<Stage>& stages() const { return lowering_.stages(); }
+  std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
 
   const Binder& binder() const { return cells_.inputs().binder(); }

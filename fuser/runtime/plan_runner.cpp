@@ -53,11 +53,21 @@ bool PlanRunner::accepts(const Plan& plan, const Describer& call) {
 bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers* offers) {
   clear();
   inputs_ = call.tensors().first(plan.inputTensorCount);
+  for (const PlannedWrite& write : plan.writes) {
+    inputs_[write.input]->mutable_data_ptr();  // A copy-on-write tensor moves now.
+  }
   for (const at::Tensor* input : inputs_) {
-    // Asking for a mutable pointer would copy a copy-on-write tensor, and kernels only read these.
+    // Asking for a mutable pointer would copy a copy-on-write tensor, which a read does not need.
     addresses_.push_back(const_cast<void*>(input->const_data_ptr()));
   }
+  if (!std::ranges::all_of(plan.writes, [&](const auto& write) { return mayWrite(plan, write); })) {
+    return false;
+  }
   allocate(plan, offers);
+  for (const PlannedWrite& write : plan.writes) {
+    addresses_.push_back(static_cast<char*>(addresses_[write.input]) +
+                         hostInteger(write.byteOffset));
+  }
   for (const PlannedWorkspace& workspace : plan.workspaces) {
     workspaces_.push_back(borrowWorkspace(workspace.device, hostInteger(workspace.bytes)));
     for (const HostSlot offset : workspace.byteOffsets) {
@@ -67,7 +77,31 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
   const bool passed =
       std::ranges::all_of(plan.steps, [&](const PlannedStep& step) { return perform(plan, step); });
   workspaces_.clear();
+  for (const PlannedWrite& write : plan.writes) {
+    if (passed) {
+      inputs_[write.input]->unsafeGetTensorImpl()->bump_version();
+    }
+  }
   return passed;
+}
+
+bool PlanRunner::mayWrite(const Plan& plan, const PlannedWrite& write) const {
+  const at::Tensor& target = *inputs_[write.input];
+  if (target.is_inference() && !c10::InferenceMode::is_enabled()) {
+    return false;
+  }
+  const auto startOf = [&](MemoryId input) {
+    return reinterpret_cast<intptr_t>(addresses_[input]);
+  };
+  const intptr_t begin = startOf(write.input) + hostInteger(write.byteOffset);
+  const intptr_t end = begin + hostInteger(write.bytes);
+  for (MemoryId other = 0; other < inputs_.size(); ++other) {
+    const intptr_t otherEnd = startOf(other) + hostInteger(plan.inputBytes + other);
+    if (other != write.input && startOf(other) < end && begin < otherEnd) {
+      return false;
+    }
+  }
+  return true;
 }
 
 std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& subgraph) {

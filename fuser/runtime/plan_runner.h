@@ -22,8 +22,8 @@ class PlanRunner {
   /// Whether `plan` serves the call, which is described at least as far as the plan looks.
   bool accepts(const Plan& plan, const Describer& call);
 
-  /// Runs the plan that was last accepted. Returns false if a check failed; nothing but offered
-  /// memory has then been written.
+  /// Runs the plan that was last accepted. Returns false if a check failed, or if the inputs cannot
+  /// be written as planned. Nothing but offered memory has then been written.
   bool run(const Plan& plan, const Describer& call, const OutputOffers* offers);
 
   /// The plan's results, to be moved from.
@@ -36,6 +36,7 @@ class PlanRunner {
   int64_t hostInteger(HostSlot slot) const { return host_[slot].bits; }
   c10::IntArrayRef hostIntegers(HostSlot first, size_t count) const;
 
+  bool mayWrite(const Plan& plan, const PlannedWrite& write) const;
   at::Tensor findOffer(const Plan& plan, MemoryId memory, const OutputOffers& offers) const;
   void allocate(const Plan& plan, const OutputOffers* offers);
   bool perform(const Plan& plan, const PlannedStep& step);

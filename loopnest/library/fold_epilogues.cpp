@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "loopnest/library/passes.h"
 #include "loopnest/library/readers.h"
+#include "loopnest/transforms/inline.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/operators/formulas.h"
 
@@ -98,7 +100,10 @@ class EpilogueFolding {
 
   Stages run() && {
     for (size_t position = 0; position < stages_.size(); ++position) {
-      if (stages_[position].call) {
+      const std::optional<LibraryCall>& call = stages_[position].call;
+      if (call && call->routine.library == Library::Generated) {
+        inlineIntoEpilogue(position);
+      } else if (call) {
         foldInto(position);
       }
     }
@@ -115,7 +120,7 @@ class EpilogueFolding {
     }
     const size_t position = readers->second.front();
     const Stage& reader = stages_[position];
-    if (!isPointwise(reader) || product(reader.sizes) != product(producer.sizes)) {
+    if (!isPointwise(reader) || reader.write || product(reader.sizes) != product(producer.sizes)) {
       return std::nullopt;
     }
     Exprs loads = loadsOf(reader);
@@ -145,12 +150,34 @@ class EpilogueFolding {
     move(call, position, last);
   }
 
+  /// One step: the stage that it moves to is visited in its turn.
+  void inlineIntoEpilogue(size_t position) {
+    Stage& stage = stages_[position];
+    const std::optional<Epilogue> epilogue = findEpilogue(stage);
+    if (!epilogue || epilogue->stage->sizes != stage.sizes) {
+      return;
+    }
+    Stage& reader = stages_[epilogue->position];
+    Piece& piece = reader.pieces.front();
+    if (!stage.pieces.empty()) {
+      const Expr inlined = valueAt(stage.pieces.front(), epilogue->result->loadIndices());
+      piece.value = substitute(piece.value, {{epilogue->result, inlined}});
+    }
+    stage.pieces.clear();
+    reader.call = std::exchange(stage.call, std::nullopt);
+    noteMove(position, epilogue->position);
+  }
+
   /// Makes `call` the stage at `to`. Nothing then reads the stages between.
   void move(LibraryCall call, size_t from, size_t to) {
     stages_[from].call.reset();
     stages_[to].pieces.clear();
     call.result.buffer = stages_[to].buffer;
     stages_[to].call = std::move(call);
+    noteMove(from, to);
+  }
+
+  void noteMove(size_t from, size_t to) {
     for (const std::string& operand : buffersReadBy(stages_[to])) {
       std::ranges::replace_if(readers_[operand], [&](size_t reader) { return reader == from; }, to);
     }

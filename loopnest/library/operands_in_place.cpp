@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 #include "loopnest/library/passes.h"
@@ -7,6 +6,7 @@
 #include "loopnest/transforms/inline.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
+#include "tensorexpr/operators/memory_format.h"
 
 namespace fusewire {
 namespace {
@@ -34,23 +34,6 @@ StridedView withIdleStridesOf(const StridedView& wanted, StridedView view) {
   return view;
 }
 
-/// Whether each stride steps over all the dimensions with smaller ones.
-bool isNested(const StridedView& view, Assumptions& assume) {
-  std::vector<size_t> order(view.sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](size_t dim) { return view.sizes[dim].is(1); });
-  std::ranges::stable_sort(order, {},
-                           [&](size_t dim) { return assume.estimate(view.strides[dim]); });
-  Expr span = indexConstant(1);
-  for (const size_t dim : order) {
-    if (!assume.holds(ge(view.strides[dim], span))) {
-      return false;
-    }
-    span = view.strides[dim] * view.sizes[dim];
-  }
-  return true;
-}
-
 /// Whether the rows or the columns of a matrix are dense. A vector must be dense itself.
 bool hasDenseLines(const StridedView& view, Assumptions& assume) {
   const size_t columns = view.sizes.size() - 1;
@@ -72,9 +55,9 @@ bool suits(const LibraryCall& call, size_t position, const StridedView& view, As
   }
   if (routine.sliding) {
     // ATen would let the weights' layout choose that of the result.
-    return routine.library == Library::OneDnn && isNested(view, assume);
+    return routine.library == Library::OneDnn && isNested(assume, {view.sizes, view.strides});
   }
-  return isNested(view, assume) && hasDenseLines(view, assume);
+  return isNested(assume, {view.sizes, view.strides}) && hasDenseLines(view, assume);
 }
 
 class OperandSearch {

@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "loopnest/target.h"
 #include "tensorexpr/assumptions.h"
 #include "tensorexpr/stage.h"
 
@@ -15,12 +16,15 @@ namespace fusewire {
 using Stages = std::vector<Stage>;
 using BufferNames = std::unordered_set<std::string>;
 
+/// Takes from oneDNN the depthwise convolutions that our own kernel does faster.
+Stages generateDepthwise(Stages stages, const TargetOf& targetOf);
+
 /// Lays each stage out as the convolution that it follows from is, so that a network converts to
 /// channels-last once and back once. Outputs and the operands of calls keep their strides.
 Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumptions& assume);
 
 /// Has each call write straight into the copy of its result, and has oneDNN do the pointwise work
-/// after it, where that leaves no pass over the result.
+/// after it, where that leaves no pass over the result. A generated kernel does any such work.
 ///
 ///     t0 = conv(x, w)
 ///     t1[i] = t0[i]

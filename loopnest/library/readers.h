@@ -14,7 +14,7 @@ Readers findReaders(const Stages& stages, const BufferNames& outputs);
 
 /// Whether `stage` has one formula for all its elements, and no reduction.
 inline bool isPointwise(const Stage& stage) {
-  return stage.pieces.size() == 1 && !stage.reduction && !stage.isCheck;
+  return stage.pieces.size() == 1 && !stage.reduction && !stage.isCheck && !stage.call;
 }
 
 }  // namespace fusewire

@@ -117,16 +117,37 @@ void Lowering::check(Device device, const Exprs& sizes, const Formula& condition
   }
 }
 
-void Lowering::overwrite(const Tensor& target, const Tensor& value) {
+void Lowering::replaceContents(const Tensor& target, const Tensor& contents) {
+  target.storage().contents = contents.storage().contents;
+  target.storage().hostValue = contents.storage().hostValue;
+}
+
+void Lowering::writeInput(const Tensor& target, const Tensor& contents) {
   Storage& storage = target.storage();
-  refuseUnless(!storage.input, "it writes to an input of the group");
-  refuseUnless(target.layout() == storage.layout && target.dtype() == storage.contents.dtype,
-               "it writes through a view");
-  const Tensor contents =
-      compute({target.dtype(), target.device(), target.sizes(), target.strides()},
-              [&](const Exprs& indices) { return value.at(indices); });
-  storage.contents = contents.storage().contents;
-  storage.hostValue = contents.storage().hostValue;
+  refuseUnless(!storage.hostValue.defined(), "it writes to a number that the host holds");
+  if (!storage.written) {
+    writtenInputs_.push_back(target.base());
+  } else if (storage.written->layout != target.layout()) {
+    throw Cut("it writes to another part of an input that was written");
+  }
+  storage.written = {target.layout(), contents.storage().contents};
+}
+
+std::vector<Stage> Lowering::inputWrites() const {
+  std::vector<Stage> writes;
+  for (const Tensor& input : writtenInputs_) {
+    const Storage& storage = input.storage();
+    const PendingWrite& written = storage.written.value();
+    const Layout& layout = written.layout;
+    const auto element = [&](const Exprs& indices) { return load(written.contents, indices); };
+    writes.push_back(
+        {.buffer = {"w" + std::to_string(writes.size()), input.dtype(), layout.strides},
+         .sizes = layout.sizes,
+         .device = storage.device,
+         .pieces = {makePiece(layout.sizes, input.dtype(), element)},
+         .write = InputWrite{storage.contents.name, layout.offset - storage.layout.offset}});
+  }
+  return writes;
 }
 
 Stage Lowering::makeStage(TensorType type) const {

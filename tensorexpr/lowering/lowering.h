@@ -69,9 +69,16 @@ class Lowering {
   /// indices within `sizes`. On a GPU it is a device assertion.
   void check(Device device, const Exprs& sizes, const Formula& condition);
 
-  /// Makes `value`, cast, the contents of `target` and so of all its views. Refuses unless `target`
-  /// is the whole of a tensor that this lowering made. They have the same sizes.
-  void overwrite(const Tensor& target, const Tensor& value);
+  /// Makes `contents` those of the storage of `target`, which this lowering made. `contents` is
+  /// fresh, and has the dtype and the layout of the storage's own tensor.
+  static void replaceContents(const Tensor& target, const Tensor& contents);
+
+  /// Has the plan end by copying `contents`, which is fresh, to `target`, a view of an input in
+  /// which no elements overlap. A plan writes only one view of each input.
+  void writeInput(const Tensor& target, const Tensor& contents);
+
+  /// The stages that do those copies. They follow all of `stages()`.
+  std::vector<Stage> inputWrites() const;
 
   const std::vector<Stage>& stages() const { return stages_; }
 
@@ -85,6 +92,7 @@ class Lowering {
   Assumptions* assumptions_;
   Ambient ambient_;
   std::vector<Stage> stages_;
+  std::vector<Tensor> writtenInputs_;
 };
 
 }  // namespace fusewire

@@ -6,26 +6,43 @@
 namespace fusewire {
 namespace {
 
-/// The element that lies `position` elements after the first one of the storage's own tensor.
-Expr readAtPosition(const Storage& storage, const Expr& position) {
-  if (storage.hostValue.defined()) {
-    return storage.hostValue;
-  }
-  if (storage.input) {
-    return load(storage.contents, {position});
-  }
+/// The element at `position` of a stage's buffer.
+Expr readStageAt(const Buffer& buffer, const Exprs& sizes, const Expr& position) {
   Exprs indices;
-  for (size_t dim = 0; dim < storage.layout.sizes.size(); ++dim) {
-    const Expr steps = floorDiv(position, storage.layout.strides[dim]);
-    indices.push_back(floorMod(steps, storage.layout.sizes[dim]));
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    const Expr& size = sizes[dim];
+    indices.push_back(size.is(1) ? indexConstant(0)
+                                 : floorMod(floorDiv(position, buffer.strides[dim]), size));
   }
-  return load(storage.contents, std::move(indices));
+  return load(buffer, std::move(indices));
+}
+
+/// Of an input that will be written. Only what that write replaces is known before it happens.
+Expr readWritten(const Storage& storage, const PendingWrite& written, const Layout& layout,
+                 const Exprs& indices) {
+  if (layout == written.layout) {
+    return load(written.contents, indices);
+  }
+  if (written.layout != storage.layout || written.contents.strides != storage.layout.strides) {
+    throw Cut("it reads an input that was written");
+  }
+  const Expr start = layout.offset - storage.layout.offset;
+  return readStageAt(written.contents, storage.layout.sizes,
+                     start + linearIndex(indices, layout.strides));
 }
 
 Formula stridedReader(const std::shared_ptr<Storage>& storage, const Layout& layout) {
   const Expr start = layout.offset - storage->layout.offset;
-  return [storage, start, strides = layout.strides](const Exprs& indices) {
-    return readAtPosition(*storage, start + linearIndex(indices, strides));
+  return [storage, start, layout](const Exprs& indices) {
+    if (storage->written) {
+      return readWritten(*storage, *storage->written, layout, indices);
+    }
+    if (storage->hostValue.defined()) {
+      return storage->hostValue;
+    }
+    const Expr position = start + linearIndex(indices, layout.strides);
+    return storage->input ? load(storage->contents, {position})
+                          : readStageAt(storage->contents, storage->layout.sizes, position);
   };
 }
 

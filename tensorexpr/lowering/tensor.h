@@ -20,6 +20,12 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+/// What a part of an input will hold, once the plan has run.
+struct PendingWrite {
+  Layout layout;
+  Buffer contents;  ///< A stage's.
+};
+
 /// The memory that a tensor and its views share.
 struct Storage {
   Device device;
@@ -31,6 +37,7 @@ struct Storage {
   /// The one element of a 0-dim CPU tensor, if the host can compute it.
   Expr hostValue;
   bool isConstant = false;  ///< An input that is a constant of the graph.
+  std::optional<PendingWrite> written;
 };
 
 /// A function from indices, one for each dimension, to an element.
@@ -77,6 +84,9 @@ class Tensor {
   /// A view as another dtype, in whose elements `layout` counts. `read` is called at each use, and
   /// must get its bits from `at` of a `view` of this tensor.
   Tensor reinterpreted(DType dtype, Layout layout, Formula read) const;
+
+  /// A new object for the tensor that came with the storage.
+  Tensor base() const { return Tensor(state_->storage); }
 
   Tensor detached() const;
 

@@ -28,6 +28,7 @@ Operators scalarOperators();
 Operators sliceOperators();
 Operators splitOperators();
 Operators viewOperators();
+Operators writeOperators();
 
 Operators advancedIndexingOperators();
 Operators classLossOperators();

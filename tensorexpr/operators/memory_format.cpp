@@ -103,6 +103,28 @@ bool isNonOverlappingAndDense(Assumptions& assume, const Layout& layout) {
   return false;
 }
 
+std::vector<int64_t> dimsByFallingStride(const Assumptions& assume, const Layout& layout) {
+  std::vector<int64_t> dims(layout.sizes.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::erase_if(dims, [&](int64_t dim) { return layout.sizes[dim].is(1); });
+  std::ranges::stable_sort(dims, std::greater(),
+                           [&](int64_t dim) { return assume.estimate(layout.strides[dim]); });
+  return dims;
+}
+
+bool isNested(Assumptions& assume, const Layout& layout) {
+  std::vector<int64_t> dims = dimsByFallingStride(assume, layout);
+  std::ranges::reverse(dims);
+  Expr span = indexConstant(1);
+  for (const int64_t dim : dims) {
+    if (!assume.holds(ge(layout.strides[dim], span))) {
+      return false;
+    }
+    span = layout.strides[dim] * layout.sizes[dim];
+  }
+  return true;
+}
+
 MemoryFormat suggestedFormat(Assumptions& assume, const Layout& layout) {
   const size_t rank = layout.sizes.size();
   const MemoryFormat format = rank == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;

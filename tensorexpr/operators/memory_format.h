@@ -23,6 +23,12 @@ bool isContiguous(Assumptions& assume, const Layout& layout,
 /// Whether the layout is contiguous in some order of its dimensions.
 bool isNonOverlappingAndDense(Assumptions& assume, const Layout& layout);
 
+/// The dimensions of a size other than 1, from the largest stride in this call down.
+std::vector<int64_t> dimsByFallingStride(const Assumptions& assume, const Layout& layout);
+
+/// Whether each stride steps over all the dimensions with smaller ones, so no elements overlap.
+bool isNested(Assumptions& assume, const Layout& layout);
+
 /// `suggest_memory_format`: channels-last if the strides are in that order, with gaps or without.
 MemoryFormat suggestedFormat(Assumptions& assume, const Layout& layout);
 

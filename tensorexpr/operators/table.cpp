@@ -8,6 +8,7 @@
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/lists.h"
+#include "tensorexpr/operators/overwrite.h"
 #include "tensorexpr/operators/promotion.h"
 
 namespace fusewire {
@@ -23,6 +24,7 @@ Table makeTable() {
       attentionOperators(),
       convolutionOperators(),
       productOperators(),
+      writeOperators(),
       activationOperators(),
       arithmeticOperators(),
       batchNormOperators(),
@@ -126,7 +128,7 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
                  "the result does not fit the sizes");
   }
   refuseOverlap(call, target);
-  call.lowering().overwrite(target, result);
+  overwrite(call.lowering(), target, result);
   return target;
 }
 

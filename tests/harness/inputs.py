@@ -62,6 +62,6 @@ LAYOUTS = {
 
 
 def whole_numbers(*shape, dtype=torch.float32, seed=0):
-    """From -2 to 2, so that short sums of products are exact in any order and in any float dtype."""
+    """From -2 to 2, so short sums of products are exact in any order and in any float dtype."""
     generator = torch.Generator().manual_seed(seed + len(shape) + sum(shape))
     return torch.randint(-2, 3, shape, generator=generator).to(dtype)

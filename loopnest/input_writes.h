@@ -1,0 +1,15 @@
+#pragma once
+
+// Writes to a plan's inputs come last, after every check and every read of what they replace.
+
+#include "loopnest/grouping.h"
+
+namespace fusewire {
+
+/// As `groupStages`. A write computes its own value if that reads the input only at the element
+/// that it writes, and no later kernel reads the input. If any cannot, all values are stored first.
+std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages,
+                                           const std::unordered_set<std::string>& outputs,
+                                           const TargetOf& targetOf, Assumptions& assume);
+
+}  // namespace fusewire
