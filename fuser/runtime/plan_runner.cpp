@@ -1,6 +1,7 @@
 #include "fuser/runtime/plan_runner.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/record_function.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
@@ -185,6 +186,7 @@ void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
 
 bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
+    RECORD_USER_SCOPE("fusewire::" + nameOf(call->routine));
     counters.libraryCalls.add();
     operands_.clear();
     for (const PlannedOperand& operand : call->operands) {
@@ -253,6 +255,7 @@ bool PlanRunner::launch(const PlannedLaunch& planned) {
   } else {
     arguments.stream = currentStream(planned.device);
   }
+  RECORD_USER_SCOPE("fusewire::" + variant.kernel->kernel.name);
   counters.kernelLaunches.add();
   return variant.kernel->compiled->run(arguments);
 }
