@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "loopnest/library/passes.h"
 #include "loopnest/library/readers.h"
@@ -34,6 +35,17 @@ StridedView withIdleStridesOf(const StridedView& wanted, StridedView view) {
   return view;
 }
 
+/// Whether `view` is a dense array but for padding at the end of each dimension.
+bool isPaddedArray(const StridedView& view, Assumptions& assume) {
+  Expr least = indexConstant(1);
+  std::vector<int64_t> dims = dimsByFallingStride(assume, {view.sizes, view.strides});
+  std::ranges::reverse(dims);
+  return std::ranges::all_of(dims, [&](int64_t dim) {
+    const Expr& stride = view.strides[dim];
+    return assume.holds(ge(stride, std::exchange(least, stride * view.sizes[dim])));
+  });
+}
+
 /// Whether the rows or the columns of a matrix are dense. A vector must be dense itself.
 bool hasDenseLines(const StridedView& view, Assumptions& assume) {
   const size_t columns = view.sizes.size() - 1;
@@ -55,9 +67,9 @@ bool suits(const LibraryCall& call, size_t position, const StridedView& view, As
   }
   if (routine.sliding) {
     // ATen would let the weights' layout choose that of the result.
-    return routine.library == Library::OneDnn && isNested(assume, {view.sizes, view.strides});
+    return routine.library == Library::OneDnn && isPaddedArray(view, assume);
   }
-  return isNested(assume, {view.sizes, view.strides}) && hasDenseLines(view, assume);
+  return isPaddedArray(view, assume) && hasDenseLines(view, assume);
 }
 
 class OperandSearch {

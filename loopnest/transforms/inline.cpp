@@ -8,13 +8,22 @@
 namespace fusewire {
 namespace {
 
-const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, Assumptions& assume) {
+/// The value of `index` in the first iteration of all loops.
+SymbolicRange firstValueOf(const Expr& index) {
+  Rewriter toZero(
+      [](const Expr& node) { return node.op() == Op::Variable ? indexConstant(0) : node; });
+  return {toZero(index), toZero(index)};
+}
+
+const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, bool areCut,
+                          Assumptions& assume) {
   requireLegal(!stage.pieces.empty(), "an empty stage has no value");
   if (stage.pieces.size() == 1) {
     return stage.pieces.front();
   }
   const size_t dim = joinedDimension(stage);
-  const std::optional<SymbolicRange> range = rangeOf(indices[dim]);
+  const std::optional<SymbolicRange> range =
+      areCut ? firstValueOf(indices[dim]) : rangeOf(indices[dim]);
   if (range) {
     // Estimates find the piece, so that only its own two bounds are assumed.
     const int64_t first = assume.estimate(range->min);
@@ -31,8 +40,9 @@ const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, Ass
 
 class Inliner {
  public:
-  Inliner(const StagesByBuffer& producers, Assumptions& assume)
+  Inliner(const StagesByBuffer& producers, bool areCut, Assumptions& assume)
       : producers_(&producers),
+        areCut_(areCut),
         assume_(&assume),
         rewriter_([this](const Expr& node) { return expand(node); }) {}
 
@@ -51,7 +61,7 @@ class Inliner {
     }
     requireLegal(node->loadPredicate().is(1), "a predicated load may be outside its stage");
     requireLegal(!producer->second->reduction, "a reduction needs loops of its own");
-    const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), *assume_);
+    const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), areCut_, *assume_);
     requireUnchangedInputs(piece);
     return rewriter_(valueAt(piece, node->loadIndices()));
   }
@@ -66,6 +76,7 @@ class Inliner {
   }
 
   const StagesByBuffer* producers_;
+  bool areCut_;
   Assumptions* assume_;
   Rewriter rewriter_;
   std::unordered_set<std::string> written_;
@@ -74,11 +85,11 @@ class Inliner {
 }  // namespace
 
 Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume) {
-  return Inliner(producers, assume)(consumer);
+  return Inliner(producers, /*areCut=*/false, assume)(consumer);
 }
 
 Exprs inlineStages(const Exprs& values, const StagesByBuffer& producers, Assumptions& assume) {
-  return Inliner(producers, assume)(values);
+  return Inliner(producers, /*areCut=*/true, assume)(values);
 }
 
 Expr valueAt(const Piece& piece, std::span<const Expr> indices) {

@@ -20,7 +20,8 @@ using StagesByBuffer = std::unordered_map<std::string, const Stage*>;
 ///       y[j] = t[j + 1]     ->     y[j] = x[j + 1] * 2
 Stmt inlineStages(const Stmt& consumer, const StagesByBuffer& producers, Assumptions& assume);
 
-/// The same, for values that read nothing that is being written.
+/// The same, for values that read nothing that is being written, in loops that `Regions` has cut.
+/// Each load of a join then stays within one piece, even where bounds are too coarse to show it.
 Exprs inlineStages(const Exprs& values, const StagesByBuffer& producers, Assumptions& assume);
 
 /// The value of `piece` at `indices` of its stage.

@@ -50,7 +50,7 @@ class ReductionTest : public StageTest {
   std::vector<KernelCall> callsOf(const Schedule& plan, const SymbolValues& changes = {}) const {
     EXPECT_TRUE(runsCorrectly(plan, changes));
     std::vector<KernelCall> calls;
-    for (const KernelStep& step : plan.steps) {
+    for (const KernelStep& step : kernelStepsOf(plan)) {
       const auto chosen = std::ranges::find_if(step.variants, [&](const auto& variant) {
         return valueOf(variant.condition, changes) != 0;
       });

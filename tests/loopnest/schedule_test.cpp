@@ -18,8 +18,8 @@ TEST_F(Scheduling, EachStepRunsOnTheDeviceOfItsStages) {
   const Tensor onGpu = map(input(shape(10)), cheap);
   const Schedule plan = scheduleFor({onCpu, onGpu});
   ASSERT_EQ(plan.steps.size(), 2);
-  EXPECT_NE(plan.steps[0].device, plan.steps[1].device);
-  for (const KernelStep& step : plan.steps) {
+  EXPECT_NE(kernelStepsOf(plan)[0].device, kernelStepsOf(plan)[1].device);
+  for (const KernelStep& step : kernelStepsOf(plan)) {
     EXPECT_EQ(blockLoopOf(step.variants.at(0).call.kernel) == nullptr, step.device.isCpu());
   }
   EXPECT_TRUE(runsCorrectly(plan));

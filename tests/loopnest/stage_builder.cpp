@@ -154,7 +154,7 @@ class Machine {
 
 std::string listingOf(const Schedule& schedule) {
   std::string text;
-  for (const KernelStep& step : schedule.steps) {
+  for (const KernelStep& step : kernelStepsOf(schedule)) {
     for (const auto& [condition, call] : step.variants) {
       text += "\nif " + toString(condition) + ":\n" + toString(call.kernel);
     }
@@ -311,7 +311,7 @@ int64_t StageBuilder::valueOf(const Expr& uniform, const SymbolValues& changes) 
     scheduled.addWorkspace(workspace);
   }
   try {
-    for (const KernelStep& step : schedule.steps) {
+    for (const KernelStep& step : kernelStepsOf(schedule)) {
       scheduled.run(step);
     }
   } catch (const InternalError& error) {
@@ -346,10 +346,10 @@ std::unordered_set<std::string> namesOf(const std::vector<Tensor>& tensors) {
 }
 
 KernelCall onlyCall(const Schedule& schedule) {
-  if (schedule.steps.size() != 1 || schedule.steps.front().variants.size() != 1) {
+  if (schedule.steps.size() != 1 || kernelStepsOf(schedule).front().variants.size() != 1) {
     throw InternalError("the schedule is not one kernel:" + listingOf(schedule));
   }
-  return schedule.steps.front().variants.front().call;
+  return kernelStepsOf(schedule).front().variants.front().call;
 }
 
 std::vector<For> loopsIn(const Stmt& root, LoopKind kind) {

@@ -115,4 +115,13 @@ size_t countOf(const Stmt& root, Op op);
 /// Whether each store in `root` is in a loop of `kind`, along which its address has stride 1.
 bool storesAreDenseIn(const Stmt& root, LoopKind kind);
 
+/// Of a schedule without library calls.
+inline std::vector<KernelStep> kernelStepsOf(const Schedule& schedule) {
+  std::vector<KernelStep> steps;
+  for (const Step& step : schedule.steps) {
+    steps.push_back(std::get<KernelStep>(step));
+  }
+  return steps;
+}
+
 }  // namespace fusewire

@@ -1,6 +1,7 @@
 #include "loopnest/workspace_plan.h"
 
-#include "tensorexpr/printer.h"
+#include <algorithm>
+
 #include "tests/loopnest/stage_builder.h"
 
 namespace fusewire {
@@ -14,8 +15,9 @@ Temporary bytes(int64_t count, size_t firstStep, size_t lastStep, Device device 
   return {Buffer::flat("t", DType::UInt8), indexConstant(count), device, firstStep, lastStep};
 }
 
-/// The offsets of the slots, and then the size of the whole.
-std::vector<int64_t> layoutOf(const Workspace& workspace) {
+/// The offsets of the slots in the order of their names, and then the size of the whole.
+std::vector<int64_t> layoutOf(Workspace workspace) {
+  std::ranges::stable_sort(workspace.slots, {}, &Workspace::Slot::buffer);
   std::vector<int64_t> layout;
   for (const Workspace::Slot& slot : workspace.slots) {
     layout.push_back(slot.byteOffset.integer().value());
@@ -24,17 +26,20 @@ std::vector<int64_t> layoutOf(const Workspace& workspace) {
   return layout;
 }
 
-std::vector<int64_t> layoutOf(const std::vector<Temporary>& temporaries) {
-  return layoutOf(planWorkspaces(temporaries).at(0));
+std::vector<int64_t> layoutOf(std::vector<Temporary> temporaries) {
+  for (size_t position = 0; position < temporaries.size(); ++position) {
+    temporaries[position].buffer.name += std::to_string(position);
+  }
+  return layoutOf(planWorkspaces(temporaries, {}).at(0));
 }
 
 TEST(WorkspacePlan, NoTemporariesNeedNoWorkspace) {
-  EXPECT_TRUE(planWorkspaces({}).empty());
+  EXPECT_TRUE(planWorkspaces({}, {}).empty());
 }
 
 TEST(WorkspacePlan, SlotsStartAtAlignedOffsets) {
   EXPECT_THAT(layoutOf({bytes(1, 0, 1), bytes(kLine + 1, 0, 1), bytes(kLine, 0, 1)}),
-              ElementsAre(0, kLine, 3 * kLine, 4 * kLine));
+              ElementsAre(2 * kLine, 0, 3 * kLine, 4 * kLine));
 }
 
 TEST(WorkspacePlan, ReusesAPlaceOnlyAfterItsLastStep) {
@@ -48,28 +53,34 @@ TEST(WorkspacePlan, AReusedPlaceIsBusyAgain) {
               ElementsAre(0, 0, kLine, 2 * kLine));
 }
 
-TEST(WorkspacePlan, DoesNotReuseAPlaceThatIsTooSmall) {
-  EXPECT_THAT(layoutOf({bytes(kLine, 0, 0), bytes(kLine, 0, 1), bytes(2 * kLine, 1, 1)}),
-              ElementsAre(0, kLine, 2 * kLine, 4 * kLine));
+TEST(WorkspacePlan, SmallTemporariesShareThePlaceOfALargeOne) {
+  EXPECT_THAT(layoutOf({bytes(kLine, 0, 0), bytes(kLine, 0, 0), bytes(2 * kLine, 1, 1)}),
+              ElementsAre(0, kLine, 0, 2 * kLine));
 }
 
-TEST(WorkspacePlan, ComparesSymbolicSizesInBytes) {
-  const Expr n = symbol("n", DType::Index, {.min = 2});
-  const Expr m = symbol("m", DType::Index, {.min = 2});
-  const Workspace workspace = planWorkspaces({{Buffer::flat("a", DType::Float32), n, kCpu, 0, 0},
-                                              {Buffer::flat("b", DType::Int16), n * 2, kCpu, 1, 1},
-                                              {Buffer::flat("c", DType::Float32), m, kCpu, 2, 2}})
-                                  .at(0);
-  ASSERT_EQ(workspace.slots.size(), 3);
-  EXPECT_EQ(workspace.slots[1].buffer, "b");
-  EXPECT_EQ(workspace.slots[1].elements, n * 2);
-  EXPECT_EQ(workspace.slots[1].byteOffset, indexConstant(0));
-  EXPECT_EQ(workspace.slots[2].byteOffset, ceilDiv(n * 4, kLine) * kLine);
+TEST(WorkspacePlan, NeighboursStayApartForAnySizes) {
+  Assumptions assume;
+  const Expr n = assume.introduce(symbol("n", DType::Index, {.min = 2}), {9 * kLine});
+  const Expr m = assume.introduce(symbol("m", DType::Index, {.min = 2}), {3 * kLine});
+  const auto temporary = [](const char* name, const Expr& count, size_t first, size_t last) {
+    return Temporary{Buffer::flat(name, DType::UInt8), count, kCpu, first, last};
+  };
+  Workspace workspace = planWorkspaces({temporary("a", n, 0, 0), temporary("b", m, 1, 1),
+                                        temporary("c", indexConstant(kLine), 0, 1)},
+                                       assume)
+                            .at(0);
+
+  Rewriter toOtherSizes({{n, indexConstant(2 * kLine)}, {m, indexConstant(5 * kLine)}});
+  workspace.bytes = toOtherSizes(workspace.bytes);
+  for (Workspace::Slot& slot : workspace.slots) {
+    slot.byteOffset = toOtherSizes(slot.byteOffset);
+  }
+  EXPECT_THAT(layoutOf(workspace), ElementsAre(0, 0, 5 * kLine, 6 * kLine));
 }
 
 TEST(WorkspacePlan, EachDeviceHasItsOwn) {
   const std::vector<Workspace> workspaces =
-      planWorkspaces({bytes(kLine, 0, 0), bytes(kLine, 1, 2, kGpu), bytes(kLine, 2, 2, kGpu)});
+      planWorkspaces({bytes(kLine, 0, 0), bytes(kLine, 1, 2, kGpu), bytes(kLine, 2, 2, kGpu)}, {});
   ASSERT_EQ(workspaces.size(), 2);
   EXPECT_EQ(workspaces[1].device, kGpu);
   EXPECT_THAT(layoutOf(workspaces[0]), ElementsAre(0, kLine));

@@ -25,7 +25,7 @@ class GpuScheduler : public StageTest {
     plan = scheduleFor(outputs);
     EXPECT_TRUE(runsCorrectly(plan));
     EXPECT_EQ(plan.steps.size(), 1);
-    return plan.steps.at(0).variants;
+    return kernelStepsOf(plan).at(0).variants;
   }
 
   KernelCall callFor(const std::vector<Tensor>& outputs) {
@@ -163,7 +163,7 @@ TEST_F(GpuScheduler, AJoinOfManyPiecesStaysWithinTheLimitOnParameters) {
     parts.push_back(input(shape(2 + part % 3)));
   }
   plan = scheduleFor({cat(parts, 0)});
-  for (const KernelStep& step : plan.steps) {
+  for (const KernelStep& step : kernelStepsOf(plan)) {
     const KernelCall& call = step.variants.at(0).call;
     EXPECT_LE((call.buffers.size() + call.scalars.size()) * sizeof(void*), 4096);
   }
@@ -213,7 +213,7 @@ TEST_F(GpuScheduler, AThreadTakesSeveralRowsThatShareWork) {
     const Tensor row = input({x.sizes[1]});
     plan = scheduleFor(
         {compute(x.sizes, [&](const Exprs& at) { return x(at) + ofColumn(row({at[1]})); })});
-    const Stmt& body = plan.steps.at(0).variants.at(0).call.kernel.body;
+    const Stmt body = kernelStepsOf(plan).at(0).variants.at(0).call.kernel.body;
     return loopsIn(loopsIn(body, GpuThread).at(0).body, Unordered).size();
   };
   EXPECT_EQ(scheduleRows(100, costly), 0);

@@ -1,0 +1,197 @@
+"""What a plan does around its library calls: packing, folding, layouts and accuracy."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from harness import check, environment, recording, sample, whole_numbers
+from harness.scripting import scripted_copy
+
+pytestmark = pytest.mark.backends("native")
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(8, 24, 3, padding=1)
+        self.norm = nn.BatchNorm2d(24)
+        self.second = nn.Conv2d(24, 24, 1)
+        self.head = nn.Linear(24, 200)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.norm(self.first(x))), 2)
+        x = x + self.second(x)
+        return self.head(x.flatten(2).transpose(1, 2))
+
+
+def frozen(module):
+    return torch.jit.freeze(scripted_copy(module.eval()))
+
+
+def run(compiled, eager, *arguments):
+    with recording() as activity:
+        actual = compiled(*arguments)
+    torch.testing.assert_close(actual, eager(*arguments))
+    return activity
+
+
+def test_constants_are_packed_once_for_all_sizes(backend):
+    model = Block()
+    compiled = frozen(model)
+    compiled(sample(2, 8, 12, 12))
+    sizes = [(2, 12), (3, 12), (4, 16), (5, 20), (7, 14), (16, 30), (2, 12)]
+    calls = [run(compiled, model, sample(batch, 8, side, side)) for batch, side in sizes]
+    assert [call.library_calls for call in calls] == [3] * len(sizes)
+    assert [call.weights_packed for call in calls] == [3] + [0] * (len(sizes) - 1)
+    assert not any(call.plans or call.kernels_compiled for call in calls[3:])
+
+
+def test_calls_with_the_same_weights_share_their_copy(backend):
+    layer = nn.Linear(70, 70)
+    model = nn.Sequential(layer, nn.Tanh(), layer, nn.Tanh(), layer)
+    compiled = frozen(model)
+    compiled(sample(9, 70))
+    assert run(compiled, model, sample(9, 70)).weights_packed == 1
+
+
+def test_a_constant_that_is_written_is_packed_again(backend):
+    weight = sample(70, 24)
+    traced = torch.jit.trace(lambda x: F.linear(x, weight).relu(), sample(9, 24))
+    for _ in range(3):
+        traced(sample(9, 24))
+    weight.neg_()
+    activity = run(traced, lambda x: F.linear(x, weight).relu(), sample(9, 24))
+    assert activity.weights_packed == 1
+
+
+@pytest.mark.backends("native", "cuda")
+def test_an_unfrozen_module_follows_its_parameters(backend):
+    model = Block().eval().to(backend.device)
+    compiled = scripted_copy(model)
+    image = sample(2, 8, 12, 12).to(backend.device)
+    changes = [
+        lambda each: None,
+        lambda each: each.load_state_dict({k: v * 2 for k, v in each.state_dict().items()}),
+        lambda each: each.first.weight.data.neg_(),
+        lambda each: each.train(),
+        lambda each: each.eval(),
+    ]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        compiled(image)
+        for change in changes:
+            change(model)
+            change(compiled)
+            activity = run(compiled, model, image)
+            assert (activity.library_calls, activity.weights_packed) == (3, 0)
+
+
+def steps(source, *shapes):
+    call = tuple(whole_numbers(*shape, seed=seed) for seed, shape in enumerate(shapes))
+    activity = check(source, call, signed_zeros=False).calls[0]
+    return activity.library_calls, activity.kernel_launches
+
+
+PRODUCT = [(17, 24), (24, 70), (70,), (17, 70)]
+
+
+@pytest.mark.parametrize(
+    "source", ["a @ b + c", "(a @ b + c) * c + d", "F.hardswish(d + a @ b)", "(a @ b) * d + c"]
+)
+def test_an_epilogue_folds_into_the_call(backend, source):
+    assert steps(source, *PRODUCT) == (1, 0)
+
+
+@pytest.mark.parametrize("source", ["(a @ b + c).relu()", "a @ b + d[:, :1]", "a @ b - d"])
+def test_any_other_epilogue_is_one_kernel(backend, source):
+    assert steps(source, *PRODUCT) == (1, 1)
+
+
+def test_relaxed_numerics_fold_a_relu(backend):
+    with environment(FUSEWIRE_NUMERICS="relaxed"):
+        assert steps("(a @ b + c).relu()", *PRODUCT) == (1, 0)
+
+
+def test_a_result_that_is_needed_twice_is_kept(backend):
+    assert steps("p = a @ b\nreturn p, p + d", *PRODUCT) == (1, 1)
+
+
+def test_a_network_converts_once_and_back_once(backend):
+    source = """
+        x = F.conv2d(a, b, None, 1, 1)
+        x = F.conv2d(x, b.flip(0), None, 1, 1) + x
+        return F.conv2d(x, b[:, :, :1, :1])
+    """
+    # One kernel flips the weights.
+    assert steps(source, (2, 4, 9, 11), (4, 4, 3, 3)) == (3, 3)
+
+
+@pytest.mark.backends("interpreter", "avx2", "avx512")
+@pytest.mark.parametrize(
+    ("taps", "options"),
+    [
+        ((3, 3), "1, 1, 1"),
+        ((3, 3), "2, 0, 1"),
+        ((5, 5), "2, 2, 1"),
+        ((7, 7), "1, 3, 1"),
+        ((2, 4), "[1, 3], [3, 9], [2, 3]"),
+    ],
+)
+def test_depthwise_convolutions_are_generated_with_their_epilogues(backend, taps, options):
+    source = f"F.relu6(F.conv2d(a, b, c, {options}, 20) * c[:, None, None] + 1)"
+    sizes = [(1, 7, 7), (1, 9, 30), (2, 8, 17), (3, 10, 4 + taps[1]), (2, 7, 41)]
+    images = [whole_numbers(n, h, w, 20).permute(0, 3, 1, 2) for n, h, w in sizes]
+    calls = [(image, whole_numbers(20, 1, *taps), whole_numbers(20)) for image in images]
+    for first in (0, 1):
+        report = check(source, *calls[first:], exact=True, signed_zeros=False)
+        # One kernel transposes the weights.
+        assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (0, 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Linear(3072, 200), (33, 3072)),
+        (lambda: nn.Linear(768, 300), (1, 768)),
+        (lambda: nn.Linear(9, 7), (5, 9)),
+        (lambda: nn.Conv2d(256, 64, 3), (2, 256, 9, 9)),
+        (lambda: nn.Conv2d(32, 32, 7, groups=32), (2, 32, 19, 19)),
+        (lambda: nn.ConvTranspose2d(64, 16, 4, 2), (1, 64, 9, 9)),
+    ],
+)
+def test_errors_stay_within_twice_eagers(backend, make, shape, dtype):
+    model = nn.Sequential(make()).eval().to(dtype)
+    x = sample(*shape, dtype=dtype)
+    truth = copy.deepcopy(model).double()(x.double())
+    few_ulp = 4 * torch.finfo(dtype).eps * truth.abs().max()
+    allowed = 2 * (model(x) - truth).abs().max() + few_ulp
+    with environment(FUSEWIRE_MIN_GROUP_SIZE=1):
+        for compiled in (scripted_copy(model), frozen(model)):
+            compiled(x)
+            with recording() as activity:
+                error = (compiled(x) - truth).abs().max()
+            assert activity.fused_calls == 1
+            assert error <= allowed
+
+
+def test_the_thread_count_may_change(backend):
+    model = Block()
+    compiled = frozen(model)
+    before = torch.get_num_threads()
+    try:
+        for threads in (2, 1, 2, 5, 1):
+            torch.set_num_threads(threads)
+            activity = run(compiled, model, sample(2, 8, 12, 12))
+    finally:
+        torch.set_num_threads(before)
+    assert activity.library_calls == 3
