@@ -6,8 +6,8 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/library_calls.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/products.h"
 #include "tensorexpr/operators/slices.h"
 #include "tensorexpr/operators/views.h"
 
@@ -156,6 +156,23 @@ Tensor calledConvolution(Lowering& lowering, const Factors& factors, Routine rou
   });
 }
 
+/// Whether the kernel covers all of an image of one pixel, as in a squeeze-and-excite block.
+bool isLinearLayer(const Factors& factors, const Sliding& sliding) {
+  const auto isPoint = [](const Tensor& tensor) {
+    return product(std::span(tensor.sizes()).subspan(kLeadingDims)).is(1);
+  };
+  return factors.source.device().isCpu() && !sliding.isTransposed && sliding.groups == 1 &&
+         std::ranges::max(sliding.padding) == 0 && isPoint(factors.source) &&
+         isPoint(factors.weights);
+}
+
+Tensor linearLayer(Lowering& lowering, const Factors& factors, const TensorType& type) {
+  const Tensor rows = matrixProduct(
+      lowering, {permuted(factors.source, std::vector<int64_t>{0, 1}),
+                 permuted(factors.weights, std::vector<int64_t>{1, 0}), factors.bias});
+  return lowering.compute(type, [&](const Exprs& at) { return rows.at({at[0], at[1]}); });
+}
+
 Tensor convolve(Call& call, const Factors& factors, bool isTransposed) {
   Lowering& lowering = call.lowering();
   const Tensor& source = factors.source;
@@ -165,7 +182,9 @@ Tensor convolve(Call& call, const Factors& factors, bool isTransposed) {
   const MemoryFormat format = eagerFormat(lowering, factors, sliding);
   const TensorType type{source.dtype(), source.device(), sizes,
                         stridesFor(call.assume(), sizes, format)};
-  return calledConvolution(lowering, factors, routine, type, format);
+  return isLinearLayer(factors, sliding)
+             ? linearLayer(lowering, factors, type)
+             : calledConvolution(lowering, factors, routine, type, format);
 }
 
 Value convolution(Call& call) {

@@ -120,7 +120,7 @@ bool isNested(Assumptions& assume, const Layout& layout) {
     if (!assume.holds(ge(layout.strides[dim], span))) {
       return false;
     }
-    span = layout.strides[dim] * layout.sizes[dim];
+    span = span + layout.strides[dim] * (layout.sizes[dim] - 1);
   }
   return true;
 }

@@ -19,6 +19,9 @@ namespace {
 
 /// Up to this many multiplications take less time than a call of oneDNN does.
 constexpr int64_t kMaxGeneratedProducts = 4096;
+/// The same for a matrix times a vector. Beyond it a generated
+/// kernel is bound by memory, as oneDNN is.
+constexpr int64_t kMaxGeneratedVectorProducts = 1 << 17;
 /// Within the limits of oneDNN and of its fast kernels.
 constexpr int64_t kMaxRank = 6;
 
@@ -98,6 +101,15 @@ Tensor calledProduct(Lowering& lowering, const Factors& factors, const TensorTyp
   return laidOut(lowering, result, type.dtype, type.strides);
 }
 
+bool isBestGenerated(Assumptions& assume, const Factors& factors, const Exprs& sizes) {
+  const size_t last = sizes.size() - 1;
+  const Expr& depth = factors.source.sizes()[last];
+  const bool hasVector = sizes[last].is(1) || sizes[last - 1].is(1);
+  const int64_t limit = hasVector ? kMaxGeneratedVectorProducts : kMaxGeneratedProducts;
+  return factors.source.device().isCpu() &&
+         (depth.is(1) || assume.holds(le(product(sizes) * depth, limit)));
+}
+
 /// Of operands of one rank. The result is contiguous unless there are `strides`.
 Tensor productOf(Lowering& lowering, const Factors& factors, Exprs strides = {}) {
   Assumptions& assume = lowering.assume();
@@ -106,12 +118,8 @@ Tensor productOf(Lowering& lowering, const Factors& factors, Exprs strides = {})
   const Exprs sizes = productSizes(assume, source, factors.weights);
   const TensorType type{source.dtype(), source.device(), sizes,
                         strides.empty() ? stridesFor(assume, sizes) : std::move(strides)};
-  const Expr& depth = source.sizes().back();
-  const bool isGenerated =
-      source.device().isCpu() &&
-      (depth.is(1) || assume.holds(le(product(sizes) * depth, kMaxGeneratedProducts)));
-  return isGenerated ? generatedProduct(lowering, factors, type)
-                     : calledProduct(lowering, factors, type);
+  return isBestGenerated(assume, factors, sizes) ? generatedProduct(lowering, factors, type)
+                                                 : calledProduct(lowering, factors, type);
 }
 
 /// `sums * alpha + self * beta`, in which a `beta` of 0 ignores `self`, NaN and all.
