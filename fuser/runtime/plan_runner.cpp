@@ -32,6 +32,11 @@ at::Tensor aliasAs(c10::ScalarType dtype, const at::Tensor& base) {
   return alias;
 }
 
+/// An operator that has no tensor to return returns an undefined one.
+c10::IValue noneOf(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
+}
+
 c10::IValue toNumber(DType dtype, Scalar value) {
   if (dtype == DType::Bool) {
     return value.bits != 0;
@@ -111,15 +116,17 @@ std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& sub
   }
   for (size_t position = 0; position < plan.results.size(); ++position) {
     const PlannedResult& result = plan.results[position];
+    const torch::jit::Value* output = subgraph.values[plan.resultIds[position]];
     if (result.kind == PlannedResult::Kind::List) {
-      const c10::TypePtr& type = subgraph.values[plan.resultIds[position]]->type();
-      c10::impl::GenericList list(type->containedType(0));
+      c10::impl::GenericList list(output->type()->containedType(0));
       for (const PlannedResult& item : result.items) {
-        list.push_back(makeValue(item));
+        list.push_back(item.kind == PlannedResult::Kind::None ? noneOf(list.elementType())
+                                                              : makeValue(item));
       }
       results_.emplace_back(std::move(list));
     } else {
-      results_.push_back(makeValue(result));
+      results_.push_back(result.kind == PlannedResult::Kind::None ? noneOf(output->type())
+                                                                  : makeValue(result));
     }
   }
   allocations_.clear();

@@ -22,9 +22,9 @@ class Composer {
   /// `other` is a tensor or a number. Sums and differences get an `alpha` of 1.
   Tensor operator()(std::string_view name, const Tensor& self, const Value& other) const;
 
- private:
   Tensor call(std::string_view name, std::vector<Argument> arguments) const;
 
+ private:
   Lowering* lowering_;
 };
 

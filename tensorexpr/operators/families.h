@@ -47,6 +47,7 @@ Operators momentOperators();
 Operators normalisationOperators();
 Operators softmaxOperators();
 Operators sumOperators();
+Operators transformerLayerOperators();
 
 Operators attentionOperators();
 Operators convolutionOperators();

@@ -61,6 +61,7 @@ Table makeTable() {
       normalisationOperators(),
       softmaxOperators(),
       sumOperators(),
+      transformerLayerOperators(),
   };
   Table table;
   for (const Operators& family : families) {

@@ -1,0 +1,53 @@
+"""The operators behind the fast paths of `nn.MultiheadAttention` and its encoder layer."""
+
+import pytest
+
+from harness import check, sample
+
+pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+
+WIDTH, HEADS, INNER = 12, 3, 20
+ATTENTION = "torch._native_multi_head_attention({}, d[0], d[1], d[2], d[3], {})"
+
+
+def weights(*shapes):
+    return [sample(*shape, seed=seed) / 4 for seed, shape in enumerate(shapes)]
+
+
+def projections():
+    return weights((3 * WIDTH, WIDTH), (3 * WIDTH,), (WIDTH, WIDTH), (WIDTH,))
+
+
+def sequences(batch, positions):
+    return [sample(batch, positions, WIDTH, seed=seed) for seed in range(3)]
+
+
+@pytest.mark.parametrize("averages", [True, False])
+@pytest.mark.parametrize("operands", ["a, a, a", "a, b, c"])
+def test_attention(operands, averages):
+    source = ATTENTION.format(f"{operands}, {WIDTH}, {HEADS}", f"None, True, {averages}")
+    check(source, (*sequences(2, 5), projections()), (*sequences(1, 7), projections()))
+
+
+def test_attention_leaves_masks_and_errors_to_aten():
+    arguments = (*sequences(2, 5), projections())
+    masked = ATTENTION.format(f"a, a, a, {WIDTH}, {HEADS}", "b[:, :, 0] > 9, True, True, 1")
+    report = check(masked, arguments, unfused=["aten::_native_multi_head_attention"])
+    assert "mask" in report.unfused["aten::_native_multi_head_attention"]
+    for operands in (f"a, a, a, {WIDTH}, 5", f"a, a, a, 6, {HEADS}", f"a, b[:1], c, {WIDTH}, 3"):
+        check(ATTENTION.format(operands, "None"), arguments)
+
+
+@pytest.mark.parametrize(("use_gelu", "norm_first"), [(False, False), (True, True)])
+def test_encoder_layer(use_gelu, norm_first):
+    items = ", ".join(f"c[{index}]" for index in range(8))
+    source = f"""torch._transformer_encoder_layer_fwd(
+        a, {WIDTH}, {HEADS}, b[0], b[1], b[2], b[3], {use_gelu}, {norm_first}, 1e-5, {items})"""
+    rest = weights(*[(WIDTH,)] * 4, (INNER, WIDTH), (INNER,), (WIDTH, INNER), (WIDTH,))
+    inputs = [sample(2, 5, WIDTH), sample(4, 3, WIDTH).transpose(0, 1)]
+    check(source, *((x, projections(), rest) for x in inputs))
+
+
+def test_absent_weights_are_none():
+    source = ATTENTION.format(f"a, a, a, {WIDTH}, {HEADS}", "None, False")
+    check(f"y, w = {source}\nreturn y * 2, [w]", (*sequences(1, 2), projections()))
