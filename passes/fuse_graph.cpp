@@ -9,6 +9,7 @@
 #include "passes/effects.h"
 #include "passes/outline.h"
 #include "passes/runs.h"
+#include "passes/sink_messages.h"
 #include "passes/strict_fusion.h"
 
 namespace fusewire {
@@ -48,6 +49,7 @@ size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& 
   torch::jit::ProfilingRecord::removeProfilingNodes(graph->block());
   torch::jit::RemoveTensorTypeSpecializations(graph);
   torch::jit::LowerSimpleTuples(graph);
+  sinkMessages(graph->block());
 
   // Alias analysis goes stale with the first change, so all decisions come before it.
   const Effects effects(graph);

@@ -7,6 +7,7 @@
 
 #include "passes/effects.h"
 #include "passes/fuse_graph.h"
+#include "passes/inlined_loops.h"
 
 namespace fusewire {
 
@@ -104,6 +105,17 @@ bool isPure(const std::shared_ptr<Graph>& graph) {
   return !effects.mayOverlap(outputs, graph->inputs());
 }
 
+/// Has `group` take, and ignore, the outputs of the loops since the group before it.
+void keepLoopsInPlace(Node* group) {
+  const Node* start = group->owningBlock()->param_node();
+  for (Node* node = group->prev(); node != start && !isGroupNode(node); node = node->prev()) {
+    if (mayBeInlinedLoop(node)) {
+      group->addInput(node->output());
+      group->g(c10::attr::Subgraph)->addInput()->setType(node->output()->type());
+    }
+  }
+}
+
 }  // namespace
 
 void outline(const Run& run, const torch::jit::ValueSet& writtenConstants) {
@@ -126,6 +138,7 @@ void outline(const Run& run, const torch::jit::ValueSet& writtenConstants) {
       constant->destroy();
     }
   }
+  keepLoopsInPlace(group);
 }
 
 }  // namespace fusewire

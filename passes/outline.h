@@ -7,7 +7,8 @@
 namespace fusewire {
 
 /// Replaces the nodes of `run` by one group node, of the pure kind where that is true. Constants
-/// are copied into the group, except `writtenConstants`, which become inputs.
+/// are copied into the group, except `writtenConstants`, which become inputs. The runs of one block
+/// must be outlined in order.
 void outline(const Run& run, const torch::jit::ValueSet& writtenConstants);
 
 }  // namespace fusewire

@@ -36,6 +36,9 @@ class Cells::Packer {
       }
       return tuple;
     }
+    if (cell.value->is<std::string>()) {
+      return {.kind = Kind::Text, .text = cell.value->as<std::string>()};
+    }
     leftovers_->resultIds.push_back(cell.id);
     leftovers_->results.push_back(*cell.value);
     return {.kind = Kind::Result, .index = static_cast<uint32_t>(leftovers_->results.size() - 1)};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "fuser/planning/reads.h"
@@ -18,12 +19,14 @@ struct Handover {
     enum class Kind : uint8_t {
       Result,  ///< `index` counts the plan's results.
       Read,    ///< `index` is a `ReadId`.
-      Tuple,   ///< Of `items`, which come earlier. `index` is a `ValueId` of its type.
+      Text,
+      Tuple,  ///< Of `items`, which come earlier. `index` is a `ValueId` of its type.
     };
 
     Kind kind = Kind::Result;
     uint32_t index = 0;
     std::vector<ObjectId> items;
+    std::string text;
   };
 
   /// To a list that was there before the plan.

@@ -36,6 +36,7 @@ struct Instruction {
     Member,  ///< An attribute of an object, or an item of a tuple.
     Is,
     IsNot,
+    GradMode,
     Forward,  ///< The outputs are the inputs: a cast, or the end of a block.
     Branch,   ///< Its first block follows it.
     Loop,     ///< Its body follows it. No plan ends within that.

@@ -24,6 +24,7 @@ struct Read {
     Item,      ///< Of the list `subject`. A negative index counts from the back.
     Length,    ///< Of the list `subject`.
     Identity,  ///< Whether `subject` is the very value that the read `detail` gave.
+    GradMode,  ///< Whether gradients are enabled.
     Describe,  ///< Adds `subject` to the description, with the key `detail`.
   };
 

@@ -59,6 +59,10 @@ Expr SegmentInputs::areSame(ReadId a, ReadId b) {
   return bind(performOnce(read)).as<Expr>();
 }
 
+Expr SegmentInputs::isGradEnabled(ValueId id) {
+  return bind(performOnce({.kind = Read::Kind::GradMode, .id = id})).as<Expr>();
+}
+
 const Value& SegmentInputs::bind(ReadId read) {
   if (!bound_.contains(read)) {
     call_->perform(describing(read, readAt(read)));

@@ -24,6 +24,7 @@ class SegmentInputs {
 
   Expr length(ReadId list);
   Expr areSame(ReadId a, ReadId b);
+  Expr isGradEnabled(ValueId id);
   const Value& bind(ReadId read);
 
   /// Does what is left of `earlier`, with which the reads so far agree.

@@ -79,6 +79,9 @@ size_t SegmentLowering::lower(size_t position) {
                                                            : lowerOperator(position));
       break;
     }
+    case Kind::GradMode:
+      define(instruction.outputs, {cells_.inputs().isGradEnabled(instruction.outputs.front())});
+      break;
     case Kind::MakeList:
       define(instruction.outputs, Value::List(1, Value(valuesOf(instruction.inputs))));
       break;

@@ -13,6 +13,9 @@ std::span<c10::IValue> Assembler::assemble(const Handover& handover, std::span<c
       case Handover::Object::Kind::Read:
         objects_.push_back(inputs[object.index]);
         break;
+      case Handover::Object::Kind::Text:
+        objects_.emplace_back(object.text);
+        break;
       case Handover::Object::Kind::Tuple:
         objects_.push_back(makeTuple(object, subgraph));
         break;

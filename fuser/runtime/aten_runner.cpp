@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "passes/fuse_graph.h"
+#include "passes/inlined_loops.h"
 
 namespace fusewire {
 namespace {
@@ -29,11 +30,16 @@ class RangeCopy {
     for (const ValueId id : outputs) {
       graph->registerOutput(copyOf(subgraph.values[id]));
     }
+    for (torch::jit::Node* node : graph->nodes()) {
+      if (mayBeInlinedLoop(node)) {
+        graph->registerOutput(node->output());
+      }
+    }
   }
 
   std::shared_ptr<torch::jit::Graph> graph = std::make_shared<torch::jit::Graph>();
   std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
+  std::vector<ValueId> outputs;  ///< The graph may return more, which are to be ignored.
 
  private:
   void copyInstruction(size_t position) {
@@ -87,6 +93,7 @@ AtenRunner::AtenRunner(const Subgraph& subgraph, Program::Range range)
   RangeCopy copy(subgraph, range);
   inputs_ = std::move(copy.inputs);
   outputs_ = std::move(copy.outputs);
+  ignoredOutputCount_ = copy.graph->outputs().size() - outputs_.size();
   code_ = torch::jit::Code(copy.graph, "<fusion group>");
 }
 
@@ -97,6 +104,7 @@ void AtenRunner::run(Frame& frame) const {
   }
   frame.releaseDead(inputs_, end_);
   torch::jit::InterpreterState(code_).run(stack);
+  torch::jit::drop(stack, ignoredOutputCount_);
   if (isLast_) {
     frame.finishFromStack();
   } else {

@@ -23,6 +23,7 @@ class AtenRunner {
   bool isLast_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
+  size_t ignoredOutputCount_ = 0;
   torch::jit::Code code_;
 };
 

@@ -12,6 +12,10 @@ namespace {
 using torch::jit::Block;
 using torch::jit::Node;
 
+bool isListOfStrings(const c10::IValue& value) {
+  return value.isList() && value.toList().elementType()->kind() == c10::TypeKind::StringType;
+}
+
 std::optional<Value> literalOf(const c10::IValue& value) {
   if (value.isNone()) {
     return Value();
@@ -28,7 +32,7 @@ std::optional<Value> literalOf(const c10::IValue& value) {
   if (value.isString()) {
     return value.toStringRef();
   }
-  if (value.isIntList() || value.isDoubleList() || value.isBoolList()) {
+  if (value.isIntList() || value.isDoubleList() || value.isBoolList() || isListOfStrings(value)) {
     Value::List items;
     for (const c10::IValue& item : value.toListRef()) {
       items.push_back(literalOf(item).value());

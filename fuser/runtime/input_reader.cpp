@@ -1,5 +1,7 @@
 #include "fuser/runtime/input_reader.h"
 
+#include <c10/core/GradMode.h>
+
 namespace fusewire {
 namespace {
 
@@ -53,6 +55,9 @@ void InputReader::perform(const Read& read) {
       break;
     case Read::Kind::Identity:
       value = &keep(values_[read.subject]->is(*values_[read.detail]));
+      break;
+    case Read::Kind::GradMode:
+      value = &keep(c10::GradMode::is_enabled());
       break;
     case Read::Kind::Describe:
       describer_.add(*values_[read.subject], read.origin, read.detail);

@@ -76,9 +76,13 @@ void readOperator(const Node* node, const Options& options, Instruction& instruc
 std::optional<Instruction::Kind> structuralKindOf(const Node* node) {
   using Kind = Instruction::Kind;
   static const std::unordered_map<c10::Symbol, Kind> kKinds = {
-      {c10::prim::TupleConstruct, Kind::MakeTuple}, {c10::prim::TupleUnpack, Kind::UnpackTuple},
-      {c10::prim::unchecked_cast, Kind::Forward},   {c10::aten::__is__, Kind::Is},
-      {c10::aten::__isnot__, Kind::IsNot},          {c10::aten::append, Kind::Append}};
+      {c10::prim::TupleConstruct, Kind::MakeTuple},
+      {c10::prim::TupleUnpack, Kind::UnpackTuple},
+      {c10::prim::unchecked_cast, Kind::Forward},
+      {c10::aten::__is__, Kind::Is},
+      {c10::aten::__isnot__, Kind::IsNot},
+      {c10::aten::append, Kind::Append},
+      {c10::Symbol::aten("is_grad_enabled"), Kind::GradMode}};
   const auto found = kKinds.find(node->kind());
   return found == kKinds.end() ? std::nullopt : std::optional(found->second);
 }

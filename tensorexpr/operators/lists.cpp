@@ -7,6 +7,7 @@
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/scalars.h"
 
 namespace fusewire {
 namespace {
@@ -29,6 +30,9 @@ Value itemAt(Call& call) {
 }
 
 Value length(Call& call) {
+  if (const Value& subject = call.get(size_t{0}); subject.is<std::string>()) {
+    return indexConstant(std::ssize(subject.as<std::string>()));
+  }
   return indexConstant(std::ssize(listOf(call)));
 }
 
@@ -82,12 +86,37 @@ Value repeat(Call& call) {
 }
 
 Value holdsItem(Call& call) {
-  const Expr item = call.scalar("item");
+  const Value& item = call.get("item");
   Expr result = boolConstant(false);
   for (const Value& candidate : listOf(call)) {
-    result = result | eq(candidate.as<Expr>(), item);
+    result = result | (item.is<std::string>()
+                           ? boolConstant(candidate.as<std::string>() == item.as<std::string>())
+                           : eq(candidate.as<Expr>(), item.as<Expr>()));
   }
   return result;
+}
+
+/// `op` is `And` for `all`, and `Or` for `any`.
+Lower truthOfItems(Op op) {
+  return [op](Call& call) {
+    Expr result = boolConstant(op == Op::And);
+    for (const Value& item : listOf(call)) {
+      result = apply(op, {result, cast(DType::Bool, item.as<Expr>())});
+    }
+    return result;
+  };
+}
+
+Value sumOfItems(Call& call) {
+  const Value::List& items = listOf(call);
+  refuseUnless(!items.empty(), "an empty list does not show the type of its sum");
+  const bool addsFloats = isFloat(items.front().as<Expr>().dtype());
+  Expr sum = addsFloats ? constant(DType::Float64, 0.0) : indexConstant(0);
+  for (const Value& item : items) {
+    const Expr term = cast(sum.dtype(), item.as<Expr>());
+    sum = addsFloats ? sum + term : intArithmetic(Op::Add, {sum, term});
+  }
+  return sum;
 }
 
 }  // namespace
@@ -104,6 +133,9 @@ std::optional<Value> lowerListCall(std::string_view name, Call& call) {
   }
   if (name == "aten::slice") {
     return slice(call);
+  }
+  if (name == "aten::copy") {
+    return copy(call);
   }
   if (name == "aten::len") {
     return length(call);
@@ -139,6 +171,10 @@ Operators listOperators() {
       {"aten::__getitem__", itemAt, OperatorKind::Query},
       {"aten::list", copy, OperatorKind::Scalar},
       {"aten::list", copy, OperatorKind::Query},
+      {"aten::copy", copy, OperatorKind::Scalar},
+      {"aten::all", truthOfItems(Op::And), OperatorKind::Scalar},
+      {"aten::any", truthOfItems(Op::Or), OperatorKind::Scalar},
+      {"aten::sum", sumOfItems, OperatorKind::Scalar},
       {"aten::len", length, OperatorKind::Scalar},
       {"aten::slice", slice, OperatorKind::Scalar},
       {"aten::__contains__", holdsItem, OperatorKind::Scalar},

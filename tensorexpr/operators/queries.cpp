@@ -22,6 +22,26 @@ Operator property(std::string_view name, std::function<Value(const Tensor&)> get
           OperatorKind::Query};
 }
 
+/// True only of tensors that never get as far as a lowering.
+Operator foreignProperty(std::string_view name) {
+  return property(name, [](const Tensor&) { return boolConstant(false); });
+}
+
+Value requiresGrad(const Tensor& self) {
+  refuseUnless(!self.storage().input, "only ATen knows that of an input");
+  return boolConstant(false);
+}
+
+Value deviceType(Call& call) {
+  return std::string(call.get(size_t{0}).as<Device>().isCpu() ? "cpu" : "cuda");
+}
+
+/// An operator that tells whether one of the ambient modes is on.
+Operator mode(std::string_view name, bool Ambient::* isOn) {
+  return {name, [isOn](Call& call) { return boolConstant(call.lowering().ambient().*isOn); },
+          OperatorKind::Scalar};
+}
+
 /// The entry that the argument `dim` names, or else all.
 Value perDim(Call& call, const Exprs& entries) {
   if (call.has("dim")) {
@@ -149,6 +169,18 @@ Operators queryOperators() {
       property("prim::dtype",
                [](const Tensor& t) { return indexConstant(scalarTypeOf(t.dtype())); }),
       property("prim::device", &Tensor::device),
+      property("prim::is_cpu", [](const Tensor& t) { return boolConstant(t.device().isCpu()); }),
+      property("prim::is_cuda", [](const Tensor& t) { return boolConstant(!t.device().isCpu()); }),
+      property("prim::requires_grad", requiresGrad),
+      foreignProperty("aten::is_complex"),
+      foreignProperty("prim::is_meta"),
+      foreignProperty("prim::is_mkldnn"),
+      foreignProperty("prim::is_nested"),
+      foreignProperty("prim::is_quantized"),
+      foreignProperty("prim::is_sparse"),
+      {"prim::type", deviceType, OperatorKind::Scalar},
+      mode("aten::is_autocast_enabled", &Ambient::cudaAutocast),
+      mode("aten::is_autocast_cpu_enabled", &Ambient::cpuAutocast),
       {"prim::NumToTensor", numToTensor, kQuery},
       {"aten::item", itemOf, kQuery},
       {"aten::ScalarImplicit", itemOf, kQuery},

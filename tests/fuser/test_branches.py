@@ -160,3 +160,78 @@ def test_independent_branches_take_plans_by_the_sum_and_not_by_the_product():
     report = check(source, *calls, exact=True)
     assert sum(call.plans for call in report.calls) < 2**count / 3
     assert all(call.kernel_launches for call in report.calls)
+
+
+def asserts(x):
+    y = x * 2
+    torch._assert(y.dim() == 2, f"needs a matrix, not {y.shape}")
+    return y + 1
+
+
+def test_the_message_of_an_assertion_is_made_only_if_it_fails():
+    report = check(asserts, (sample(3, 5),), min_group_size=None)
+    assert (report.calls[0].groups, launches(report)) == (1, [1])
+
+    fused = fresh(asserts)
+    fused(sample(3, 5)), fused(sample(3, 5))
+    with pytest.raises(torch.jit.Error, match=r"needs a matrix, not \[7\]"):
+        fused(sample(7))
+
+
+def asks_about_modes(x, mode: str):
+    y = x * 2
+    facts = [
+        torch.is_grad_enabled(),
+        torch.is_autocast_enabled(),
+        torch.is_autocast_cpu_enabled(),
+        y.requires_grad,
+        y.is_cuda,
+        y.is_cpu,
+        y.is_nested or y.is_sparse or y.is_meta or y.is_mkldnn or y.is_quantized or y.is_complex(),
+        y.device.type in ["cuda", "xpu"],
+        mode == "row",
+        mode in ["batch", "row"],
+        len(mode) > 3,
+    ]
+    return y + 1, facts, y.device.type
+
+
+@pytest.fixture
+def _no_autocast_pass():
+    """It crashes on questions about autocast."""
+    previous = torch._C._jit_set_autocast_mode(False)
+    yield
+    torch._C._jit_set_autocast_mode(previous)
+
+
+@pytest.mark.usefixtures("_no_autocast_pass")
+def test_questions_about_modes_devices_and_strings():
+    for mode in (torch.enable_grad(), torch.no_grad(), torch.autocast("cpu")):
+        with mode:
+            report = check(asks_about_modes, *((sample(5), text) for text in ("row", "batch", "")))
+        assert launches(report) == [1] * 3
+
+
+def test_grad_mode_is_read_on_every_call():
+    fused, x = fresh(asks_about_modes), sample(5)
+    for enabled in (False, False, True, False, True):
+        with torch.set_grad_enabled(enabled):
+            assert fused(x, "")[1][0] == enabled
+
+
+LOOP = "for _ in range(c):\n    b = torch.gcd(b, a)\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        LOOP + "return a * 2 + b",
+        LOOP + "y = a * 2 + 1\nreturn torch.lcm(a, b), y * 3",
+        "y = b * 2\nif c > 0:\n    b = y\n    "
+        + LOOP.replace("\n ", "\n     ")
+        + "else:\n    a = y\nreturn a * 2 + b",
+    ],
+)
+def test_a_loop_keeps_the_values_that_a_group_after_it_uses_last(source):
+    x = torch.arange(1, 6)
+    check(source, (x, x * 6, 3), (x, x * 4, 19), unfused=["aten::gcd", "aten::lcm", "prim::Loop"])

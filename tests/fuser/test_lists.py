@@ -126,3 +126,9 @@ def test_lengths_that_keep_changing_stop_taking_plans():
         with recording() as activity:
             torch.testing.assert_close(fused(items), function(items))
     assert (activity.plans, activity.kernel_launches) == (0, 1)
+
+
+@pytest.mark.parametrize("items", [[0, 3, -5], [0.0, 0.1, 1e17, -1e17], [True, False], [True]])
+def test_functions_of_a_list_of_numbers(items):
+    source = "copy = b.copy()\ncopy.append(b[0])\nreturn a * 2, sum(b), all(b), any(b), copy, b"
+    check(source, (sample(5), items), (sample(5), items[:1]))
