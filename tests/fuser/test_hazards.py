@@ -8,18 +8,17 @@ from harness import check
 # The operators of each case that ATen still runs. A case fails if its entry says too much or too
 # little, so the list can only shrink.
 NOT_FUSED_YET = {
-    "arguments_start_to_alias": "add_",
-    "autocast_dtype_flows_onward": "mm",
     "bool_arithmetic_saturates": "cumsum",
     "broadcast_dropout_draws_once": "dropout",
-    "conv_with_residual_in_other_layout": "conv2d",
     "gradient_of_broadcast_operand": "_grad_sum_to_size",
     "random_draws_are_distinct_and_stable": "rand_like",
     "requires_grad_flips": "mul",
-    "view_leaves_and_is_written_later": "add_ mul_ nonzero select",
-    "write_back_from_other_positions": "add_ copy_ slice",
-    "write_is_the_only_effect": "add_ nonzero",
+    "view_leaves_and_is_written_later": "nonzero select",
+    "write_is_the_only_effect": "nonzero",
 }
+
+# A group leaves to ATen the calls in which it would write to memory that another input shares.
+OVERLAPPING = {"arguments_start_to_alias"}
 
 # On CUDA, in eager too, a bad index is a device assertion, after which the process has no GPU.
 # And the result of an integer division by zero is unspecified.
@@ -41,8 +40,9 @@ def test_hazard(name, backend):
         if name in INEXACT_ON_CUDA:
             options["reference"] = lambda x: tuple(y.float() for y in function(x.double()))
     listed = {f"aten::{operator}" for operator in NOT_FUSED_YET.get(name, "").split()}
+    allowed = listed | ({"aten::add_"} if name in OVERLAPPING else set())
 
-    report = check(function, *calls, unfused=listed, **options)
+    report = check(function, *calls, unfused=allowed, **options)
 
     # On CUDA a backward graph runs on another thread, where the harness does not see it.
     if backend.device == "cpu":

@@ -56,6 +56,15 @@ def test_constants_are_packed_once_for_all_sizes(backend):
     assert not any(call.plans or call.kernels_compiled for call in calls[3:])
 
 
+def test_a_convolution_keeps_its_format_for_any_batch(backend):
+    """oneDNN would pick three formats for these."""
+    model = nn.Sequential(nn.Conv2d(128, 128, 3, padding=1), nn.ReLU())
+    compiled = frozen(model)
+    compiled(sample(4, 128, 28, 28))
+    calls = [run(compiled, model, sample(batch, 128, 28, 28)) for batch in (4, 1, 2, 3)]
+    assert [call.weights_packed for call in calls] == [1, 0, 0, 0]
+
+
 def test_calls_with_the_same_weights_share_their_copy(backend):
     layer = nn.Linear(70, 70)
     model = nn.Sequential(layer, nn.Tanh(), layer, nn.Tanh(), layer)

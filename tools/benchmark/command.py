@@ -34,6 +34,9 @@ _CACHE_VARIABLES = (
 
 def main() -> None:
     warnings.filterwarnings("ignore", message=r".*torch\.jit.* is deprecated")
+    warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
+    warnings.filterwarnings("ignore", category=FutureWarning)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Before anything starts CUDA, which reads its variable once.
         os.environ.update({name: os.path.join(folder, name) for name in _CACHE_VARIABLES})

@@ -97,7 +97,13 @@ const dnnl::engine& cpuEngine() {
   return engine;
 }
 
-Descriptors::Descriptors(const OneDnnCall& call) {
+bool cpuHas(dnnl::cpu_isa instructions) {
+  // Each instruction set has the bits of those that it extends.
+  const auto needed = static_cast<unsigned>(instructions);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
   const Routine& routine = *call.routine;
   const size_t rank = call.result.sizes.size();
   const size_t channelDim = routine.channelDim(rank);
@@ -108,7 +114,14 @@ Descriptors::Descriptors(const OneDnnCall& call) {
     ++operand;
   };
 
-  add(DNNL_ARG_SRC, layoutOf(*operand, channelDim));
+  const auto batchLayout = [&](ArrayView view) {
+    Dims sizes(view.sizes.begin(), view.sizes.end());
+    sizes.front() = routine.sliding ? images : sizes.front();
+    view.sizes = sizes;
+    return layoutOf(view, channelDim);
+  };
+
+  add(DNNL_ARG_SRC, batchLayout(*operand));
   add(DNNL_ARG_WEIGHTS, routine.sliding ? convolutionWeights(*operand, *routine.sliding)
                                         : layoutOf(*operand, channelDim));
   if (routine.hasBias) {
@@ -119,11 +132,11 @@ Descriptors::Descriptors(const OneDnnCall& call) {
     if (takesOperand(routine.postOps[position])) {
       add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(position) | DNNL_ARG_SRC_1,
           operand->sizes.size() == 1 ? perChannelLayout(*operand, rank, channelDim)
-                                     : layoutOf(*operand, channelDim));
+                                     : batchLayout(*operand));
     }
   }
   roles.push_back(DNNL_ARG_DST);
-  layouts.push_back(layoutOf(call.result, channelDim));
+  layouts.push_back(batchLayout(call.result));
 }
 
 dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {

@@ -10,9 +10,12 @@ namespace fusewire {
 
 const dnnl::engine& cpuEngine();
 
+bool cpuHas(dnnl::cpu_isa instructions);
+
 /// The layouts in which a call has its arrays.
 struct Descriptors {
-  explicit Descriptors(const OneDnnCall& call);
+  /// For a convolution, of only `images` of its batch.
+  Descriptors(const OneDnnCall& call, int64_t images);
 
   /// The operands in order, then the result.
   std::vector<dnnl::memory::desc> layouts;

@@ -1,7 +1,5 @@
 #include "fuser/library/onednn.h"
 
-#include <array>
-#include <deque>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -64,37 +62,6 @@ class Key {
   std::vector<int64_t> numbers_;
 };
 
-/// A layer with constant weights runs as a convolution of one tap along the rows. That kernel's
-/// packed weights are read in one stream, which is about a tenth faster from memory.
-Primitive makePrimitive(const OneDnnCall& call) {
-  const ArrayView& source = call.operands[Routine::kSource];
-  const bool isLayer = !call.routine->sliding && call.constantWeights && source.sizes.size() == 2 &&
-                       source.sizes[0] > 1 && source.strides[0] == source.sizes[1];
-  if (!isLayer) {
-    return Primitive(call);
-  }
-  std::deque<std::array<int64_t, 3>> lists;
-  // A matrix of `length` rows becomes [1, channels, length], and weights [outputs, inputs, 1].
-  const auto transposed = [&](ArrayView view, bool isWeights) {
-    for (std::span<const int64_t>* list : {&view.sizes, &view.strides}) {
-      const int64_t rows = list->front();
-      const int64_t columns = list->back();
-      *list = lists.emplace_back(isWeights ? std::array{columns, rows, int64_t{1}}
-                                           : std::array{int64_t{1}, columns, rows});
-    }
-    return view;
-  };
-  std::vector<ArrayView> operands;
-  for (const ArrayView& operand : call.operands) {
-    const bool isWeights = operands.size() == Routine::kWeights;
-    operands.push_back(operand.sizes.size() == 1 ? operand : transposed(operand, isWeights));
-  }
-  Routine routine = *call.routine;
-  routine.sliding = {.stride = {1}, .padding = {0}, .dilation = {1}, .outputPadding = {0}};
-  return Primitive({&routine, operands, transposed(call.result, /*isWeights=*/false), call.threads,
-                    call.constantWeights});
-}
-
 class ThreadState {
  public:
   void run(const OneDnnCall& call) {
@@ -133,7 +100,7 @@ class ThreadState {
     if (auto entry = older_.extract(key_)) {
       return recent_.insert(std::move(entry)).position->second;
     }
-    return recent_.emplace(key_, makePrimitive(call)).first->second;
+    return recent_.try_emplace(key_, call).first->second;
   }
 
   dnnl::stream stream_{cpuEngine()};
@@ -147,10 +114,7 @@ class ThreadState {
 }  // namespace
 
 OneDnnSupport findOneDnnSupport() {
-  // Each instruction set has the bits of those that it extends.
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
-  return {.isBuiltIn = true, .hasBFloat16 = (present & needed) == needed};
+  return {.isBuiltIn = true, .hasBFloat16 = cpuHas(dnnl::cpu_isa::avx512_core_bf16)};
 }
 
 void runOneDnn(const OneDnnCall& call) {

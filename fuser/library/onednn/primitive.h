@@ -19,6 +19,7 @@ class Primitive {
   /// An operand or the result.
   struct Array {
     dnnl::memory given;
+    int64_t bytesPerRun = 0;
     /// These are set if the kernel takes the array in another layout.
     dnnl::memory converted;
     dnnl::reorder conversion;
@@ -26,8 +27,10 @@ class Primitive {
   };
 
   size_t reserveScratch(size_t bytes);
+  void runPart(const OneDnnCall& call, int64_t part, char* scratch, dnnl::stream& stream);
 
   dnnl::primitive kernel_;
+  int64_t runs_ = 1;  ///< Of the kernel, each for a part of the batch.
   std::vector<Array> arrays_;
   const Packing* packing_ = nullptr;
   dnnl::memory scratchpad_;

@@ -1,0 +1,110 @@
+#include "fuser/library/onednn/kernel_choice.h"
+
+#include <string_view>
+
+#include "fuser/library/onednn/packing.h"
+#include "tensorexpr/errors.h"
+
+namespace fusewire {
+namespace {
+
+using Desc = dnnl::memory::desc;
+using Format = dnnl::memory::format_tag;
+
+dnnl::primitive_desc kernelWithWeights(const OneDnnCall& call, std::vector<Desc> layouts,
+                                       const Desc& weights) {
+  layouts[Routine::kWeights] = weights;
+  return findKernel(call, layouts);
+}
+
+/// For float32 with AVX2, where oneDNN's own choice measured slower: by a tenth for a layer whose
+/// weights come from memory, and by a half for a convolution of an RGB image.
+Format preferredFormat(const OneDnnCall& call) {
+  constexpr int64_t kWideBlock = 32;
+  constexpr int64_t kColours = 3;
+  const std::span<const int64_t> sizes = call.operands[Routine::kWeights].sizes;
+  if (call.result.dtype != DType::Float32 || !cpuHas(dnnl::cpu_isa::avx2) ||
+      cpuHas(dnnl::cpu_isa::avx512_core)) {
+    return Format::any;
+  }
+  if (const std::optional<Sliding>& sliding = call.routine->sliding) {
+    const bool readsImage = sizes.size() == 4 && sizes[1] <= kColours;
+    return readsImage && sliding->groups == 1 && !sliding->isTransposed ? Format::Ohwi8o
+                                                                        : Format::any;
+  }
+  if (sizes.size() != 2 || call.result.sizes.front() == 1 || sizes[1] < kWideBlock) {
+    return Format::any;
+  }
+  const bool wastesLittle = sizes[1] % kWideBlock == 0 || sizes[1] > 8 * kWideBlock;
+  return wastesLittle ? Format::BA16a32b : Format::BA16a16b;
+}
+
+/// The fastest, if the weights may have any format.
+dnnl::primitive_desc bestKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
+  const Desc& weights = layouts[Routine::kWeights];
+  const auto dtype = layouts[Routine::kSource].get_data_type();
+  if (const Format format = preferredFormat(call); format != Format::any) {
+    dnnl::primitive_desc preferred =
+        kernelWithWeights(call, layouts, {weights.get_dims(), dtype, format});
+    if (isFast(preferred)) {
+      return preferred;
+    }
+  }
+  return kernelWithWeights(call, layouts, inAnyFormat(weights, dtype));
+}
+
+/// The kernel that `best` is, with the weights in a format that they may have been packed to for
+/// other sizes.
+dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>& layouts,
+                                const dnnl::primitive_desc& best) {
+  for (const Desc& format : formatsInUse(layouts[Routine::kWeights])) {
+    dnnl::primitive_desc kernel = kernelWithWeights(call, layouts, format);
+    if (kernel && std::string_view(kernel.impl_info_str()) == best.impl_info_str()) {
+      return kernel;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+int64_t imagesPerRun(const OneDnnCall& call) {
+  const int64_t batch = call.result.sizes.front();
+  if (!call.routine->sliding || !call.constantWeights || batch == 1) {
+    return batch;
+  }
+  const auto formatFor = [&](int64_t images) {
+    return chooseKernel(call, Descriptors(call, images).layouts).weights_desc();
+  };
+  const Desc wanted = formatFor(1);
+  int64_t images = batch;
+  while (images > 1 && (batch % images != 0 || formatFor(images) != wanted)) {
+    --images;
+  }
+  return images;
+}
+
+dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layouts) {
+  const auto dtype = layouts[Routine::kSource].get_data_type();
+  dnnl::primitive_desc best = bestKernel(call, layouts);
+  if (call.constantWeights && isFast(best) && best.weights_desc().get_inner_nblks() > 0) {
+    return keepFormat(call, layouts, best);
+  }
+  // A product packs its weights piece by piece as it goes, which is faster than all at once.
+  if (!call.routine->sliding && layouts[Routine::kWeights].get_data_type() == dtype) {
+    if (dnnl::primitive_desc plain = findKernel(call, layouts); isFast(plain)) {
+      return plain;
+    }
+  }
+  if (isFast(best)) {
+    return best;
+  }
+  for (Desc* layout : {&layouts[Routine::kSource], &layouts[Routine::kWeights], &layouts.back()}) {
+    *layout = inAnyFormat(*layout, dtype);
+  }
+  best = findKernel(call, layouts);
+  ensure(static_cast<bool>(best), "oneDNN has a kernel for the call");
+  return best;
+}
+
+}  // namespace fusewire
