@@ -135,7 +135,7 @@ def test_zero_dim_input(backend, dim):
 def test_empty_input(backend, sizes):
     spreads = {f"aten::{name}" for name in ("var", "std", "var_mean", "std_mean")}
     sources = (*over_dims([1], True), *along_dim(1, False), *OF_ALL, *NORMS, "torch.prod(a)")
-    check_together(sources, (torch.empty(sizes),), unfused=spreads)
+    check_together(sources, (torch.empty(sizes),), unfused=spreads, must_fuse=any(sizes))
 
 
 @sweep
