@@ -137,7 +137,11 @@ CellId Cells::itemOf(ValueId id, CellId list, ValueId index) {
   const Expr lowest = appended.empty() ? -length : indexConstant(0);
   refuseUnless(assume_->holds(ge(position, lowest) & lt(position, length)),
                "the index is out of range, or that of a new item");
-  return referenceTo(id, inputs_.item(id, readOf(list), position));
+  const auto [item, isNew] = items_.try_emplace({list, cellOf(index)});
+  if (isNew) {
+    item->second = referenceTo(id, inputs_.item(id, readOf(list), position));
+  }
+  return item->second;
 }
 
 void Cells::append(CellId list, CellId item) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -97,6 +98,8 @@ class Cells {
   std::vector<Cell> cells_;
   std::unordered_map<ValueId, CellId> named_;
   std::unordered_map<ReadId, CellId> references_;
+  /// By list and index. A tensor that is bound twice overlaps itself, and so cannot be written.
+  std::map<std::pair<CellId, CellId>, CellId> items_;
   std::vector<ValueId> defined_;
   std::vector<std::pair<CellId, Value>> changes_;  ///< The contents before each.
   std::vector<Append> appends_;                    ///< To references.

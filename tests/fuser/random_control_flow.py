@@ -22,6 +22,8 @@ _STATEMENTS = (
     "{t} = ({u} - {v}).abs()",
     "{t} = {u}",
     "{t} = ({u} * 2).sub_({v})",
+    "{u}.sub_({v} * 2)",
+    "{p}[-1].add_(1)",
     "{t} = {u} + {v}[{v} > 1].sum()",  # A plan refuses the mask.
     "{t} = torch.gcd({u}, {v}).cummax(0)[0]",  # No group takes this.
     "w = w + {u} // (b - d)",  # It raises for some calls, and is never dead code.

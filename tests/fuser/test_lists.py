@@ -89,6 +89,11 @@ def test_an_index_is_checked_on_every_call():
     assert [call.kernel_launches for call in report.calls] == [0, 1, 1, 1, 0, 1]
 
 
+def test_an_item_that_is_taken_twice_can_be_written():
+    report = check("a[1].add_(b * 2)\nreturn a[1] * 3", ([sample(5), sample(5)], sample(5, seed=1)))
+    assert (report.calls[0].fused_calls, report.calls[0].fallback_calls) == (1, 0)
+
+
 def may_be_one_list(x, same: bool):
     first = [x]
     second = first if same else [x]

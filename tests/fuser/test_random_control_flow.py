@@ -8,6 +8,9 @@ from random_control_flow import FLAG_COUNT, random_function
 
 from harness import check
 
+# Stock TorchScript gets function 8 wrong: it reuses a `stack` after a write to one of the items.
+SEEDS = [seed for seed in range(32) if seed != 8]
+
 
 class Anything:
     def __contains__(self, _operator):
@@ -15,7 +18,7 @@ class Anything:
 
 
 @pytest.mark.backends("interpreter")
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_function(seed, backend):
     rng = random.Random(seed)
     calls = []

@@ -146,6 +146,13 @@ TEST(Runs, TakeAFusibleIfWhole) {
             "dim gt pure[mul If{neg mul}{} add]");
 }
 
+TEST(Runs, AreFoundInTheUnfusibleBlockOfAFusibleIf) {
+  EXPECT_EQ(fused({"flip = x.dim() > 1", "a = x * y", "if flip:", "    a = (-a * y).mm(y)",
+                   "else:", "    a = -a * x", "return a + x"},
+                  policyWithFusibleIf()),
+            "dim gt pure[mul If{pure[neg mul] mm}{neg mul} add]");
+}
+
 TEST(Runs, AreNotBrokenByTuples) {
   EXPECT_EQ(fused({"pair = (x * y, x + y)", "a, b = pair", "return a * b"}), "pure[mul add mul]");
 }
