@@ -134,20 +134,19 @@ class EpilogueFolding {
 
   void foldInto(size_t position) {
     LibraryCall call = stages_[position].call.value();
-    size_t last = position;
-    while (const std::optional<Epilogue> epilogue = findEpilogue(stages_[last])) {
+    std::vector<size_t> chain = {position};
+    while (const std::optional<Epilogue> epilogue = findEpilogue(stages_[chain.back()])) {
       const bool isCopy = epilogue->value() == epilogue->result;
       if (!isCopy && !Folder(call, *epilogue, relaxed_).fold()) {
         return;  // The kernel for this one does the arithmetic before it at no further cost.
       }
-      const bool followsCall = last == position;
-      last = epilogue->position;
-      if (isCopy && followsCall) {
-        move(call, position, last);
-        position = last;
+      chain.push_back(epilogue->position);
+      if (isCopy && chain.size() == 2) {
+        replace(chain, call);
+        chain = {epilogue->position};
       }
     }
-    move(call, position, last);
+    replace(chain, call);
   }
 
   /// One step: the stage that it moves to is visited in its turn.
@@ -168,13 +167,18 @@ class EpilogueFolding {
     noteMove(position, epilogue->position);
   }
 
-  /// Makes `call` the stage at `to`. Nothing then reads the stages between.
-  void move(LibraryCall call, size_t from, size_t to) {
-    stages_[from].call.reset();
-    stages_[to].pieces.clear();
-    call.result.buffer = stages_[to].buffer;
-    stages_[to].call = std::move(call);
-    noteMove(from, to);
+  /// Makes `call` the last stage of `chain`, and empties the others.
+  void replace(const std::vector<size_t>& chain, LibraryCall call) {
+    for (const size_t position : chain) {
+      stages_[position].call.reset();
+      stages_[position].pieces.clear();
+    }
+    Stage& last = stages_[chain.back()];
+    call.result.buffer = last.buffer;
+    last.call = std::move(call);
+    for (const size_t position : chain) {
+      noteMove(position, chain.back());
+    }
   }
 
   void noteMove(size_t from, size_t to) {

@@ -130,6 +130,10 @@ def test_relaxed_numerics_fold_a_relu(backend):
         assert steps("(a @ b + c).relu()", *PRODUCT) == (1, 0)
 
 
+def test_two_calls_meet_in_one_epilogue(backend):
+    assert steps("first = a @ b\nreturn (a * 2) @ b + first + d", *PRODUCT) == (2, 1)
+
+
 def test_a_result_that_is_needed_twice_is_kept(backend):
     assert steps("p = a @ b\nreturn p, p + d", *PRODUCT) == (1, 1)
 
