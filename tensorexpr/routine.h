@@ -23,6 +23,9 @@ struct Sliding {
   std::vector<int64_t> outputPadding;
   int64_t groups = 1;
   bool isTransposed = false;
+  /// Divides the input channels of a plain convolution without groups. The result then has the
+  /// output channels of each part in turn, which remain to be added.
+  int64_t parts = 1;
 };
 
 /// The switches of `torch.backends.cudnn`, which a traced convolution carries with it.

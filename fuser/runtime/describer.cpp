@@ -82,6 +82,7 @@ std::optional<Ambient> currentAmbient() {
         fromTorch(at::autocast::get_autocast_dtype(at::kCUDA)).value_or(DType::Index);
   }
   static const OneDnnSupport kOneDnn = findOneDnnSupport();
+  ambient.usesCudnn = at::globalContext().userEnabledCuDNN();
   ambient.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
   ambient.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
   ambient.cpuHasBFloat16 = kOneDnn.hasBFloat16;

@@ -23,6 +23,7 @@ struct Ambient {
   bool cudaAutocast = false;
   DType cpuAutocastType = DType::BFloat16;
   DType cudaAutocastType = DType::Float16;
+  bool usesCudnn = true;
   bool usesFlashAttention = true;
   bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
   bool cpuHasBFloat16 = false;

@@ -17,6 +17,11 @@ namespace {
 /// The batch and the channels come before the spatial dimensions.
 constexpr int64_t kLeadingDims = 2;
 
+/// The taps of weights, or the pixels of an image.
+Expr areaOf(const Tensor& tensor) {
+  return product(std::span(tensor.sizes()).subspan(kLeadingDims));
+}
+
 /// An argument with one value for each spatial dimension, or one for all.
 std::vector<int64_t> perDimension(Call& call, std::string_view name, int64_t count, int64_t least) {
   std::vector<int64_t> values = call.has(name) ? call.integers(name) : std::vector{least};
@@ -99,7 +104,8 @@ Exprs resultSizes(Assumptions& assume, const Factors& factors, const Sliding& sl
 }
 
 /// That of eager's result. Refuses where it depends on which of its kernels eager picks.
-MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors, const Sliding& sliding) {
+MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
+                         const std::optional<CudnnSwitches>& cudnn) {
   Assumptions& assume = lowering.assume();
   const Tensor& source = factors.source;
   const auto isChannelsLast = [&](const Tensor& tensor) {
@@ -112,9 +118,9 @@ MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors, const Slidi
   if (!isChannelsLast(source) && !isChannelsLast(factors.weights)) {
     return MemoryFormat::Contiguous;
   }
-  const bool hasOneKernelCall =
-      sliding.groups == 1 || (source.dtype() == DType::Float32 && lowering.ambient().usesOneDnn);
-  refuseUnless(source.rank() == 4 && source.device().isCpu() && hasOneKernelCall,
+  const bool usesCudnn = source.dtype() != DType::Float64 && lowering.ambient().usesCudnn &&
+                         cudnn.value_or(CudnnSwitches()).enabled;
+  refuseUnless(source.rank() == 4 && (source.device().isCpu() || usesCudnn),
                "the result's strides depend on the kernel that eager picks");
   return MemoryFormat::ChannelsLast;
 }
@@ -126,44 +132,88 @@ Exprs channelsLastStrides(const Exprs& sizes) {
   return denseStrides(sizes, order);
 }
 
+/// A transposed convolution may have results that no tap reaches, and some of oneDNN's kernels then
+/// leave out the bias.
+bool mayLeaveGaps(const Tensor& weights, const Sliding& sliding) {
+  for (size_t dim = 0; sliding.isTransposed && dim < sliding.stride.size(); ++dim) {
+    const int64_t taps = weights.sizes()[kLeadingDims + dim].integer().value_or(1);
+    if (sliding.stride[dim] > (sliding.dilation[dim] == 1 ? taps : 1) ||
+        sliding.outputPadding[dim] > sliding.padding[dim]) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// oneDNN's channels-last kernels add all the terms of a sum in one run, while eager's contiguous
+/// ones add them in blocks. Longer runs than this would err by more than twice as much as eager.
+constexpr int64_t kMaxTermsInOneRun = 576;
+
+/// See `Sliding::parts`.
+int64_t partsFor(const Tensor& weights, const Sliding& sliding) {
+  constexpr int64_t kVectorChannels = 16;
+  const int64_t channels = weights.sizes()[1].integer().value_or(1);
+  const int64_t taps = areaOf(weights).integer().value_or(1);
+  if (weights.dtype() != DType::Float32 || sliding.isTransposed || sliding.groups > 1 ||
+      channels % kVectorChannels != 0) {
+    return 1;
+  }
+  int64_t width = channels;
+  while (width > kVectorChannels && (channels % width != 0 || width * taps > kMaxTermsInOneRun)) {
+    width -= kVectorChannels;
+  }
+  return channels / width;
+}
+
 /// `type` is that of eager's result, which has this `format`.
-Tensor calledConvolution(Lowering& lowering, const Factors& factors, Routine routine,
-                         const TensorType& type, MemoryFormat format) {
+Tensor calledConvolution(Lowering& lowering, const Factors& factors, Sliding sliding,
+                         const std::optional<CudnnSwitches>& cudnn, const TensorType& type,
+                         MemoryFormat format) {
   Assumptions& assume = lowering.assume();
-  const auto [source, weights, bias] = factors;
-  const DType dtype = workingType(lowering, routine.library, source);
+  const Tensor& source = factors.source;
+  const Tensor& weights = factors.weights;
+  const Library library =
+      mayLeaveGaps(weights, sliding) ? Library::Aten : libraryFor(lowering, source);
+  if (library == Library::OneDnn && format == MemoryFormat::Contiguous) {
+    sliding.parts = partsFor(weights, sliding);
+  }
+  const DType dtype = workingType(lowering, library, source);
   const auto stridesOf = [&](const Exprs& sizes) {
-    return routine.library == Library::OneDnn ? channelsLastStrides(sizes)
-                                              : stridesFor(assume, sizes, format);
+    return library == Library::OneDnn ? channelsLastStrides(sizes)
+                                      : stridesFor(assume, sizes, format);
   };
   std::vector operands = {
       laidOut(lowering, source, dtype, stridesOf(source.sizes())),
       laidOut(lowering, weights, weights.dtype(), stridesLike(assume, weights.layout()))};
   // ATen's GPU kernels add the bias in a second pass, which the next operators can share.
-  routine.hasBias = bias && type.device.isCpu();
-  if (bias && routine.hasBias) {
-    operands.push_back(laidOut(lowering, *bias, dtype, {indexConstant(1)}));
+  const bool passesBias = factors.bias && type.device.isCpu() && sliding.parts == 1;
+  if (factors.bias && passesBias) {
+    operands.push_back(laidOut(lowering, *factors.bias, dtype, {indexConstant(1)}));
   }
-  const Tensor result = lowering.callLibrary(
-      {dtype, type.device, type.sizes, stridesOf(type.sizes)}, routine, operands);
-  return lowering.compute(type, [&](const Exprs& indices) {
-    Expr element = result.at(indices);
-    if (!factors.bias || routine.hasBias) {
-      return element;
+  Exprs sizes = type.sizes;
+  sizes[1] = sizes[1] * sliding.parts;
+  const Tensor parts = lowering.callLibrary({dtype, type.device, sizes, stridesOf(sizes)},
+                                            {library, sliding, cudnn, passesBias}, operands);
+
+  return lowering.compute(type, [&](Exprs indices) {
+    const Expr channel = indices[1];
+    Expr sum = parts.at(indices);
+    for (int64_t part = 1; part < sliding.parts; ++part) {
+      indices[1] = channel + type.sizes[1] * part;
+      sum = sum + parts.at(indices);
     }
     const DType mathType = arithmeticType(dtype);
-    return cast(mathType, element) + cast(mathType, factors.bias->at({indices[1]}));
+    return factors.bias && !passesBias
+               ? cast(mathType, sum) + cast(mathType, factors.bias->at({channel}))
+               : sum;
   });
 }
 
 /// Whether the kernel covers all of an image of one pixel, as in a squeeze-and-excite block.
 bool isLinearLayer(const Factors& factors, const Sliding& sliding) {
-  const auto isPoint = [](const Tensor& tensor) {
-    return product(std::span(tensor.sizes()).subspan(kLeadingDims)).is(1);
-  };
   return factors.source.device().isCpu() && !sliding.isTransposed && sliding.groups == 1 &&
-         std::ranges::max(sliding.padding) == 0 && isPoint(factors.source) &&
-         isPoint(factors.weights);
+         std::ranges::max(sliding.padding) == 0 && areaOf(factors.source).is(1) &&
+         areaOf(factors.weights).is(1);
 }
 
 Tensor linearLayer(Lowering& lowering, const Factors& factors, const TensorType& type) {
@@ -177,14 +227,14 @@ Tensor convolve(Call& call, const Factors& factors, bool isTransposed) {
   Lowering& lowering = call.lowering();
   const Tensor& source = factors.source;
   const Sliding sliding = slidingOf(call, factors.weights, isTransposed);
-  const Routine routine{libraryFor(lowering, source), sliding, cudnnSwitchesOf(call)};
+  const std::optional<CudnnSwitches> cudnn = cudnnSwitchesOf(call);
   const Exprs sizes = resultSizes(call.assume(), factors, sliding);
-  const MemoryFormat format = eagerFormat(lowering, factors, sliding);
+  const MemoryFormat format = eagerFormat(lowering, factors, cudnn);
   const TensorType type{source.dtype(), source.device(), sizes,
                         stridesFor(call.assume(), sizes, format)};
   return isLinearLayer(factors, sliding)
              ? linearLayer(lowering, factors, type)
-             : calledConvolution(lowering, factors, routine, type, format);
+             : calledConvolution(lowering, factors, sliding, cudnn, type, format);
 }
 
 Value convolution(Call& call) {

@@ -144,6 +144,18 @@ void refuseLongStrides(Assumptions& assume, const WindowAxis& axis) {
                "ATen is faster at this stride");
 }
 
+/// Eager's GPU kernel for channels-last gives the index 0 for a window of -infinity alone.
+Value withZeroForLowest(Lowering& lowering, const Value::List& maxima) {
+  const auto& values = maxima[0].as<Tensor>();
+  const auto& positions = maxima[1].as<Tensor>();
+  const TensorType type{positions.dtype(), positions.device(), positions.sizes(),
+                        positions.strides()};
+  return Value::List{values, lowering.compute(type, [&](const Exprs& indices) {
+                       const Expr value = cast(arithmeticType(values.dtype()), values.at(indices));
+                       return select(eq(value, -kInfinity), 0, positions.at(indices));
+                     })};
+}
+
 Lower maxPool(int64_t rank, Returns returns) {
   return [rank, returns](Call& call) {
     Assumptions& assume = call.assume();
@@ -161,7 +173,12 @@ Lower maxPool(int64_t rank, Returns returns) {
     if (hasLineKernel) {
       refuseLongStrides(assume, axes.front());
     }
-    return maximaOf(images, axes, format, returns);
+    Value maxima = maximaOf(images, axes, format, returns);
+    const bool startsFromZero = !images.isOnCpu() && format == MemoryFormat::ChannelsLast;
+    if (returns == Returns::ValuesAndIndices && startsFromZero) {
+      return withZeroForLowest(call.lowering(), maxima.as<Value::List>());
+    }
+    return maxima;
   };
 }
 

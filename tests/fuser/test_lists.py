@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from harness import check, fresh, recording, sample
+from harness import check, fresh, recording, sample, stock
 
 pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
@@ -62,7 +62,8 @@ def recurrence(steps):
 
 
 def test_an_unrolled_loop_body_is_one_group_with_one_plan():
-    calls = [(sample(steps, 5),) for steps in (17, 33, 8, 43)]
+    # On a GPU, rows that differ in alignment would need a second plan.
+    calls = [(sample(steps, 8),) for steps in (17, 33, 8, 43)]
     outside = ["aten::select", "aten::unbind", "aten::len"]
     report = check(recurrence, *calls, unfused=outside, exact=True, min_group_size=None)
     assert [call.fused_calls for call in report.calls] == [2 + 1, 4 + 1, 1, 5 + 3]
@@ -136,4 +137,5 @@ def test_lengths_that_keep_changing_stop_taking_plans():
 @pytest.mark.parametrize("items", [[0, 3, -5], [0.0, 0.1, 1e17, -1e17], [True, False], [True]])
 def test_functions_of_a_list_of_numbers(items):
     source = "copy = b.copy()\ncopy.append(b[0])\nreturn a * 2, sum(b), all(b), any(b), copy, b"
-    check(source, (sample(5), items), (sample(5), items[:1]))
+    # From 3.12 on, Python's own sum makes up for rounding.
+    check(source, (sample(5), items), (sample(5), items[:1]), reference=stock(source))

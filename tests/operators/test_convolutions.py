@@ -23,6 +23,8 @@ CASES = [
     ("F.conv2d(a, b, c, 2)", [(2, 24, 9, 11), (40, 24, 1, 1), (40,)]),
     ("F.conv2d(a, b, c, 1, 1, 1, 3)", [(2, 6, 9, 11), (9, 2, 3, 3), (9,)]),
     ("F.conv2d(a, b, c, 1, 1, 1, 4)", [(2, 4, 9, 11), (8, 1, 3, 3), (8,)]),
+    ("F.conv2d(a, b, c, 1, 1, 1, 16)", [(2, 16, 9, 11), (16, 1, 3, 3), (16,)]),
+    ("F.conv1d(a, b, c)", [(2, 96, 9), (5, 96, 7), (5,)]),
     ("F.conv2d(a, b, c, 1, 4)", [(1, 1, 3, 3), (1, 1, 2, 2), (1,)]),
     ("F.conv2d(a, b, c)", [(3, 72, 1, 1), (80, 72, 1, 1), (80,)]),
     ("F.conv2d(a, b, c)", [(2, 4, 3, 3), (5, 4, 3, 3), (5,)]),
@@ -85,6 +87,11 @@ def test_layouts(backend, layout):
     for source, shapes in CASES[2:4]:
         call = tuple(LAYOUTS[layout](each) for each in operands(*shapes))
         check(source, call)
+
+
+def test_a_long_sum_is_added_in_parts(backend):
+    calls = [operands((n, 192, 5, 6), (24, 192, 3, 3), (24,)) for n in (1, 2, 3)]
+    check("F.conv2d(a, b, c, 1, 1).relu()", *calls)
 
 
 def test_sizes_change(backend):

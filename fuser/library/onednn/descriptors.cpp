@@ -59,6 +59,11 @@ Desc convolutionWeights(const ArrayView& view, const Sliding& sliding) {
     sizes.insert(sizes.begin(), sliding.groups);
     strides.insert(strides.begin(), groupStride);
   }
+  if (sliding.parts > 1) {
+    sizes[1] /= sliding.parts;
+    strides.insert(strides.begin(), sizes[1] * strides[1]);
+    sizes.insert(sizes.begin(), sliding.parts);
+  }
   return stridedLayout(view.dtype, sizes, strides, denseOrder(sizes.size(), sizes.size() - 1));
 }
 

@@ -30,6 +30,7 @@ class Key {
     }
     if (const std::optional<Sliding>& sliding = routine.sliding) {
       numbers_.push_back(sliding->isTransposed ? -sliding->groups : sliding->groups);
+      numbers_.push_back(sliding->parts);
       add(sliding->stride);
       add(sliding->padding);
       add(sliding->dilation);
