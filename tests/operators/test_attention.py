@@ -31,6 +31,16 @@ def test_options(backend, options):
     check(source, (heads(positions=30), *operands()[1:]))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_half_precision_rounds_once(backend, dtype):
+    def in_float32(*arguments):
+        widened = (each.float() for each in arguments)
+        return torch.nn.functional.scaled_dot_product_attention(*widened).to(dtype)
+
+    call = tuple(each.to(dtype) for each in (*operands(), sample(19, 19)))
+    check(MASKED, call, reference=in_float32)
+
+
 def test_nothing_is_copied(backend):
     report = check("F.scaled_dot_product_attention(a, b, c)", operands())
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (2, 1)
