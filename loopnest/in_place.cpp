@@ -17,17 +17,7 @@ std::optional<Stmt> readingItsTarget(const Stmt& nest, const std::string& buffer
   if (store == nullptr) {
     return std::nullopt;
   }
-  const Expr target = load(store->buffer, store->indices);
-  ExprMap replacements;
-  for (const Expr& node : allNodesOf(body)) {
-    if (node.op() == Op::Load && node->buffer.name == buffer) {
-      if (!node->loadPredicate().is(1) || addressOf(node) != addressOf(target)) {
-        return std::nullopt;
-      }
-      replacements.emplace(node, target);
-    }
-  }
-  return substitute(nest, std::move(replacements));
+  return redirectLoads(nest, buffer, indexConstant(0), load(store->buffer, store->indices));
 }
 
 /// As the pieces around a write through a view do.
@@ -58,6 +48,22 @@ bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
 }
 
 }  // namespace
+
+std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, const Expr& offset,
+                                  const Expr& target) {
+  ExprMap replacements;
+  for (const Expr& node : allNodesOf(stmt)) {
+    if (node->buffer.name != buffer) {
+      continue;
+    }
+    if (!target.defined() || !node->loadPredicate().is(1) ||
+        addressOf(node) != offset + addressOf(target)) {
+      return std::nullopt;
+    }
+    replacements.emplace(node, target);
+  }
+  return substitute(stmt, std::move(replacements));
+}
 
 Homes reuseInPlace(std::vector<KernelGroup>& groups,
                    const std::unordered_set<std::string>& outputs) {

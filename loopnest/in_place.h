@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -11,6 +12,11 @@ namespace fusewire {
 
 /// For some buffers, the name of the one whose memory they use.
 using Homes = std::unordered_map<std::string, std::string>;
+
+/// `stmt`, with `target` for each load of `buffer`. Nothing unless all are unconditional, and lie
+/// `offset` elements beyond the address of `target`. A null `target` allows no such load.
+std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, const Expr& offset,
+                                  const Expr& target);
 
 /// Has a pointwise kernel overwrite the temporary that it is the last to read, if it reads that
 /// only where it writes. The two buffers then have one home, and the kernel knows them by one name.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "loopnest/in_place.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/stmt_traversal.h"
 
@@ -43,19 +44,8 @@ bool readThroughTarget(Stmt& nest, const Stage& stage, const InputWrite& write) 
       target = load(stage.buffer, access.indices);
     }
   }
-  ExprMap replacements;
-  for (const Expr& node : allNodesOf(parts.body)) {
-    if (node->buffer.name != write.input) {
-      continue;
-    }
-    if (!target.defined() || !node->loadPredicate().is(1) ||
-        addressOf(node) != write.offset + addressOf(target)) {
-      return false;
-    }
-    replacements.emplace(node, target);
-  }
-  const std::optional<Stmts> ordered =
-      withLoadsFirst(statementsOf(substitute(parts.body, std::move(replacements))));
+  const std::optional<Stmt> body = redirectLoads(parts.body, write.input, write.offset, target);
+  const std::optional<Stmts> ordered = body ? withLoadsFirst(statementsOf(*body)) : std::nullopt;
   if (ordered) {
     parts.body = Block{*ordered};
     nest = parts.toStmt();

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from harness import check, environment, recording, sample, whole_numbers
+from harness import check, environment, recording, sample, whole_numbers, whole_operands
 from harness.scripting import scripted_copy
 
 pytestmark = pytest.mark.backends("native")
@@ -105,8 +105,7 @@ def test_an_unfrozen_module_follows_its_parameters(backend):
 
 
 def steps(source, *shapes):
-    call = tuple(whole_numbers(*shape, seed=seed) for seed, shape in enumerate(shapes))
-    activity = check(source, call, signed_zeros=False).calls[0]
+    activity = check(source, whole_operands(*shapes), signed_zeros=False).calls[0]
     return activity.library_calls, activity.kernel_launches
 
 

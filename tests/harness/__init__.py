@@ -15,6 +15,7 @@ from harness.inputs import (
     edge_values,
     sample,
     whole_numbers,
+    whole_operands,
 )
 from harness.processes import run_python
 from harness.recording import recording
@@ -35,4 +36,5 @@ __all__ = [
     "scripted_copy",
     "stock",
     "whole_numbers",
+    "whole_operands",
 ]

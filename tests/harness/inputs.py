@@ -65,3 +65,8 @@ def whole_numbers(*shape, dtype=torch.float32, seed=0):
     """From -2 to 2, so short sums of products are exact in any order and in any float dtype."""
     generator = torch.Generator().manual_seed(seed + len(shape) + sum(shape))
     return torch.randint(-2, 3, shape, generator=generator).to(dtype)
+
+
+def whole_operands(*shapes, dtype=torch.float32):
+    """`whole_numbers` of each shape, with different seeds."""
+    return tuple(whole_numbers(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))

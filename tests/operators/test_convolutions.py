@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, whole_numbers
+from harness import FLOAT_DTYPES, LAYOUTS, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -42,10 +42,6 @@ CASES = [
 CONVOLUTIONS = ["aten::conv2d", "aten::conv3d", "aten::conv_transpose2d", "aten::conv_transpose3d"]
 
 
-def operands(*shapes, dtype=torch.float32):
-    return tuple(whole_numbers(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))
-
-
 def channels_last(tensor):
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 2 else tensor
 
@@ -53,13 +49,13 @@ def channels_last(tensor):
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_each_form(backend, dtype):
     for source, shapes in CASES:
-        check(source, operands(*shapes, dtype=dtype))
+        check(source, whole_operands(*shapes, dtype=dtype))
 
 
 def test_without_onednn(backend, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for source, shapes in CASES:
-        check(source + ".relu()", operands(*shapes))
+        check(source + ".relu()", whole_operands(*shapes))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
@@ -68,7 +64,7 @@ def test_channels_last_operands(backend, which, dtype):
     for source, shapes in CASES:
         call = [
             channels_last(each) if position in which else each
-            for position, each in enumerate(operands(*shapes, dtype=dtype))
+            for position, each in enumerate(whole_operands(*shapes, dtype=dtype))
         ]
         left_to_aten = [*CONVOLUTIONS, "aten::conv1d", "aten::conv_transpose1d"]
         left_to_aten += ["aten::_convolution"]
@@ -77,7 +73,7 @@ def test_channels_last_operands(backend, which, dtype):
 
 @pytest.mark.backends("native")
 def test_channels_last_needs_no_conversion(backend):
-    a, b = (channels_last(each) for each in operands((2, 8, 9, 11), (20, 8, 3, 3)))
+    a, b = (channels_last(each) for each in whole_operands((2, 8, 9, 11), (20, 8, 3, 3)))
     report = check("F.conv2d(a, b)", (a, b))
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
 
@@ -85,18 +81,18 @@ def test_channels_last_needs_no_conversion(backend):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(backend, layout):
     for source, shapes in CASES[2:4]:
-        call = tuple(LAYOUTS[layout](each) for each in operands(*shapes))
+        call = tuple(LAYOUTS[layout](each) for each in whole_operands(*shapes))
         check(source, call)
 
 
 def test_a_long_sum_is_added_in_parts(backend):
-    calls = [operands((n, 192, 5, 6), (24, 192, 3, 3), (24,)) for n in (1, 2, 3)]
+    calls = [whole_operands((n, 192, 5, 6), (24, 192, 3, 3), (24,)) for n in (1, 2, 3)]
     check("F.conv2d(a, b, c, 1, 1).relu()", *calls)
 
 
 def test_sizes_change(backend):
     sizes = [(2, 9, 11), (3, 9, 11), (4, 12, 7), (5, 8, 14)]
-    calls = [operands((n, 3, h, w), (8, 3, 3, 3), (8, 1, 3, 3)) for n, h, w in sizes]
+    calls = [whole_operands((n, 3, h, w), (8, 3, 3, 3), (8, 1, 3, 3)) for n, h, w in sizes]
     source = "F.conv2d(F.conv2d(a, b, None, 2, 1).relu(), c, None, 1, 1, 1, 8)"
     report = check(source, *calls)
     assert report.calls[-1].plans == 0
@@ -104,7 +100,7 @@ def test_sizes_change(backend):
 
 @pytest.mark.backends("native")
 def test_nan_and_infinity_survive(backend):
-    a, b, c = operands((1, 8, 9, 11), (20, 8, 3, 3), (20,))
+    a, b, c = whole_operands((1, 8, 9, 11), (20, 8, 3, 3), (20,))
     a[0, 0, 1, 1], a[0, 1, 4, 5], a[0, 2, 7, 9] = math.nan, math.inf, -math.inf
     for activation in ("relu", "relu6", "hardswish", "silu"):
         check(f"F.{activation}(F.conv2d(a, b, c))", (a, b, c))
@@ -127,4 +123,4 @@ def test_nan_and_infinity_survive(backend):
 )
 @pytest.mark.backends("native")
 def test_bad_operands_raise(backend, source, shapes):
-    assert check(source, operands(*shapes)).calls[0].refusals
+    assert check(source, whole_operands(*shapes)).calls[0].refusals

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, stock, whole_numbers
+from harness import FLOAT_DTYPES, LAYOUTS, stock, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -16,10 +16,6 @@ check = functools.partial(harness.check, signed_zeros=False)
 
 # Rows, depth and columns.
 TINY, LARGE = (3, 5, 7), (17, 24, 70)
-
-
-def operands(*shapes, dtype=torch.float32):
-    return tuple(whole_numbers(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))
 
 
 def cases(m, k, n):
@@ -38,20 +34,20 @@ def cases(m, k, n):
 @pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
 def test_each_operator(backend, sizes, dtype):
     for source, shapes in cases(*sizes):
-        check(source, operands(*shapes, dtype=dtype), exact=True)
+        check(source, whole_operands(*shapes, dtype=dtype), exact=True)
 
 
 @pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
 def test_without_onednn(backend, sizes, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for source, shapes in cases(*sizes):
-        check(source + ".relu()", operands(*shapes), exact=True)
+        check(source + ".relu()", whole_operands(*shapes), exact=True)
 
 
 @pytest.mark.backends("native")
 def test_the_size_chooses_between_a_kernel_and_a_call(backend):
     for (m, k, n), calls in ((TINY, 0), (LARGE, 1)):
-        report = check("(a @ b).relu()", operands((m, k), (k, n)))
+        report = check("(a @ b).relu()", whole_operands((m, k), (k, n)))
         assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (calls, 1)
 
 
@@ -67,7 +63,7 @@ def test_matmul_broadcasts(backend, sizes):
         [(2, 1, m, k), (3, k, n)],
         [(1, 2, 1, m, k), (2, 1, 3, k, n)],
     ]:
-        check("a @ b", operands(*shapes), exact=True)
+        check("a @ b", whole_operands(*shapes), exact=True)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -75,7 +71,7 @@ def test_layouts(backend, layout):
     m, k, n = LARGE
     laid_out = LAYOUTS[layout]
     for source, shapes in cases(m, k, n) + [("F.linear(a, b)", [(1, 64), (80, 64)])]:
-        check(source, tuple(laid_out(each) for each in operands(*shapes)), exact=True)
+        check(source, tuple(laid_out(each) for each in whole_operands(*shapes)), exact=True)
 
 
 def test_views_are_read_where_they_lie(backend):
@@ -83,7 +79,7 @@ def test_views_are_read_where_they_lie(backend):
         heads = a.view(2, 9, 3, 4, 16).permute(2, 0, 3, 1, 4)
         return heads[0] @ heads[1].transpose(-1, -2)
     """
-    report = check(source, operands((2, 9, 192)), exact=True)
+    report = check(source, whole_operands((2, 9, 192)), exact=True)
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
 
 
@@ -92,21 +88,27 @@ def test_scaled_sums(backend, sizes):
     m, k, n = sizes
     for addend in [(2, m, n), (m, 1), ()]:
         source = "torch.baddbmm(a, b, c, beta=0.5, alpha=2)"
-        check(source, operands(addend, (2, m, k), (2, k, n)), exact=True)
+        check(source, whole_operands(addend, (2, m, k), (2, k, n)), exact=True)
     ignored = torch.full((m, n), math.nan)
-    check("torch.baddbmm(a, b, c, beta=0)", (ignored, *operands((2, m, k), (2, k, n))), exact=True)
+    check(
+        "torch.baddbmm(a, b, c, beta=0)",
+        (ignored, *whole_operands((2, m, k), (2, k, n))),
+        exact=True,
+    )
 
 
 def test_sizes_change(backend):
-    calls = [operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(2, 9), (3, 9)]]
-    calls += [operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(4, 7), (5, 33)]]
+    calls = [whole_operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(2, 9), (3, 9)]]
+    calls += [
+        whole_operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(4, 7), (5, 33)]
+    ]
     report = check("F.linear(a, b, c).relu()", *calls, exact=True)
     assert report.calls[-1].plans == 0
 
 
 def test_nan_and_infinity_survive(backend):
     m, k, n = LARGE
-    a, b, c = operands((m, k), (n, k), (n,))
+    a, b, c = whole_operands((m, k), (n, k), (n,))
     a[0, 0], a[1, 1], a[2, 2] = math.nan, math.inf, -math.inf
     for activation in ("relu", "relu6", "hardswish", "silu", "sigmoid", "tanh"):
         check(f"F.{activation}(F.linear(a, b, c))", (a, b, c))
@@ -115,7 +117,7 @@ def test_nan_and_infinity_survive(backend):
 def test_autocast(backend):
     source = "F.linear(a, b, c).relu() @ b"
     with torch.autocast(backend.device, dtype=torch.bfloat16):
-        check(source, operands((17, 8), (70, 8), (70,)), reference=stock(source))
+        check(source, whole_operands((17, 8), (70, 8), (70,)), reference=stock(source))
 
 
 @pytest.mark.parametrize(
@@ -133,9 +135,9 @@ def test_autocast(backend):
     ],
 )
 def test_bad_operands_raise(backend, source, shapes):
-    assert check(source, operands(*shapes)).calls[0].refusals
+    assert check(source, whole_operands(*shapes)).calls[0].refusals
 
 
 def test_empty_operands_run_in_aten(backend):
-    report = check("(a @ b + 1) * 2", operands((3, 0), (0, 4)), unfused=["aten::matmul"])
+    report = check("(a @ b + 1) * 2", whole_operands((3, 0), (0, 4)), unfused=["aten::matmul"])
     assert "aten::matmul" in report.unfused
