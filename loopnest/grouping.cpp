@@ -155,7 +155,7 @@ class Grouper {
 
   void place(const Stage& stage) {
     const std::vector<Read> reads = std::move(reads_[stage.buffer.name]);
-    const bool isRequired = stage.isCheck || outputs_->contains(stage.buffer.name);
+    const bool isRequired = stage.isCheck || isDraw(stage) || outputs_->contains(stage.buffer.name);
     if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
       return;
     }

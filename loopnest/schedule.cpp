@@ -205,7 +205,7 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
   for (const KernelGroup& group : groups) {
     if (const Stage& stage = *group.stored.front();
         stage.call && stage.call->routine.library != Library::Generated) {
-      const bool isAten = stage.call->routine.library == Library::Aten;
+      const bool isAten = stage.call->routine.allocatesResult();
       builder.addBuffer(stage.buffer, product(stage.sizes), stage.device, isAten);
       builder.addStep(CallStep{stage.device, *stage.call});
     } else {

@@ -1,6 +1,7 @@
 #include "tensorexpr/builders.h"
 
 #include <algorithm>
+#include <array>
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/simplify.h"
@@ -46,6 +47,11 @@ bool acceptsType(Op op, DType dtype) {
 std::optional<DType> commonType(Op op, std::span<const Expr> operands) {
   if (operands.empty() || std::ssize(operands) != arityOf(op)) {
     return std::nullopt;
+  }
+  if (op == Op::Philox) {
+    constexpr std::array kTypes = {DType::Int64, DType::Int64, DType::Index};
+    const bool fits = std::ranges::equal(operands, kTypes, {}, &Expr::dtype);
+    return fits ? std::optional(DType::Int32) : std::nullopt;
   }
   if (op == Op::Select) {
     if (operands.front().dtype() != DType::Bool) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/philox.h"
 
 namespace fusewire {
 namespace {
@@ -205,6 +206,11 @@ Scalar evaluate(Op op, DType resultType, DType operandType, std::span<const Scal
   }
   if (op == Op::Select) {
     return operands[first.bits != 0 ? 1 : 2];
+  }
+  if (op == Op::Philox) {
+    const auto position = static_cast<uint64_t>(last.bits);
+    const auto words = philox::block(first.bits, operands[1].bits, position / philox::kWords);
+    return Scalar::ofInteger(resultType, words.at(position % philox::kWords));
   }
   if (isComparison(op)) {
     const bool holds = isFloat(operandType)

@@ -43,6 +43,7 @@ constexpr std::array kTraits = {
     OpTraits{Op::ShiftLeft, "shift_left", 2, 1},
     OpTraits{Op::ShiftRight, "shift_right", 2, 1},
     OpTraits{Op::Select, "select", 3, 1},
+    OpTraits{Op::Philox, "philox", 3, 40},
     OpTraits{Op::Fma, "fma", 3, 1},
     OpTraits{Op::Sqrt, "sqrt", 1, 20},
     OpTraits{Op::Floor, "floor", 1, 2},

@@ -53,6 +53,9 @@ enum class Op : uint8_t {
 
   Select,  ///< (Bool condition, if true, if false). Both sides are evaluated.
 
+  /// (Int64 key, Int64 stream, Index position): an `Int32` of random bits. See philox.h.
+  Philox,
+
   // From here on, `Float32` and `Float64` only. These are exact or correctly rounded:
   Fma,
   Sqrt,

@@ -5,6 +5,11 @@
 namespace fusewire {
 
 std::string nameOf(const Routine& routine) {
+  if (routine.draw) {
+    constexpr std::array kDrawNames = {"uniform", "normal",       "integers", "bernoulli",
+                                       "seed",    "dropout_mask", "rrelu"};
+    return std::string("aten_") + kDrawNames.at(static_cast<size_t>(*routine.draw));
+  }
   constexpr std::array kPostOpNames = {"+add", "+multiply", "+hardswish", "+relu"};
   std::string name = routine.library == Library::OneDnn ? "onednn_" : "aten_";
   name += routine.sliding ? "convolution" : "matmul";

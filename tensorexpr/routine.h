@@ -11,7 +11,7 @@ namespace fusewire {
 
 enum class Library : uint8_t {
   OneDnn,     ///< Writes where it is told to.
-  Aten,       ///< Allocates its result.
+  Aten,       ///< Allocates its result, unless it is a draw that fills one.
   Generated,  ///< A kernel of our own, from a scheduler that knows the routine.
 };
 
@@ -50,6 +50,21 @@ constexpr bool takesOperand(PostOp op) {
   return op <= PostOp::Multiply;
 }
 
+/// What ATen takes from the default generator. The names in brackets are the call's scalars.
+enum class Draw : uint8_t {
+  // These fill their result, as the in-place operators do.
+  Uniform,    ///< (from, to)
+  Normal,     ///< (mean, deviation)
+  Integers,   ///< (from, to)
+  Bernoulli,  ///< (probability), or else an operand of probabilities.
+  Bits,       ///< All 64 of each element.
+
+  /// (probability, scalar type, misalignment, is dense): what CUDA's `native_dropout` keeps of a
+  /// tensor of which the last three are true.
+  DropoutMask,
+  Rrelu,  ///< (lower, upper), of an operand.
+};
+
 /// The operands are a source, weights, a bias if there is one, and those of `postOps`.
 ///
 /// A matrix product takes [batch..., M, K] and [batch..., K, N], in which a batch size may be 1,
@@ -61,12 +76,17 @@ struct Routine {
   std::optional<CudnnSwitches> cudnn;
   bool hasBias = false;
   std::vector<PostOp> postOps;
+  /// Makes it a draw, which runs once and in its turn, whether or not anything reads it.
+  std::optional<Draw> draw;
 
   static constexpr size_t kSource = 0;
   static constexpr size_t kWeights = 1;
   static constexpr size_t kBias = 2;
 
   size_t channelDim(size_t rank) const { return sliding ? 1 : rank - 1; }
+  bool allocatesResult() const {
+    return library == Library::Aten && (!draw || *draw >= Draw::DropoutMask);
+  }
 };
 
 /// Such as "onednn_convolution+bias+add".

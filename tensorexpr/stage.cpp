@@ -12,6 +12,10 @@ size_t joinedDimension(const Stage& stage) {
   return std::ranges::mismatch(first, stage.pieces.back().start).in1 - first.begin();
 }
 
+bool isDraw(const Stage& stage) {
+  return stage.call && stage.call->routine.draw;
+}
+
 Exprs loadsOf(const Stage& stage) {
   Exprs values = stage.reduction ? stage.reduction->operands : Exprs();
   std::ranges::transform(stage.pieces, std::back_inserter(values), &Piece::value);

@@ -39,6 +39,7 @@ struct LibraryCall {
   Routine routine;
   std::vector<StridedView> operands;
   StridedView result;  ///< All of a buffer.
+  Exprs scalars;       ///< Uniform.
 };
 
 /// Says that a stage's buffer is a part of an input, from `offset` elements on.
@@ -66,6 +67,9 @@ struct Stage {
   /// Such stages come after all others, count as outputs, and may have gaps in their buffers.
   std::optional<InputWrite> write;
 };
+
+/// Whether `stage` advances a random generator.
+bool isDraw(const Stage& stage);
 
 /// Every load in the pieces of `stage`, once.
 Exprs loadsOf(const Stage& stage);

@@ -103,7 +103,7 @@ class EpilogueFolding {
       const std::optional<LibraryCall>& call = stages_[position].call;
       if (call && call->routine.library == Library::Generated) {
         inlineIntoEpilogue(position);
-      } else if (call) {
+      } else if (call && !call->routine.draw) {  // A draw keeps its layout and its turn.
         foldInto(position);
       }
     }

@@ -109,7 +109,7 @@ Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumption
       continue;
     }
     rewriteValues(stage, toNewStrides);
-    if (stage.isCheck || pinned.contains(stage.buffer.name)) {
+    if (stage.isCheck || isDraw(stage) || pinned.contains(stage.buffer.name)) {
       continue;
     }
     Exprs strides = followingStrides(stage, leaders, assume);

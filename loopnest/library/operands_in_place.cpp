@@ -62,7 +62,8 @@ bool suits(const LibraryCall& call, size_t position, const StridedView& view, As
   if (view.strides == call.operands[position].strides) {
     return true;
   }
-  if (position > Routine::kWeights || (routine.sliding && position == Routine::kSource)) {
+  if (routine.draw || position > Routine::kWeights ||
+      (routine.sliding && position == Routine::kSource)) {
     return false;
   }
   if (routine.sliding) {

@@ -101,6 +101,26 @@ Tensor Lowering::callLibrary(TensorType type, Routine routine, std::span<const T
   return add(std::move(stage));
 }
 
+Tensor Lowering::draw(TensorType type, Draw kind, Exprs scalars, std::span<const Tensor> operands) {
+  if (Stage stage = makeStage(type); isEmpty(stage)) {
+    return add(std::move(stage));
+  }
+  Tensor result = callLibrary(std::move(type), {.draw = kind}, operands);
+  stages_.back().call.value().scalars = std::move(scalars);
+  return result;
+}
+
+RandomStream Lowering::newRandomStream(Device device) {
+  const auto isSeed = [&](const Stage& stage) {
+    return stage.call && stage.call->routine.draw == Draw::Bits && stage.device == device;
+  };
+  if (std::ranges::none_of(stages_, isSeed)) {
+    draw({DType::Int64, device, {indexConstant(2)}, {indexConstant(1)}}, Draw::Bits, {});
+  }
+  const Buffer& seed = std::ranges::find_if(stages_, isSeed)->buffer;
+  return {load(seed, {indexConstant(0)}), load(seed, {indexConstant(1)}) + randomStreams_++};
+}
+
 void Lowering::check(Device device, const Exprs& sizes, const Formula& condition) {
   const Exprs noStrides(sizes.size(), indexConstant(0));
   Stage stage = makeStage({DType::Bool, device, sizes, noStrides});
@@ -166,7 +186,7 @@ Tensor Lowering::add(Stage stage) {
       Storage{.device = stage.device,
               .layout = {stage.sizes, stage.buffer.strides, indexConstant(0)},
               .contents = stage.buffer});
-  if (stage.sizes.empty() && stage.device.isCpu() && !stage.reduction &&
+  if (stage.sizes.empty() && stage.device.isCpu() && !stage.reduction && !stage.call &&
       stage.pieces.front().value->uniform) {
     storage->hostValue = stage.pieces.front().value;
   }

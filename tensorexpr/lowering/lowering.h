@@ -27,6 +27,7 @@ struct Ambient {
   bool usesFlashAttention = true;
   bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
   bool cpuHasBFloat16 = false;
+  bool drawsInKernels = false;  ///< Random numbers need not be eager's.
 
   bool operator==(const Ambient&) const = default;
 };
@@ -37,6 +38,12 @@ using Terms = std::function<Reduction(const Exprs& kept, const Exprs& reduced)>;
 /// What becomes of a reduction of just a few terms. Unrolled, it is pointwise and fuses with
 /// anything. As a loop, it keeps its terms for a consumer that needs them again.
 enum class FewTerms : uint8_t { Unroll, Loop };
+
+/// The first two operands of `Op::Philox`.
+struct RandomStream {
+  Expr key;
+  Expr number;
+};
 
 /// Collects the stages of a subgraph while its operators are lowered, in order.
 class Lowering {
@@ -66,6 +73,13 @@ class Lowering {
   /// that the library takes. Scheduling drops the copies whose originals serve as well.
   Tensor callLibrary(TensorType type, Routine routine, std::span<const Tensor> operands);
 
+  /// A fresh tensor that ATen draws, unless it is empty. Operands are as for `callLibrary`.
+  Tensor draw(TensorType type, Draw kind, Exprs scalars, std::span<const Tensor> operands = {});
+
+  /// Random bits that nothing else in this call or in another uses. A plan draws one seed for each
+  /// device, from which all its streams follow.
+  RandomStream newRandomStream(Device device);
+
   /// Has the call run again in ATen, to raise eager's exception, unless `condition` is true at all
   /// indices within `sizes`. On a GPU it is a device assertion.
   void check(Device device, const Exprs& sizes, const Formula& condition);
@@ -94,6 +108,7 @@ class Lowering {
   Ambient ambient_;
   std::vector<Stage> stages_;
   std::vector<Tensor> writtenInputs_;
+  int64_t randomStreams_ = 0;
 };
 
 }  // namespace fusewire

@@ -38,6 +38,8 @@ struct Storage {
   Expr hostValue;
   bool isConstant = false;  ///< An input that is a constant of the graph.
   std::optional<PendingWrite> written;
+  /// Of an input on a GPU: the address of its first element, modulo the bytes of a vector.
+  Expr misalignment;
 };
 
 /// A function from indices, one for each dimension, to an element.

@@ -20,6 +20,12 @@ class Value {
   struct Unsupported {
     std::string what;
   };
+  /// A tensor that is quantised with one scale. Only `dequantize` takes one.
+  struct Quantized {
+    Tensor integers;
+    Expr scale;
+    Expr zeroPoint;
+  };
 
   Value() = default;
 
@@ -31,6 +37,7 @@ class Value {
   Value(std::string text) : contents_(std::move(text)) {}
   Value(Device device) : contents_(device) {}
   Value(Unsupported unsupported) : contents_(std::move(unsupported)) {}
+  Value(Quantized quantized) : contents_(std::move(quantized)) {}
   // NOLINTEND(google-explicit-constructor)
 
   template <typename Kind>
@@ -57,7 +64,7 @@ class Value {
  private:
   [[noreturn]] void refuse() const;
 
-  std::variant<None, Expr, Tensor, List, std::string, Device, Unsupported> contents_;
+  std::variant<None, Expr, Tensor, List, std::string, Device, Unsupported, Quantized> contents_;
 };
 
 }  // namespace fusewire
