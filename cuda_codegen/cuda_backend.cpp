@@ -33,6 +33,10 @@ std::unique_ptr<Backend> makeCudaBackend(int deviceIndex) {
   return std::make_unique<cuda::CudaBackend>(deviceIndex);
 }
 
+ComputeCapability capabilityOf(int deviceIndex) {
+  return cuda::Device::at(deviceIndex).capability();
+}
+
 std::vector<char> compileCuda(const std::string& source, ComputeCapability capability,
                               bool allowContraction) {
   return cuda::Nvrtc().compile(source, capability, allowContraction);

@@ -23,6 +23,9 @@ struct ComputeCapability {
   int minor = 0;
 };
 
+/// Of a device. Throws as `makeCudaBackend` does.
+ComputeCapability capabilityOf(int deviceIndex);
+
 /// A cubin, or PTX for a device that this NVRTC does not know. It needs no driver and no GPU.
 std::vector<char> compileCuda(const std::string& source, ComputeCapability capability,
                               bool allowContraction);

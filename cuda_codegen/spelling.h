@@ -32,6 +32,9 @@ class Speller {
   /// A structure that is moved by one access, with the array `lane` as its only member.
   std::string vectorType(DType dtype, int lanes);
 
+  /// `definition` must outlive this.
+  void require(std::string_view definition) { definitions_.insert(definition); }
+
   /// Defines all that the text so far refers to.
   std::string definitions() const;
 

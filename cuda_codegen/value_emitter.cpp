@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda_codegen/atomics.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/expr_text.h"
 
@@ -22,17 +23,6 @@ std::string elementOf(const Buffer& buffer, const std::string& index) {
   return identifier(buffer.name) + "[" + index + "]";
 }
 
-std::string storeStatement(const Store& store, const std::string& index, const std::string& value) {
-  const std::string element = elementOf(store.buffer, index);
-  if (store.kind == StoreKind::Assign) {
-    return element + " = " + value + ";";
-  }
-  const DType dtype = store.buffer.dtype;
-  const bool lacksOverload = isInteger(dtype) && byteSize(dtype) == 8;
-  return std::string("atomicAdd(") + (lacksOverload ? "(unsigned long long*)&" : "&") + element +
-         ", " + value + ");";
-}
-
 }  // namespace
 
 Lanes ValueEmitter::compute(const Expr& root) {
@@ -51,13 +41,17 @@ Lanes ValueEmitter::compute(const Expr& root) {
 
 void ValueEmitter::store(const Store& store) {
   const Lanes value = compute(store.value);
-  if (store.kind == StoreKind::Assign && isWhole(store.indices[0], store.aligned)) {
+  if (isWhole(store.indices[0], store.aligned)) {
     storeWhole(store, value);
   } else {
     const Lanes index = compute(store.indices[0]);
     for (size_t lane = 0; lane < laneCount(); ++lane) {
+      const std::string element = elementOf(store.buffer, laneOf(index, lane));
+      const bool assigns = store.kind == StoreKind::Assign || store.kind == StoreKind::AtomicAssign;
       writer_.line(guarded(whileActive(lane, ""),
-                           storeStatement(store, laneOf(index, lane), laneOf(value, lane))));
+                           assigns
+                               ? element + " = " + laneOf(value, lane) + ";"
+                               : atomicStore(speller_, store, "&" + element, laneOf(value, lane))));
     }
   }
   scopes_.forgetOverwrittenBy(store);
@@ -173,8 +167,12 @@ void ValueEmitter::storeWhole(const Store& store, const Lanes& value) {
     while (elements.size() < chunk.lanes) {
       elements.push_back(laneOf(value, lane++));
     }
-    writer_.line("*(" + chunk.type + "*)" + chunk.address + " = {{" + commaSeparated(elements) +
-                 "}};");
+    if (store.kind == StoreKind::AtomicAdd) {
+      writer_.line(atomicVectorAdd(store.buffer.dtype, chunk.address, elements));
+    } else {
+      writer_.line("*(" + chunk.type + "*)" + chunk.address + " = {{" + commaSeparated(elements) +
+                   "}};");
+    }
   }
 }
 

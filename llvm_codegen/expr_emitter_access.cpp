@@ -7,6 +7,7 @@
 #include "llvm_codegen/expr_emitter.h"
 #include "llvm_codegen/window_access.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
 
 namespace fusewire {
 namespace {
@@ -42,6 +43,7 @@ Value* ExprEmitter::emitLoad(const Expr& load) {
 }
 
 void ExprEmitter::emitStore(const Store& store) {
+  ensure(store.kind == StoreKind::Assign, "the CPU back end has no atomic stores");
   const MemoryAccess& memory = memoryOf(store.buffer);
   const Expr& index = store.indices.front();
   Value* value = toMemoryForm(builder_, emit(store.value), store.buffer.dtype);
@@ -50,9 +52,7 @@ void ExprEmitter::emitStore(const Store& store) {
   }
   value = builder_.broadcast(value, lanes_.count());
 
-  if (store.kind == StoreKind::AtomicAdd) {
-    memory.atomicAdd(builder_.broadcast(emit(index), lanes_.count()), value, lanes_.mask);
-  } else if (lanes_.count() == 0) {
+  if (lanes_.count() == 0) {
     memory.storeScalar(emit(index), value);
   } else {
     storeLanes(memory, index, value);

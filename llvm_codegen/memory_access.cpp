@@ -136,21 +136,6 @@ void MemoryAccess::scatter(Value* indices, Value* values, Value* mask) const {
   }
 }
 
-void MemoryAccess::atomicAdd(Value* indices, Value* values, Value* mask) const {
-  const auto add = [&](Value* index, Value* value) {
-    const auto operation = isFloat(dtype_) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add;
-    tagged(builder_.CreateAtomicRMW(operation, address(index), value, alignment(),
-                                    llvm::AtomicOrdering::Monotonic));
-  };
-  if (lanesOf(indices) == 0) {
-    add(indices, values);
-    return;
-  }
-  const LaneReader indexOf = spill(indices);
-  const LaneReader valueOf = spill(values);
-  builder_.forEachLane(mask, [&](Value* lane) { add(indexOf(lane), valueOf(lane)); });
-}
-
 Value* MemoryAccess::address(Value* index) const {
   // Not `inbounds`: the first lane of a masked access may lie outside the buffer.
   return builder_.CreateGEP(element_, base_, index);

@@ -31,9 +31,6 @@ class MemoryAccess {
   Value* gather(Value* indices, Value* mask) const;
   void scatter(Value* indices, Value* values, Value* mask) const;
 
-  /// Of scalars, or of vectors under `mask`.
-  void atomicAdd(Value* indices, Value* values, Value* mask) const;
-
  private:
   /// Gives one lane's part of a vector, for a lane number that is not constant.
   using LaneReader = std::function<Value*(Value* lane)>;

@@ -28,6 +28,9 @@ struct KernelGroup {
   /// Perfect nests, with all inlining done. None touches an element that another writes.
   Stmts nests;
   std::vector<ReductionNest> reductions;  ///< Likewise.
+  /// The work is the scatter of the one stored stage, whose pieces an earlier group has stored. It
+  /// is all in `reductions`, with or without folds.
+  bool scatters = false;
   std::vector<const Stage*> stored;
   /// For each of those that a later kernel loads, why that kernel does not compute it.
   std::vector<std::string> splits;

@@ -62,7 +62,7 @@ std::vector<Access> accessesOf(const Stmt& stmt) {
     if (const auto* store = inner.as<Store>()) {
       accesses.push_back({.buffer = store->buffer,
                           .indices = store->indices,
-                          .isAtomic = store->kind == StoreKind::AtomicAdd});
+                          .isAtomic = store->kind != StoreKind::Assign});
     }
   });
   for (const Expr& node : allNodesOf(stmt)) {

@@ -32,6 +32,9 @@ struct ReductionNest {
   std::vector<For> columns;
 
   std::vector<Fold> folds;
+  /// The folds are all scans or all sorts, as `Stage::along` says, and so each column has results
+  /// of its own. There is then just one column loop, whose order counts.
+  bool sweeps = false;
 
   // Stores and checks.
   Stmts perElement;

@@ -11,12 +11,15 @@
 #include "loopnest/schedulers/gpu_alignment.h"
 #include "loopnest/target.h"
 #include "loopnest/workspace_plan.h"
+#include "tensorexpr/builders.h"
 
 namespace fusewire {
 
 struct ScheduleOptions {
   TargetOf targetOf;
   Misalignments misalignments;
+  /// Of the CPU: a uniform `Index`. Only speed depends on it.
+  Expr threads = indexConstant(1);
   /// Keep half-precision intermediates in float32, and allow contraction.
   bool relaxed = false;
   std::optional<uint64_t> randomTransformSeed;

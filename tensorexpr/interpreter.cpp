@@ -9,6 +9,8 @@
 #include <numeric>
 #include <utility>
 
+#include "tensorexpr/atomic_update.h"
+#include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/evaluate.h"
 #include "tensorexpr/interpreter_program.h"
@@ -143,8 +145,9 @@ class Machine {
     Region& region = regions_[step.access.memory];
     for (const Lane lane : active) {
       Scalar value = at(step.value, lane);
-      if (step.kind == StoreKind::AtomicAdd) {
-        value = evaluate(Op::Add, dtype, dtype, std::array{read(step.access, lane, true), value});
+      if (step.kind != StoreKind::Assign) {
+        const Expr old = constant(dtype, read(step.access, lane, true));
+        value = updatedBy(step.kind, old, constant(dtype, value))->value;
       }
       value.write(dtype, addressOf(step.access, lane));
       if (region.isAllocation()) {

@@ -14,6 +14,7 @@
 
 #include "tensorexpr/printer.h"
 
+#include <array>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -127,8 +128,9 @@ class Printer {
     const std::string element =
         store.buffer.name + (store.aligned ? ".aligned[" : "[") + commaSeparated(indices) + "]";
     const std::string value = text(store.value);
-    line(store.kind == StoreKind::Assign ? element + " = " + value + ";"
-                                         : "atomic " + element + " += " + value + ";");
+    constexpr std::array kSigns = {" = ", " = ", " += ", " *= ", " max= ", " min= "};
+    line((store.kind == StoreKind::Assign ? "" : "atomic ") + element +
+         kSigns.at(static_cast<size_t>(store.kind)) + value + ";");
     texts_.forgetOverwrittenBy(store);
   }
 

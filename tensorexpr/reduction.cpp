@@ -42,6 +42,14 @@ Expr lesser(const Expr& a, const Expr& b) {
   return a.dtype() == DType::Bool ? a & b : minOf(a, b);
 }
 
+Expr logAddExp(const Expr& a, const Expr& b) {
+  const Expr high = greater(a, b);
+  const Expr low = lesser(a, b);
+  // The difference of equal infinities would be NaN.
+  const Expr gap = select(eq(low, high), 0, low - high);
+  return high + apply(Op::Log1p, {apply(Op::Exp, {gap})});
+}
+
 }  // namespace
 
 Reducer combinerOf(Reducer reducer) {
@@ -64,6 +72,8 @@ Expr Reduction::term() const {
       return (value - operands[1]) * (value - operands[1]);
     case Reducer::Exponentials:
       return apply(Op::Exp, {value - operands[1]});
+    case Reducer::Sorted:
+      return operands[1];
     case Reducer::ArgMax:
     case Reducer::ArgMin:
       return select(eq(value, operands[1]) | ne(value, value), operands[2], identity());
@@ -77,6 +87,7 @@ Expr Reduction::identity() const {
     case Reducer::Product:
       return constant(dtype(), 1);
     case Reducer::Max:
+    case Reducer::LogAddExp:
       return lowestOf(dtype());
     case Reducer::Min:
       return highestOf(dtype());
@@ -97,6 +108,8 @@ Expr Reduction::combine(const Expr& a, const Expr& b) const {
       return lesser(a, b);
     case Reducer::Largest:
       return select(gt(b, a), b, a);
+    case Reducer::LogAddExp:
+      return logAddExp(a, b);
     default:
       return a + b;
   }

@@ -19,6 +19,10 @@ enum class Reducer : uint8_t {
   /// The largest float that is no NaN, or the lowest finite one if that is larger. It is cheaper
   /// than `Max`, and all that a shift for `Exponentials` needs.
   Largest,
+  LogAddExp,  ///< `log(exp(a) + exp(b))`, with no overflow.
+  /// (integer key, item): no single value, but the items in the stable order of their keys. Only
+  /// for a stage that has `along`, with lines of at most `kLongestSortedLine`.
+  Sorted,
 
   Deviations,  ///< (value, centre): the sum of `value - centre`. The centre is near the mean.
   SquaredDeviations,  ///< Likewise, of its square.
@@ -27,6 +31,8 @@ enum class Reducer : uint8_t {
   ArgMax,
   ArgMin,
 };
+
+constexpr int64_t kLongestSortedLine = 512;
 
 /// The reducer by which the terms of `reducer` combine.
 Reducer combinerOf(Reducer reducer);

@@ -19,6 +19,10 @@ bool isDraw(const Stage& stage) {
 Exprs loadsOf(const Stage& stage) {
   Exprs values = stage.reduction ? stage.reduction->operands : Exprs();
   std::ranges::transform(stage.pieces, std::back_inserter(values), &Piece::value);
+  if (stage.scatter) {
+    std::ranges::copy(stage.scatter->indices, std::back_inserter(values));
+    values.push_back(stage.scatter->value);
+  }
   Exprs loads = postOrder(values);
   std::erase_if(loads, [](const Expr& node) { return node.op() != Op::Load; });
   return loads;
@@ -43,6 +47,10 @@ void rewriteValues(Stage& stage, Rewriter& rewriter) {
   }
   if (stage.reduction) {
     stage.reduction->operands = rewriter(stage.reduction->operands);
+  }
+  if (stage.scatter) {
+    stage.scatter->indices = rewriter(stage.scatter->indices);
+    stage.scatter->value = rewriter(stage.scatter->value);
   }
 }
 

@@ -49,6 +49,15 @@ struct InputWrite {
   bool standsAlone = false;  ///< Its kernel only copies.
 };
 
+/// At each point of `variables`, `value` goes to the element at `indices`. The CPU takes the points
+/// that share an element in row-major order.
+struct Scatter {
+  Exprs variables;
+  Exprs indices;  ///< Within the stage's sizes.
+  Expr value;
+  StoreKind kind = StoreKind::AtomicAssign;
+};
+
 /// A tensor expression: what one operator computes. Whether it is ever stored is decided later.
 struct Stage {
   Buffer buffer;  ///< Dense. An output's has the strides that eager's result has.
@@ -61,17 +70,25 @@ struct Stage {
   /// If there is one, an element is that over all of `reduced`, and the piece's value is its term.
   std::optional<Reduction> reduction;
   Exprs reduced;  ///< Loop variables, none of which has a limit of 0 or 1.
+  /// With this, nothing is `reduced`. Each element has a term, and is the reduction of those along
+  /// this dimension up to its own: a scan. Or the line along it is `Sorted`.
+  std::optional<size_t> along;
+  /// If there is one, it changes the elements that the pieces gave.
+  std::optional<Scatter> scatter;
   /// If there is one, it fills the buffer and there are no pieces. Only a generated call may have a
   /// piece, its epilogue, whose loads of the call's result stand for the element at hand.
   std::optional<LibraryCall> call;
   /// Such stages come after all others, count as outputs, and may have gaps in their buffers.
   std::optional<InputWrite> write;
+
+  /// Whether each element is just the value of its piece.
+  bool isPointwise() const { return !reduction && !scatter && !call; }
 };
 
 /// Whether `stage` advances a random generator.
 bool isDraw(const Stage& stage);
 
-/// Every load in the pieces of `stage`, once.
+/// Every load in the expressions of `stage`, once.
 Exprs loadsOf(const Stage& stage);
 
 /// The names of the buffers that `stage` reads, each once.

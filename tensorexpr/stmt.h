@@ -105,10 +105,15 @@ struct If {
   bool operator==(const If&) const = default;
 };
 
+/// Iterations of any loop may share the element of an atomic store, which `updatedBy` defines. Only
+/// the GPU has them: the CPU's scheduler gives each element to one thread.
 enum class StoreKind : uint8_t {
   Assign,
-  /// Adds to the element. Iterations of any loop may share one. For 32- and 64-bit dtypes.
+  AtomicAssign,
   AtomicAdd,
+  AtomicMultiply,
+  AtomicMax,
+  AtomicMin,
 };
 
 /// The indices may depend on loads, which makes it a scatter.

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include "tensorexpr/atomic_update.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/index_analysis.h"
 #include "tensorexpr/value_scopes.h"
@@ -95,8 +96,9 @@ class StructureVerifier {
     checkAccess(store.buffer, store.indices, store.aligned, nesting_.innerVector);
     checkValue(store.indices[0], DType::Index, "the index of " + subject);
     checkValue(store.value, store.buffer.dtype, "the value of " + subject);
-    require(store.kind != StoreKind::AtomicAdd || byteSize(store.buffer.dtype) >= 4, subject,
-            "is atomic, so it needs a dtype of 32 or 64 bits");
+    require(!store.aligned || store.kind == StoreKind::Assign ||
+                canAddAsVector(store, nesting_.innerVector->lanes),
+            subject, "is atomic and aligned, so it must add 16 bytes of narrow floats");
     require(!nesting_.block || nesting_.thread, subject, "must be in a thread loop");
   }
 

@@ -15,7 +15,11 @@
 namespace fusewire {
 namespace {
 
-constexpr Target kGpuTarget = {.isGpu = true, .vectorBytes = 16};
+constexpr ComputeCapability kSimulatedCapability = {.major = 9, .minor = 0};
+
+Target gpuTargetOf(ComputeCapability capability) {
+  return {.isGpu = true, .vectorBytes = 16, .addsVectorsAtomically = capability.major >= 9};
+}
 
 bool simulatesGpu(CpuTarget target) {
   return target == CpuTarget::SimulatedGpu || target == CpuTarget::SimulatedGpuNvrtc;
@@ -72,7 +76,7 @@ std::unique_ptr<Backend> makeCpuBackend(CpuTarget /*target*/) {
 class NvrtcThenInterpreter final : public Backend {
  public:
   std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
-    compileCuda(generateCuda(kernel), {.major = 9, .minor = 0}, kernel.allowContraction);
+    compileCuda(generateCuda(kernel), kSimulatedCapability, kernel.allowContraction);
     return interpreter_->compile(kernel);
   }
 
@@ -121,8 +125,11 @@ bool isInterpreted(Device device, const Options& options) {
 }
 
 Target targetFor(Device device, const Options& options) {
-  const bool isGpu = !device.isCpu() || simulatesGpu(options.cpuTarget);
-  return isGpu ? kGpuTarget : cpuTargetOf(options.cpuTarget);
+  if (!device.isCpu()) {
+    return gpuTargetOf(capabilityOf(device.index));
+  }
+  return simulatesGpu(options.cpuTarget) ? gpuTargetOf(kSimulatedCapability)
+                                         : cpuTargetOf(options.cpuTarget);
 }
 
 const Backend& backendFor(Device device, const Options& options) {

@@ -20,7 +20,7 @@ class Binder {
 
   Value bindNext();
 
-  /// How many of the description's numbers the inputs so far take up.
+  /// How many of the description's numbers there are, up to the end of the inputs so far.
   size_t numberCount() const { return nextNumber_; }
 
   /// All that were bound, also within lists. `Storage::input` counts these.
@@ -46,7 +46,7 @@ class Binder {
   Assumptions* assume_;
   const Options* options_;
   size_t nextToken_ = 0;
-  size_t nextNumber_ = 0;
+  size_t nextNumber_ = Description::kFirstOfInputs;
   std::vector<Tensor> tensors_;
   Misalignments misalignments_;
 };

@@ -18,7 +18,9 @@ class Choices {
   void note(size_t position, uint64_t choice) { choices_[position].insert(choice); }
   /// `path` stands for the ways that all its branches went.
   void notePath(uint64_t path) { paths_.insert(path); }
+  void noteLostBet() { hasLostBet_ = true; }
 
+  bool hasLostBet() const { return hasLostBet_; }
   /// Whether ATen should run this operator.
   bool keepsChanging(size_t position) const { return countAt(position) >= kMaxChoices; }
   /// Whether a new plan should start at this branch.
@@ -37,6 +39,7 @@ class Choices {
 
   std::unordered_map<size_t, std::unordered_set<uint64_t>> choices_;
   std::unordered_set<uint64_t> paths_;
+  bool hasLostBet_ = false;
 };
 
 }  // namespace fusewire

@@ -71,6 +71,10 @@ struct Description {
     uint32_t firstNumber = 0;
   };
 
+  /// The first number is how many threads a CPU kernel would get. The inputs' numbers follow.
+  static constexpr size_t kThreads = 0;
+  static constexpr size_t kFirstOfInputs = 1;
+
   Signature signature;
   std::vector<Scalar> numbers;
   std::vector<Input> inputs;

@@ -1,6 +1,7 @@
 #include "fuser/planning/dumps.h"
 
 #include <iostream>
+#include <ranges>
 
 #include "fuser/activity.h"
 #include "loopnest/nest.h"
@@ -17,7 +18,9 @@ Stmt nestOf(const Stage& stage, const Piece& piece) {
     nest.loops.push_back(loopOver(piece.variables[dim], {}));
     indices[dim] = indices[dim] + piece.variables[dim];
   }
-  if (stage.reduction) {
+  if (stage.along) {
+    nest.body = Store{stage.buffer, indices, piece.value};
+  } else if (stage.reduction) {
     for (const Expr& variable : stage.reduced) {
       nest.loops.push_back(loopOver(variable, {}));
     }
@@ -29,6 +32,14 @@ Stmt nestOf(const Stage& stage, const Piece& piece) {
     nest.body = Store{stage.buffer, indices, piece.value};
   }
   return nest.toStmt();
+}
+
+Stmt nestOf(const Stage& stage, const Scatter& scatter) {
+  Stmt nest = Store{stage.buffer, scatter.indices, scatter.value, scatter.kind};
+  for (const Expr& variable : std::views::reverse(scatter.variables)) {
+    nest = loopOver(variable, nest);
+  }
+  return nest;
 }
 
 std::string toString(const LibraryCall& call) {
@@ -60,6 +71,14 @@ void dumpStages(const Options& options, const std::vector<Stage>& stages) {
     }
     for (const Piece& piece : stage.pieces) {
       text += toString(nestOf(stage, piece));
+    }
+    if (stage.scatter) {
+      text += toString(nestOf(stage, *stage.scatter));
+    }
+    if (stage.along) {
+      const bool sorts = stage.reduction && stage.reduction->reducer == Reducer::Sorted;
+      text += (sorts ? "sort " : "scan ") + stage.buffer.name + " along i" +
+              std::to_string(*stage.along) + "\n";
     }
   }
   dump(options, "expr", text);

@@ -8,7 +8,7 @@ void History::observe(const Description& call) {
   ++plans_;
 
   bool sawNewChange = false;
-  size_t next = 0;
+  size_t next = Description::kFirstOfInputs;
   for (const Token& token : call.signature.tokens) {
     if (token.kind == Token::Kind::Number) {
       ++next;

@@ -118,6 +118,7 @@ struct Plan {
   Program::Range compiled;
   /// ATen then runs these, and what follows them has plans of its own.
   Program::Range refused;
+  bool hasBets = false;  ///< See `Lowering::bet`.
 
   size_t inputTensorCount = 0;
   Signature signature;

@@ -79,12 +79,15 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
     plan.refused.end =
         needsGradient(signature) ? program.size() : program.instructions[plan.refused.begin].end;
   }
+  plan.hasBets = lowered.hasBets();
   PlanBuilder builder(plan, lowered.binder().tensors());
   addResults(lowered, plan, builder);
 
   ScheduleOptions scheduleOptions{
       .targetOf = [&](Device device) { return targetFor(device, options); },
       .misalignments = lowered.binder().misalignments(),
+      .threads = assume.introduce(numberSymbol(Description::kThreads, DType::Index, {.min = 1}),
+                                  call.description().numbers[Description::kThreads]),
       .relaxed = options.relaxedNumerics,
       .randomTransformSeed = options.randomTransformSeed};
   std::vector<Stage> stages = lowered.stages();

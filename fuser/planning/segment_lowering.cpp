@@ -36,6 +36,9 @@ SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReade
       choices_(&history.choices()),
       cells_(program, SegmentInputs(program, call, history, assume, options), assume),
       lowering_(assume, call.description().signature.ambient) {
+  if (choices_->hasLostBet()) {
+    lowering_.refuseBets();
+  }
   while (!shouldEndAt(range_.end)) {
     const Cells::Mark mark = cells_.mark();
     try {

@@ -24,6 +24,7 @@ class SegmentLowering {
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
 
+  bool hasBets() const { return lowering_.hasBets(); }
   const Binder& binder() const { return cells_.inputs().binder(); }
   /// Also reads and binds all that an earlier attempt did.
   void catchUpWith(const Reads& earlier) { cells_.inputs().catchUpWith(earlier); }

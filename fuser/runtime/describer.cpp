@@ -1,6 +1,7 @@
 #include "fuser/runtime/describer.h"
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
@@ -86,6 +87,7 @@ std::optional<Ambient> currentAmbient() {
   ambient.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
   ambient.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
   ambient.cpuHasBFloat16 = kOneDnn.hasBFloat16;
+  ambient.isDeterministic = at::globalContext().deterministicAlgorithms();
   return ambient;
 }
 
@@ -96,7 +98,7 @@ bool isPlainTensor(const at::Tensor& tensor) {
 void Describer::restart(const Ambient& ambient) {
   description_.signature.ambient = ambient;
   description_.signature.tokens.clear();
-  description_.numbers.clear();
+  description_.numbers.assign(1, {at::in_parallel_region() ? 1 : at::get_num_threads()});
   description_.inputs.clear();
   tensors_.clear();
 }

@@ -120,6 +120,9 @@ size_t Group::runSegment(size_t begin, Call& call) {
     } else {
       atenRunners_.runnerFor(plan.compiled).run(call.frame);
       call.ranAten = true;
+      if (plan.hasBets) {  // ATen would have raised for any other check.
+        segmentAt(begin).loseBet();
+      }
     }
   }
   inputs.release();

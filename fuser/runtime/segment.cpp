@@ -73,6 +73,12 @@ const Route& Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
   return *lastResort_;
 }
 
+void Segment::loseBet() {
+  const std::scoped_lock lock(planning_);
+  choices_.noteLostBet();
+  hasLostBet_ = true;
+}
+
 const AtenRunner& Segment::restInAten() {
   const AtenRunner* runner = restInAten_.load(std::memory_order_acquire);
   if (runner == nullptr) {
@@ -85,6 +91,9 @@ const AtenRunner& Segment::restInAten() {
 const Route* Segment::findRoute(InputReader& inputs, PlanRunner& runner) const {
   // The oldest plans are the most specialised, and so the fastest.
   for (const std::unique_ptr<const Route>& route : routes()) {
+    if (route->plan.hasBets && hasLostBet_) {
+      continue;
+    }
     inputs.performAll(*route->reads);
     if (runner.accepts(route->plan, inputs.describer())) {
       return route.get();

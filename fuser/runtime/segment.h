@@ -35,6 +35,9 @@ class Segment {
     return {routes_.data(), routeCount_.load(std::memory_order_acquire)};
   }
 
+  /// No call takes a plan with bets from now on.
+  void loseBet();
+
   /// Runs all instructions from here on.
   const AtenRunner& restInAten();
 
@@ -62,6 +65,7 @@ class Segment {
 
   std::array<std::unique_ptr<const Route>, kMaxRoutes> routes_;
   std::atomic<size_t> routeCount_ = 0;
+  std::atomic<bool> hasLostBet_ = false;
   std::atomic<const AtenRunner*> restInAten_ = nullptr;
 
   std::mutex planning_;

@@ -120,7 +120,7 @@ class EpilogueFolding {
     }
     const size_t position = readers->second.front();
     const Stage& reader = stages_[position];
-    if (!isPointwise(reader) || reader.write || product(reader.sizes) != product(producer.sizes)) {
+    if (!isOneFormula(reader) || reader.write || product(reader.sizes) != product(producer.sizes)) {
       return std::nullopt;
     }
     Exprs loads = loadsOf(reader);

@@ -86,7 +86,7 @@ class OperandSearch {
   StridedView bestView(const LibraryCall& call, size_t position) const {
     StridedView best = call.operands[position];
     const Stage* copy = find(best.buffer.name);
-    if (copy == nullptr || !isPointwise(*copy) || copy->sizes != best.sizes ||
+    if (copy == nullptr || !isOneFormula(*copy) || copy->sizes != best.sizes ||
         copy->buffer.strides != best.strides) {
       return best;
     }
@@ -99,7 +99,7 @@ class OperandSearch {
           best = view;
         }
       }
-      if (original == nullptr || !isPointwise(*original)) {
+      if (original == nullptr || !isOneFormula(*original)) {
         break;
       }
       value = valueAt(original->pieces.front(), value->loadIndices());

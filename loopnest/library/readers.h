@@ -13,8 +13,8 @@ using Readers = std::unordered_map<std::string, std::vector<size_t>>;
 Readers findReaders(const Stages& stages, const BufferNames& outputs);
 
 /// Whether `stage` has one formula for all its elements, and no reduction.
-inline bool isPointwise(const Stage& stage) {
-  return stage.pieces.size() == 1 && !stage.reduction && !stage.isCheck && !stage.call;
+inline bool isOneFormula(const Stage& stage) {
+  return stage.pieces.size() == 1 && stage.isPointwise() && !stage.isCheck;
 }
 
 }  // namespace fusewire

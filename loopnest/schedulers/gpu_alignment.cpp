@@ -1,6 +1,7 @@
 #include "loopnest/schedulers/gpu_alignment.h"
 
 #include "loopnest/transforms/legality.h"
+#include "tensorexpr/atomic_update.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
 #include "tensorexpr/polynomial.h"
@@ -33,7 +34,8 @@ Expr alignmentCondition(const For& loop, const Buffer& buffer, const Expr& addre
 
 }  // namespace
 
-AlignedLoop markAligned(const Stmt& vectorLoop, const Misalignments& misalignments) {
+AlignedLoop markAligned(const Stmt& vectorLoop, const Misalignments& misalignments,
+                        bool marksSums) {
   const auto* loop = vectorLoop.as<For>();
   if (loop == nullptr || !loop->extent.is(loop->lanes)) {
     throw IllegalTransform("the statement is not an unmasked vector loop");
@@ -58,10 +60,12 @@ AlignedLoop markAligned(const Stmt& vectorLoop, const Misalignments& misalignmen
     return Expr::intern(std::move(marked));
   });
   result.loop = rewriteStmts(rewriteExprs(vectorLoop, markLoads), [&](const Stmt& stmt) -> Stmt {
-    if (stmt.as<Store>() == nullptr || stmt.as<Store>()->kind != StoreKind::Assign) {
+    const auto* store = stmt.as<Store>();
+    if (store == nullptr ||
+        (store->kind != StoreKind::Assign && !(marksSums && canAddAsVector(*store, loop->lanes)))) {
       return stmt;
     }
-    Store marked = *stmt.as<Store>();
+    Store marked = *store;
     marked.aligned = canAlign(marked.buffer, marked.indices.front());
     return marked;
   });

@@ -19,7 +19,9 @@ struct AlignedLoop {
   size_t marked = 0;
 };
 
-/// Marks as aligned those dense accesses of an unmasked vector loop that can be.
-AlignedLoop markAligned(const Stmt& vectorLoop, const Misalignments& misalignments);
+/// Marks as aligned those dense accesses of an unmasked vector loop that can be. Atomic additions
+/// count only with `marksSums`.
+AlignedLoop markAligned(const Stmt& vectorLoop, const Misalignments& misalignments,
+                        bool marksSums = false);
 
 }  // namespace fusewire

@@ -72,6 +72,43 @@ Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& term
   return add(std::move(stage));
 }
 
+Tensor Lowering::sweep(TensorType type, int64_t dim,
+                       const std::function<Reduction(const Exprs&)>& term) {
+  const bool hasDims = !type.sizes.empty();
+  if (!hasDims || assume().holds(le(type.sizes[dim], 1))) {
+    return compute(std::move(type), [&](const Exprs& indices) {
+      // A line's sum starts from +0, which shows if its one term is -0.
+      const Reduction only = term(indices);
+      return hasDims && only.addsFloats() ? only.term() + only.identity() : only.term();
+    });
+  }
+  Stage stage = makeStage(std::move(type));
+  if (!isEmpty(stage)) {
+    stage.along = dim;
+    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, [&](const Exprs& indices) {
+      stage.reduction = term(indices);
+      return stage.reduction->term();
+    }));
+    ensure(stage.reduction->dtype() == stage.buffer.dtype, "a sweep has its terms' dtype");
+  }
+  return add(std::move(stage));
+}
+
+Tensor Lowering::scatter(TensorType type, const Formula& initial, const Exprs& extents,
+                         StoreKind kind, const std::function<Update(const Exprs&)>& update) {
+  Stage stage = makeStage(std::move(type));
+  if (isEmpty(stage)) {
+    return add(std::move(stage));
+  }
+  stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, initial));
+  if (assume().holds(gt(product(extents), 0))) {
+    const Exprs variables = variablesFor(extents);
+    const auto [indices, value] = update(indicesOf(variables));
+    stage.scatter = {variables, indices, cast(stage.buffer.dtype, value), kind};
+  }
+  return add(std::move(stage));
+}
+
 Tensor Lowering::join(TensorType type, int64_t dim, std::span<const Tensor> parts) {
   Stage stage = makeStage(std::move(type));
   Expr start = indexConstant(0);
@@ -137,6 +174,12 @@ void Lowering::check(Device device, const Exprs& sizes, const Formula& condition
   }
 }
 
+void Lowering::bet(const Exprs& sizes, const Formula& condition) {
+  refuseUnless(takesBets_, "it has met values that only ATen treats as eager does");
+  check(Device(), sizes, condition);
+  hasBets_ = true;
+}
+
 void Lowering::replaceContents(const Tensor& target, const Tensor& contents) {
   target.storage().contents = contents.storage().contents;
   target.storage().hostValue = contents.storage().hostValue;
@@ -186,7 +229,7 @@ Tensor Lowering::add(Stage stage) {
       Storage{.device = stage.device,
               .layout = {stage.sizes, stage.buffer.strides, indexConstant(0)},
               .contents = stage.buffer});
-  if (stage.sizes.empty() && stage.device.isCpu() && !stage.reduction && !stage.call &&
+  if (stage.sizes.empty() && stage.device.isCpu() && stage.isPointwise() &&
       stage.pieces.front().value->uniform) {
     storage->hostValue = stage.pieces.front().value;
   }

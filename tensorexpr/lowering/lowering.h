@@ -28,6 +28,9 @@ struct Ambient {
   bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
   bool cpuHasBFloat16 = false;
   bool drawsInKernels = false;  ///< Random numbers need not be eager's.
+  bool isDeterministic = false;  ///< By `torch.use_deterministic_algorithms`.
+
+  bool autocasts(Device device) const { return device.isCpu() ? cpuAutocast : cudaAutocast; }
 
   bool operator==(const Ambient&) const = default;
 };
@@ -43,6 +46,12 @@ enum class FewTerms : uint8_t { Unroll, Loop };
 struct RandomStream {
   Expr key;
   Expr number;
+};
+
+/// What a scatter stores at one of its points, and where.
+struct Update {
+  Exprs indices;
+  Expr value;
 };
 
 /// Collects the stages of a subgraph while its operators are lowered, in order.
@@ -65,6 +74,15 @@ class Lowering {
   /// share their loads, if `extents` are in the order of that operator's dimensions.
   Tensor reduce(TensorType type, const Exprs& extents, const Terms& terms, FewTerms few);
 
+  /// A fresh tensor that scans or sorts the lines along `dim`, as `Stage::along` says. `term` takes
+  /// an element's indices.
+  Tensor sweep(TensorType type, int64_t dim, const std::function<Reduction(const Exprs&)>& term);
+
+  /// A fresh tensor that starts as `initial`, and then takes `update` at all indices within
+  /// `extents`. Values are cast to its dtype.
+  Tensor scatter(TensorType type, const Formula& initial, const Exprs& extents, StoreKind kind,
+                 const std::function<Update(const Exprs&)>& update);
+
   /// A fresh tensor that holds `parts` one after another along `dim`, cast to its dtype. They
   /// have its sizes in all other dimensions.
   Tensor join(TensorType type, int64_t dim, std::span<const Tensor> parts);
@@ -83,6 +101,12 @@ class Lowering {
   /// Has the call run again in ATen, to raise eager's exception, unless `condition` is true at all
   /// indices within `sizes`. On a GPU it is a device assertion.
   void check(Device device, const Exprs& sizes, const Formula& condition);
+
+  /// A `check` on the CPU for which eager does not raise, but which the lowering needs in order to
+  /// be right. A plan that loses a bet is made again with `refuseBets`.
+  void bet(const Exprs& sizes, const Formula& condition);
+  void refuseBets() { takesBets_ = false; }
+  bool hasBets() const { return hasBets_; }
 
   /// Makes `contents` those of the storage of `target`, which this lowering made. `contents` is
   /// fresh, and has the dtype and the layout of the storage's own tensor.
@@ -109,6 +133,8 @@ class Lowering {
   std::vector<Stage> stages_;
   std::vector<Tensor> writtenInputs_;
   int64_t randomStreams_ = 0;
+  bool takesBets_ = true;
+  bool hasBets_ = false;
 };
 
 }  // namespace fusewire

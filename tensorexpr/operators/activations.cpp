@@ -45,8 +45,7 @@ Value prelu(Call& call) {
   const Tensor self = call.tensor("self");
   const Tensor weight = call.tensor("weight");
   const Ambient& ambient = call.lowering().ambient();
-  refuseUnless(!(self.device().isCpu() ? ambient.cpuAutocast : ambient.cudaAutocast),
-               "autocast changes its dtype");
+  refuseUnless(!ambient.autocasts(self.device()), "autocast changes its dtype");
   refuseUnless(weight.dtype() == self.dtype() && weight.device() == self.device(),
                "the weight differs in dtype or device");
   return Elementwise(call.lowering(), FloatOnly, {self, slopesFor(call.assume(), self, weight)})

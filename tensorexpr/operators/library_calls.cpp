@@ -10,7 +10,7 @@ Tensor autocastOperand(Call& call, std::string_view name) {
   Tensor operand = call.tensor(name);
   const Ambient& ambient = call.lowering().ambient();
   const bool isCpu = operand.device().isCpu();
-  if (!(isCpu ? ambient.cpuAutocast : ambient.cudaAutocast) || !isFloat(operand.dtype()) ||
+  if (!ambient.autocasts(operand.device()) || !isFloat(operand.dtype()) ||
       operand.dtype() == DType::Float64) {
     return operand;
   }

@@ -108,19 +108,6 @@ TEST_P(Statements, MaskedLanesOfLocalMemoryKeepTheirValues) {
   }
 }
 
-TEST_P(Statements, AtomicAddsLoseNothing) {
-  const Expr row = loopVariable("row", indexConstant(200));
-  for (const DType dtype : {DType::Int32, DType::Int64, DType::Float32, DType::Float64}) {
-    for (const int lanes : {0, floatLanes()}) {
-      const Array bins = counting("bins", dtype, 3);
-      const Stmt add = elementwise(indexConstant(21), lanes, [&](const Expr& i) {
-        return Store{bins.buffer, {floorMod(i, 3)}, cast(dtype, i), StoreKind::AtomicAdd};
-      });
-      expectSameAsInterpreter({parallelLoop(row, 1, add), {bins}, {}, runOnTwoThreads});
-    }
-  }
-}
-
 TEST_P(Statements, InvariantWorkLeavesTheLoop) {
   const Array in = counting("in", DType::Float32, 1);
   const Array out = counting("out", DType::Float32, 1024);

@@ -80,8 +80,7 @@ TEST_F(Verifier, Dtypes) {
   EXPECT_THAT(verdict(If{n}), HasSubstr("an If's condition"));
   EXPECT_THAT(verdict(Check{n}), HasSubstr("a Check's condition"));
   EXPECT_EQ(verdict(Store{x, {n}, one, StoreKind::AtomicAdd}), kValid);
-  EXPECT_THAT(verdict(Store{bytes, {n}, load(bytes, {n}), StoreKind::AtomicAdd}),
-              HasSubstr("32 or 64 bits"));
+  EXPECT_EQ(verdict(Store{bytes, {n}, load(bytes, {n}), StoreKind::AtomicMax}), kValid);
 }
 
 TEST_F(Verifier, Ranges) {
