@@ -6,13 +6,16 @@ from torch.utils import _pytree as pytree
 from harness.outcome import whole_storage
 
 
-def make_arguments(call, device):
-    """New arguments on `device`, from a tuple or a maker of one. Seeds the generators."""
+def make_arguments(call, device, moves_tensors=True):
+    """New arguments on `device`, from a tuple or a maker of one. Seeds the generators.
+
+    Without `moves_tensors`, each of a tuple's tensors is copied on its own device.
+    """
     torch.default_generator.manual_seed(0)
     if device == "cuda":
         torch.cuda.manual_seed(0)
     if not callable(call):
-        return _copy(call, device)
+        return _copy(call, device if moves_tensors else None)
     return call() if device == "cpu" else _copy(call(), device)
 
 
@@ -28,11 +31,12 @@ def _copy(arguments, device):
     storages, copies = {}, {}
 
     def copy(tensor):
+        target = device or tensor.device
         key = tensor.untyped_storage()._cdata
         if key not in storages:
-            storages[key] = whole_storage(tensor).to(device, copy=True).untyped_storage()
+            storages[key] = whole_storage(tensor).to(target, copy=True).untyped_storage()
         if id(tensor) not in copies:
-            view = torch.empty(0, dtype=tensor.dtype, device=device)
+            view = torch.empty(0, dtype=tensor.dtype, device=target)
             view.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
             copies[id(tensor)] = view.requires_grad_(tensor.requires_grad)
         return copies[id(tensor)]

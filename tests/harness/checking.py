@@ -92,7 +92,7 @@ class _Trial:
         """Warms up, then compares the call that makes a plan and the call that finds it."""
         expected = self._observe(self._reference, call)
         if expected.error is not None:
-            with _without_profiling():  # A call that raises never completes a profile.
+            with without_profiling():  # A call that raises never completes a profile.
                 self.compare(call, expected)
             return
         with recording() as warm_up:
@@ -122,7 +122,7 @@ class _Trial:
             if expected.error is None:
                 self.report.unfused |= activity.refusals
                 assert actual.error is None, f"only the fused function raised: {actual.error}"
-                self.report.unfused |= _left_outside(torch.jit.last_executed_optimized_graph())
+                self.report.unfused |= left_outside(torch.jit.last_executed_optimized_graph())
                 self._comparison.results(actual, expected)
             else:
                 self._compare_errors(call, actual.error, expected.error)
@@ -144,7 +144,7 @@ def _last_line(error):
 
 
 @contextlib.contextmanager
-def _without_profiling():
+def without_profiling():
     previous = torch._C._jit_set_num_profiled_runs(0)
     try:
         yield
@@ -152,7 +152,7 @@ def _without_profiling():
         torch._C._jit_set_num_profiled_runs(previous)
 
 
-def _left_outside(block):
+def left_outside(block):
     """The ATen operators on tensors that no group holds."""
     found = {}
     for node in block.nodes():
@@ -160,5 +160,5 @@ def _left_outside(block):
         if node.kind().startswith("aten::") and any("Tensor" in str(v.type()) for v in values):
             found[node.kind()] = "left outside the groups"
         for inner in node.blocks():
-            found |= _left_outside(inner)
+            found |= left_outside(inner)
     return found

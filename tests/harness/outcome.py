@@ -96,14 +96,15 @@ class Comparison:
             self._tensors(left, right, f"input {index} afterwards")
             befores = actual.storages_before[index], expected.storages_before[index]
             if befores[0] is not None and torch.equal(*befores):
-                self._values(whole_storage(left), whole_storage(right), f"input {index}'s storage")
+                self.values(whole_storage(left), whole_storage(right), f"input {index}'s storage")
         assert actual.versions_bumped == expected.versions_bumped, "which inputs count as written"
 
     def _tensors(self, actual, expected, what):
-        assert _metadata(actual) == _metadata(expected), what
-        self._values(actual.detach(), expected.detach(), what)
+        got, wanted = _metadata(actual), _metadata(expected)
+        assert got == wanted, f"{what} has {dict(got.items() - wanted.items())}, not as in {wanted}"
+        self.values(actual.detach(), expected.detach(), what)
 
-    def _values(self, actual, expected, what):
+    def values(self, actual, expected, what):
         if not torch.equal(actual, expected):  # Far quicker than assert_close.
             tolerances = {"rtol": 0, "atol": 0} if self.exact else {}
             torch.testing.assert_close(
@@ -111,7 +112,8 @@ class Comparison:
             )
         if self.signed_zeros and expected.is_floating_point():
             wrong = (actual == 0) & (expected == 0) & (actual.signbit() != expected.signbit())
-            assert not wrong.any(), f"{what}: zeros of the wrong sign at {wrong.nonzero()[:5]}"
+            places = wrong.flatten().nonzero().flatten().tolist()
+            assert not places, f"{what}: zeros of the wrong sign at {places[:5]}"
 
 
 def _metadata(tensor):

@@ -1,0 +1,98 @@
+"""Carries out a task."""
+
+import random
+import traceback
+
+import torch
+
+from conformance import catalogue
+from conformance.judging import Judge
+from conformance.tasks import ERROR_INPUTS, Findings
+from conformance.tolerances import tolerances_for
+from conformance.variants import PLAIN, VARIANTS
+from harness import backends, environment
+
+
+def run_task(task, announce):
+    """`announce` gets the name of each case before it runs."""
+    findings = Findings(task)
+    with (
+        backends.use(task.backend) as backend,
+        environment(FUSEWIRE_MIN_GROUP_SIZE=1, FUSEWIRE_FALLBACK="never"),
+    ):
+        try:
+            _run_variants(findings, backend.device, announce)
+        except Exception:
+            findings.differences.append(f"the suite failed: {traceback.format_exc(-3)!r}")
+    return findings
+
+
+def is_usable(task):
+    """False once a device assertion or a bad access has spoilt this process's CUDA context."""
+    try:
+        if task.backend == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _run_variants(findings, device, announce):
+    task = findings.task
+    entry = catalogue.ENTRIES[task.entry]
+    dtype = None if task.dtype == ERROR_INPUTS else getattr(torch, task.dtype)
+    if dtype is None:
+        forms = [catalogue.error_cases(entry, device)]
+    else:
+        forms = [catalogue.sample_cases(entry, dtype, device, flag) for flag in (False, True)]
+
+    chooser = random.Random(f"{task.seed} {task.entry} {task.dtype}")
+    for variant in _variants(task, chooser):
+        judge = Judge(variant, tolerances_for(task.entry, dtype), device)
+        for cases in forms:
+            for case in _choose(cases, task.max_samples, chooser):
+                name = f"{case.name} ({variant.name})"
+                announce(name)
+                verdict = judge(case)
+                _note(findings, name, verdict)
+                if variant is PLAIN and cases is forms[0] and not verdict.raises:
+                    _count(findings.coverage, verdict)
+        if findings.calls_compared == 0:
+            return  # No operator of this entry joins a group.
+
+
+def _variants(task, chooser):
+    if task.dtype == "float32" and task.max_variants is not None:
+        return [PLAIN, *_choose(VARIANTS[1:], task.max_variants - 1, chooser)]
+    return _choose(VARIANTS, task.max_variants, chooser)
+
+
+def _choose(items, limit, chooser):
+    if limit is None or len(items) <= limit:
+        return items
+    return [items[position] for position in sorted(chooser.sample(range(len(items)), limit))]
+
+
+def _note(findings, name, verdict):
+    findings.calls_compared += verdict.was_compared
+    findings.exceptions_compared += verdict.was_compared and verdict.raises
+    if verdict.excuse is not None:
+        findings.excuses[verdict.excuse] += 1
+    if verdict.difference is not None:
+        findings.differences.append(f"{name}: {verdict.difference}")
+
+
+def _count(coverage, verdict):
+    coverage.samples += 1
+    is_wholly_fused = verdict.was_compared and not verdict.unfused
+    coverage.wholly_fused += is_wholly_fused
+    if verdict.kernel_launches and not verdict.is_view:
+        coverage.launched += 1
+    elif is_wholly_fused and verdict.library_calls:
+        coverage.library_calls += 1
+    elif is_wholly_fused and verdict.is_view:
+        coverage.views += 1
+    elif is_wholly_fused:
+        coverage.trivial += 1
+    else:
+        coverage.reasons.update(f"{op}: {why}" for op, why in verdict.unfused.items())
