@@ -6,8 +6,10 @@
 
 #include "loopnest/cost.h"
 #include "loopnest/stage_group.h"
+#include "loopnest/stage_points.h"
 #include "loopnest/transforms/compute_at.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
@@ -35,63 +37,8 @@ struct Read {
   bool needsMemory = false;  ///< It is by a sealed group, and has no indices.
 };
 
-/// The dimensions that need a loop.
-std::vector<size_t> loopedDimensions(const Stage& stage) {
-  std::vector<size_t> dims;
-  for (size_t dim = 0; dim < stage.sizes.size(); ++dim) {
-    if (!stage.sizes[dim].is(1)) {
-      dims.push_back(dim);
-    }
-  }
-  return dims;
-}
-
-Exprs loopVariablesOf(const Stage& stage) {
-  Exprs extents;
-  for (const size_t dim : loopedDimensions(stage)) {
-    extents.push_back(stage.sizes[dim]);
-  }
-  return variablesFor(extents);
-}
-
-/// The indices of `stage` at `point`, which has one entry for each looped dimension.
-Exprs indicesAt(const Stage& stage, const Exprs& point) {
-  Exprs indices(stage.sizes.size(), indexConstant(0));
-  auto next = point.begin();
-  for (const size_t dim : loopedDimensions(stage)) {
-    indices[dim] = *next++;
-  }
-  return indices;
-}
-
 /// Why a stage is not computed where it is read, or null if it is.
 using Obstacle = const char*;
-
-/// Whether `indices` reach each element of `stage` once while `digits` run over their extents.
-bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
-            Assumptions& assume) {
-  const std::vector<size_t> dims = loopedDimensions(stage);
-  Exprs looped;
-  for (const size_t dim : dims) {
-    looped.push_back(indices[dim]);
-  }
-  return std::ranges::is_permutation(looped, valuesOf(digits)) &&
-         std::ranges::all_of(dims, [&](size_t dim) {
-           const Digit& digit = *std::ranges::find(digits, indices[dim], &Digit::value);
-           return assume.holds(eq(digit.extent, stage.sizes[dim]));
-         });
-}
-
-/// Those of `variables` that have the limits of `wanted`, in the same order, if there are such.
-std::optional<Exprs> findAlike(const Exprs& wanted, const Exprs& variables) {
-  Exprs found;
-  for (const Expr& variable : variables) {
-    if (found.size() < wanted.size() && variable->limit == wanted[found.size()]->limit) {
-      found.push_back(variable);
-    }
-  }
-  return found.size() == wanted.size() ? std::optional(found) : std::nullopt;
-}
 
 class Grouper {
  public:
@@ -99,8 +46,7 @@ class Grouper {
           const TargetOf& targetOf, Assumptions& assume)
       : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume) {
     for (const Stage& stage : stages) {
-      const bool isLoaded = stage.reduction || stage.call;
-      costs_[stage.buffer.name] = isLoaded ? costOf(Op::Load) : costWithProducers(stage);
+      costs_[stage.buffer.name] = stage.isPointwise() ? costWithProducers(stage) : costOf(Op::Load);
       if (isStatistic(stage)) {
         statistics_.emplace(stage.buffer.name, product(stage.sizes));
       }
@@ -148,8 +94,8 @@ class Grouper {
       const auto found = statistics_.find(node->buffer.name);
       return found != statistics_.end() && found->second == product(stage.sizes);
     };
-    return stage.reduction ||
-           (stage.pieces.size() == 1 &&
+    return !stage.reduced.empty() ||
+           (stage.isPointwise() && stage.pieces.size() == 1 &&
             std::ranges::any_of(postOrder(stage.pieces[0].value), loadsStatistic));
   }
 
@@ -161,6 +107,10 @@ class Grouper {
     }
     if (stage.call || (stage.write && stage.write->standsAlone)) {
       placeAlone(stage);
+      return;
+    }
+    if (stage.scatter) {
+      placeScatter(stage, *stage.scatter);
       return;
     }
     const Obstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
@@ -177,12 +127,27 @@ class Grouper {
     for (const std::string& operand : buffersReadBy(stage)) {
       reads_[operand].push_back({.group = groups_.size(), .needsMemory = true});
     }
-    const Exprs variables = loopVariablesOf(stage);
+    const Exprs variables = loopVariablesOf(stage.sizes);
     groups_.push_back({.device = stage.device,
                        .regions = Regions(variables),
-                       .members = {{&stage, indicesAt(stage, variables)}},
+                       .members = {{&stage, indicesAt(stage.sizes, variables)}},
                        .computed = {{stage.buffer.name, &stage}},
                        .isSealed = true});
+  }
+
+  /// In a group of its own, after one that stores the pieces.
+  void placeScatter(const Stage& stage, const Scatter& scatter) {
+    const size_t home = groups_.size();
+    const Exprs variables = loopVariablesOf(extentsOf(scatter));
+    const Exprs point = indicesAt(extentsOf(scatter), variables);
+    const Store update = updateAt(stage, point);
+    groups_.push_back({.device = stage.device,
+                       .regions = Regions(variables),
+                       .members = {{&stage, point}},
+                       .update = update});
+    addReads(expressionsOf(update), home, 1);
+    store(stage, {{.group = home, .needsMemory = true}});
+    latestGroup_ = home;  // Its checks belong with its indices.
   }
 
   /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
@@ -213,8 +178,11 @@ class Grouper {
     if (holdsLoad(read.indices)) {
       return "it is gathered";
     }
-    if (group.reductions.size() == kMaxReductionsPerGroup) {
-      return "its reader has too many reductions";
+    if (stage.along) {
+      return tryToSweep(stage, *stage.along, read);
+    }
+    if (group.reductions.size() == kMaxReductionsPerGroup || group.sweeps()) {
+      return "its reader has too many reductions, or scans or sorts";
     }
     RowSplit split = splitIntoRows(group.variables(), read.indices, *assume_);
     Exprs added;
@@ -234,6 +202,9 @@ class Grouper {
     if (!cutsBetweenRows(group.regions, split)) {
       return "its reader's rows are joined from pieces";
     }
+    if (!group.rowSplit && added.empty() && !group.allowsColumns(split.columns)) {
+      return "its reader scatters along its terms";
+    }
     if (!group.rowSplit) {
       group.rowSplit = split;
       group.addedVariables = added;
@@ -242,6 +213,28 @@ class Grouper {
     const Reduction term =
         termAt(stage, read.indices, valuesOf(split.columns), extentsOf(split.columns));
     addReads(term.operands, read.group, read.share);
+    return nullptr;
+  }
+
+  Obstacle tryToSweep(const Stage& stage, size_t along, const Read& read) {
+    StageGroup& group = groups_[read.group];
+    if (!group.hasRoomToSweep(stage)) {
+      return "its reader reduces, scatters or sweeps in another way";
+    }
+    Exprs across = read.indices;
+    across.erase(across.begin() + static_cast<ptrdiff_t>(along));
+    const RowSplit split = splitIntoRows(group.variables(), across, *assume_);
+    if (valuesOf(split.columns) != Exprs{read.indices[along]} ||
+        !assume_->holds(eq(split.columns.front().extent, stage.sizes[along])) ||
+        group.rowSplit.value_or(split) != split || !cutsBetweenRows(group.regions, split)) {
+      return "its reader does not run along its lines";
+    }
+    if (read.share * iterationsOf(group.variables()) > kMaxRepeats * estimate(stage.sizes)) {
+      return "its reader would repeat it";
+    }
+    group.rowSplit = split;
+    group.reductions.push_back(&stage);
+    addReads(termAt(stage, read.indices, {}, {}).operands, read.group, read.share);
     return nullptr;
   }
 
@@ -301,7 +294,7 @@ class Grouper {
 
   /// The looped dimensions, as positions among themselves, from the largest stride down.
   std::vector<size_t> layoutOrderOf(const Stage& stage) const {
-    const std::vector<size_t> dims = loopedDimensions(stage);
+    const std::vector<size_t> dims = loopedDimensions(stage.sizes);
     std::vector<size_t> order(dims.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), [&](size_t position) {
@@ -320,8 +313,8 @@ class Grouper {
       own = tryToCheckWithLatest(stage);
     }
     if (!own) {
-      const Exprs variables = loopVariablesOf(stage);
-      own = Read{groups_.size(), indicesAt(stage, variables)};
+      const Exprs variables = loopVariablesOf(stage.sizes);
+      own = Read{groups_.size(), indicesAt(stage.sizes, variables)};
       groups_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
       ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
     }
@@ -341,7 +334,7 @@ class Grouper {
   }
 
   bool hasRoom(const StageGroup& group, const Stage& stage) const {
-    if (group.isSealed || (stage.isCheck && group.writesInput())) {
+    if (group.isSealed || (stage.isCheck ? group.writesInput() : group.update.has_value())) {
       return false;
     }
     return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
@@ -375,9 +368,9 @@ class Grouper {
 
   /// In a group of the same sizes and layout that runs no later than all its readers.
   std::optional<Read> tryToStoreWithAlike(const Stage& stage, const std::vector<Read>& reads) {
-    const Exprs variables = loopVariablesOf(stage);
+    const Exprs variables = loopVariablesOf(stage.sizes);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
-    for (Read own{0, indicesAt(stage, variables)}; own.group < groups_.size(); ++own.group) {
+    for (Read own{0, indicesAt(stage.sizes, variables)}; own.group < groups_.size(); ++own.group) {
       const StageGroup& group = groups_[own.group];
       const auto isServed = [&](const Read& read) {
         return read.group < own.group ||
@@ -398,11 +391,11 @@ class Grouper {
       return std::nullopt;
     }
     const std::optional<Exprs> point =
-        findAlike(loopVariablesOf(check), groups_[latestGroup_].variables());
+        findAlike(loopVariablesOf(check.sizes), groups_[latestGroup_].variables());
     if (!point) {
       return std::nullopt;
     }
-    const Read own{latestGroup_, indicesAt(check, *point)};
+    const Read own{latestGroup_, indicesAt(check.sizes, *point)};
     return tryToEvaluate(check, own) ? std::optional(own) : std::nullopt;
   }
 

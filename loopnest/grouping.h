@@ -11,6 +11,9 @@
 // work and the group can run over its terms: in the loops along which the read stays the same, or
 // in new ones if there are none. And a stage that must be stored anyway joins the first group that
 // reads each of its elements once, whatever that group's sizes.
+//
+// A scan or a sort is a fold whose reader runs along its lines. A scatter has a group to itself,
+// over its updates, which takes in producers and checks as any other does.
 
 #include <string>
 #include <unordered_set>

@@ -9,10 +9,12 @@
 #include "loopnest/library/passes.h"
 #include "loopnest/schedulers/cpu_depthwise.h"
 #include "loopnest/schedulers/cpu_reduction_scheduler.h"
+#include "loopnest/schedulers/cpu_scatter.h"
 #include "loopnest/schedulers/cpu_scheduler.h"
 #include "loopnest/schedulers/gpu_reduction_scheduler.h"
 #include "loopnest/schedulers/gpu_scheduler.h"
 #include "loopnest/schedulers/random_scheduler.h"
+#include "loopnest/schedulers/sweeps.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/stmt_traversal.h"
 #include "tensorexpr/verifier.h"
@@ -45,7 +47,7 @@ KernelGroup skipRoundingOfIntermediates(KernelGroup group) {
 bool needsExactTerms(const KernelGroup& group) {
   const auto findsExtreme = [](const Fold& fold) {
     const Reducer combiner = combinerOf(fold.reduction.reducer);
-    return combiner == Reducer::Max || combiner == Reducer::Min;
+    return combiner == Reducer::Max || combiner == Reducer::Min || combiner == Reducer::Sorted;
   };
   return std::ranges::any_of(group.reductions, [&](const ReductionNest& nest) {
     return std::ranges::any_of(nest.folds, findsExtreme);
@@ -84,9 +86,16 @@ ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& op
   }
   const auto scheduler = makeReductionScheduler(target, name + "_r", options, assume);
   for (const ReductionNest& nest : group.reductions) {
-    result.append(options.randomTransformSeed
-                      ? factorRandomly(nest, *scheduler, *options.randomTransformSeed)
-                      : scheduler->schedule(nest));
+    if (nest.sweeps) {
+      result.append(scheduleSweeps(nest, target, assume));
+    } else if (group.scatters && !target.isGpu) {
+      result.append(
+          scheduleCpuScatter(nest, group.stored.front()->sizes, target, options.threads, assume));
+    } else if (options.randomTransformSeed && !nest.folds.empty()) {
+      result.append(factorRandomly(nest, *scheduler, *options.randomTransformSeed));
+    } else {
+      result.append(scheduler->schedule(nest));
+    }
   }
   return result;
 }

@@ -1,13 +1,22 @@
 #include "loopnest/stage_group.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "loopnest/stage_points.h"
 #include "loopnest/transforms/compute_at.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
+
+/// The sorts of a group all take shared memory at once.
+constexpr size_t kMaxSweepsPerGroup = 4;
+
+bool isSort(const Stage& stage) {
+  return stage.reduction && stage.reduction->reducer == Reducer::Sorted;
+}
 
 /// Makes the nest of one box of a group.
 class NestBuilder {
@@ -27,7 +36,13 @@ class NestBuilder {
   ReductionNest build() {
     Rewriter toPoint(point_);
     for (const auto& [stage, indices] : group_->members) {
-      addStatement(*stage, toPoint(indices));
+      if (group_->update && !stage->isCheck) {
+        const bool isInColumns = !nest_.columns.empty() && group_->addedVariables.empty();
+        (isInColumns ? nest_.perElement : nest_.perRow)
+            .push_back(updateAt(*stage, toPoint(indices)));
+      } else {
+        addStatement(*stage, toPoint(indices));
+      }
     }
     inlineProducers();
     for (const Stage* reduction : group_->reductions) {
@@ -92,18 +107,38 @@ bool StageGroup::writesInput() const {
 }
 
 bool StageGroup::allowsCuts(const Regions& candidate) const {
-  return !rowSplit || cutsBetweenRows(candidate, *rowSplit);
+  const auto keepsOrder = [&](const Expr& variable) {
+    return !update || variable == regions.variables().front() || separates(variable, *update);
+  };
+  return (!rowSplit || cutsBetweenRows(candidate, *rowSplit)) &&
+         std::ranges::all_of(candidate.cutVariables(), keepsOrder);
+}
+
+bool StageGroup::allowsColumns(const std::vector<Digit>& columns) const {
+  return !update || std::ranges::all_of(columns, [&](const Digit& digit) {
+    return separates(digit.variable, *update);
+  });
+}
+
+bool StageGroup::hasRoomToSweep(const Stage& stage) const {
+  if (!sweeps()) {
+    return !rowSplit && !update;
+  }
+  return reductions.size() < kMaxSweepsPerGroup && isSort(stage) == isSort(*reductions.front());
 }
 
 KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
-  KernelGroup result{.device = device};
+  KernelGroup result{.device = device, .scatters = update.has_value()};
   std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
   if (members.front().stage->call) {
     return result;
   }
   for (const Regions::Box& box : regions.boxes()) {
-    const ReductionNest nest = NestBuilder(*this, box, assume).build();
-    if (nest.folds.empty()) {
+    ReductionNest nest = NestBuilder(*this, box, assume).build();
+    if (nest.sweeps && !nest.perRow.empty()) {
+      result.nests.push_back(Nest{nest.rows, Block{std::exchange(nest.perRow, {})}}.toStmt());
+    }
+    if (nest.folds.empty() && !update) {
       std::ranges::copy(nest.toPointwiseNests(), std::back_inserter(result.nests));
     } else {
       result.reductions.push_back(nest);

@@ -30,13 +30,21 @@ struct StageGroup {
   std::optional<RowSplit> rowSplit;
   Exprs addedVariables;
   bool isSealed = false;  ///< It computes nothing but its one member.
+  /// Makes it the scatter of its first member, whose indices are then those of the update.
+  std::optional<Store> update;
 
   Exprs variables() const;
   /// A check must fail before that, so it needs an earlier group.
   bool writesInput() const;
 
-  /// Whether the cuts of `candidate` leave every row whole.
+  /// Whether its reductions are scans or sorts.
+  bool sweeps() const { return !reductions.empty() && reductions.front()->along.has_value(); }
+  bool hasRoomToSweep(const Stage& stage) const;
+
+  /// Whether the cuts of `candidate` leave every row whole, and all updates in their order.
   bool allowsCuts(const Regions& candidate) const;
+  /// The columns of a row are taken together, so no two may update one element.
+  bool allowsColumns(const std::vector<Digit>& columns) const;
 
   KernelGroup toKernelGroup(Assumptions& assume) const;
 };

@@ -94,10 +94,14 @@ int strideCostAlong(const For& loop, const ReductionNest& nest) {
 
 }  // namespace
 
-ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume) {
+ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume, bool keepsRows) {
   takeStatements(statementsOf(flattenBuffers(Block{asStatements(nest)})), nest);
-  canonicalizeLoops(nest.columns, nest, assume);
-  canonicalizeLoops(nest.rows, nest, assume);
+  if (!nest.sweeps) {
+    canonicalizeLoops(nest.columns, nest, assume);
+  }
+  if (!keepsRows) {
+    canonicalizeLoops(nest.rows, nest, assume);
+  }
   return nest;
 }
 

@@ -9,8 +9,9 @@
 
 namespace fusewire {
 
-/// Over flat buffers, with the rows and the columns each as `canonicalize` leaves a nest.
-ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume);
+/// Over flat buffers, with the rows and the columns each as `canonicalize` leaves a nest. The
+/// columns of a sweep stay as they are, and with `keepsRows` the rows do.
+ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume, bool keepsRows = false);
 
 /// Whether neighbouring rows, rather than neighbouring columns, should share a vector.
 bool isOuterReduction(const ReductionNest& nest, const Assumptions& assume);

@@ -182,10 +182,13 @@ int64_t chooseStripWidth(const ReductionNest& nest, const Assumptions& assume) {
 
 }  // namespace
 
+Stmt scheduleOneRow(const ReductionNest& nest, const CpuRowOptions& options) {
+  return InnerScheduler(nest, options).scheduleRow();
+}
+
 Stmt scheduleInnerReduction(const ReductionNest& nest, const CpuRowOptions& options,
                             const Assumptions& assume) {
-  const Stmt row = InnerScheduler(nest, options).scheduleRow();
-  return shareRows(nest.rows, nest.rows.size(), row, nest, assume);
+  return shareRows(nest.rows, nest.rows.size(), scheduleOneRow(nest, options), nest, assume);
 }
 
 Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& options,

@@ -22,6 +22,9 @@ struct CpuRowOptions {
 Stmt scheduleInnerReduction(const ReductionNest& nest, const CpuRowOptions& options,
                             const Assumptions& assume);
 
+/// What that does inside its row loops.
+Stmt scheduleOneRow(const ReductionNest& nest, const CpuRowOptions& options);
+
 /// A strip of neighbouring rows at a time, with one lane for each.
 Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& options,
                             const Assumptions& assume);

@@ -11,12 +11,15 @@
 namespace fusewire {
 namespace {
 
-/// The least work for a thread, as cost times elements: about 3 microseconds, which is what it
-/// takes to start and join one.
-constexpr int64_t kGrainWork = 1 << 18;
 constexpr int64_t kAccessCost = 4;
 
 }  // namespace
+
+int64_t workOf(const Exprs& values) {
+  const Exprs nodes = postOrder(values);
+  const int64_t accesses = 1 + std::ranges::count(nodes, Op::Load, &Expr::op);
+  return 1 + costOf(nodes) + kAccessCost * accesses;
+}
 
 Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& body,
                        const Exprs& elementWork, const Assumptions& assume) {
@@ -25,10 +28,7 @@ Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& bod
          assume.estimate(iterationsOf(loops.subspan(shared + 1))) >= kMinTaskElements) {
     ++shared;
   }
-  const Exprs nodes = postOrder(elementWork);
-  const int64_t accesses = 1 + std::ranges::count(nodes, Op::Load, &Expr::op);
-  const int64_t elementCost = 1 + costOf(nodes) + kAccessCost * accesses;
-  const Expr taskWork = iterationsOf(loops.subspan(shared)) * elementCost;
+  const Expr taskWork = iterationsOf(loops.subspan(shared)) * workOf(elementWork);
   const Expr grain = maxOf(floorDiv(kGrainWork, taskWork), 1);
 
   Stmt nest = Nest{{loops.begin(), loops.begin() + static_cast<ptrdiff_t>(depth)}, body}.toStmt();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "loopnest/schedulers/loops.h"
 #include "loopnest/schedulers/row_passes.h"
 #include "tensorexpr/stmt_traversal.h"
 
@@ -22,13 +23,6 @@ Expr combineAll(const Reduction& reduction, std::span<const Expr> values) {
   return half == 0 ? values.front()
                    : reduction.combine(combineAll(reduction, values.first(half)),
                                        combineAll(reduction, values.subspan(half)));
-}
-
-Stmt boundLoop(const Expr& variable, LoopKind kind, const Stmt& body) {
-  For loop = loopOver(variable, body);
-  loop.kind = kind;
-  loop.lanes = kind == LoopKind::Vector ? static_cast<int>(variable->limit->value.bits) : 0;
-  return loop;
 }
 
 class RowScheduler {

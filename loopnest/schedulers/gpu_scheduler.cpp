@@ -58,6 +58,14 @@ Stmt spreadOverBlocks(const Stmt& nest, size_t depth, int64_t pointsPerThread) {
   return atDepth(splitWithMask(points, kThreads * pointsPerThread), 1, spreadOverThreads);
 }
 
+/// As lanes, such updates would keep neighbouring threads from neighbouring elements.
+bool hasNarrowAtomics(const Stmt& vectorLoop) {
+  return std::ranges::any_of(statementsOf(vectorLoop.as<For>()->body), [](const Stmt& stmt) {
+    const auto* store = stmt.as<Store>();
+    return store != nullptr && store->kind != StoreKind::Assign && !store->aligned;
+  });
+}
+
 /// Schedules the nests of one variant of one kernel.
 class GpuScheduler {
  public:
@@ -97,8 +105,9 @@ class GpuScheduler {
       return std::nullopt;
     }
     For outer = unboundLoop(vectors);
-    const AlignedLoop aligned = markAligned(vectorize(outer.body, lanes), *misalignments_);
-    if (aligned.marked == 0) {
+    const AlignedLoop aligned =
+        markAligned(vectorize(outer.body, lanes), *misalignments_, target_.addsVectorsAtomically);
+    if (aligned.marked == 0 || hasNarrowAtomics(aligned.loop)) {
       return std::nullopt;
     }
     condition_ = condition_ & hasNoTail & aligned.condition;

@@ -5,21 +5,40 @@
 #include "tensorexpr/builders.h"
 
 namespace fusewire {
+namespace {
+
+Reduction reductionFor(const Expr& element, const Stage& producer, const ReductionNest& consumer) {
+  const Exprs columns = variablesOf(consumer.columns);
+  requireLegal(!dependentsOf(columns, {&element, 1}).contains(element),
+               "the load varies along the row");
+  requireLegal(product(reducedExtentsOf(producer)) == iterationsOf(consumer.columns),
+               "the columns are not as many as the terms");
+  return termAt(producer, element->loadIndices(), columns, limitsOf(consumer.columns));
+}
+
+Reduction sweepFor(const Expr& element, const Stage& producer, size_t along,
+                   const ReductionNest& consumer) {
+  requireLegal(variablesOf(consumer.columns) == Exprs{element.operand(along)},
+               "the columns are not a line of the stage");
+  return termAt(producer, element->loadIndices(), {}, {});
+}
+
+}  // namespace
 
 ReductionNest computeAt(ReductionNest consumer, const Stage& producer) {
   requireLegal(producer.reduction.has_value(), "the stage is no reduction");
   const Exprs loads = loadsOf(producer, consumer);
   requireLegal(loads.size() == 1, "a row does not load just one element of the reduction");
   const Expr& element = loads.front();
-  const Exprs columns = variablesOf(consumer.columns);
-  requireLegal(!dependentsOf(columns, loads).contains(element), "the load varies along the row");
   requireLegal(!dependentsOf(consumer.results(), loads).contains(element),
                "the load depends on another reduction");
   requireLegal(element->loadPredicate().is(1), "a predicated load may be outside its stage");
-  requireLegal(product(reducedExtentsOf(producer)) == iterationsOf(consumer.columns),
-               "the columns are not as many as the terms");
+  requireLegal(consumer.folds.empty() || consumer.sweeps == producer.along.has_value(),
+               "sweeps and reductions do not share a nest");
+  consumer.sweeps = producer.along.has_value();
 
-  const Fold fold{termAt(producer, element->loadIndices(), columns, limitsOf(consumer.columns)),
+  const Fold fold{producer.along ? sweepFor(element, producer, *producer.along, consumer)
+                                 : reductionFor(element, producer, consumer),
                   placeholder(producer.buffer.name, element.dtype())};
   Rewriter useResult(ExprMap{{element, fold.result}});
   consumer.rewrite(useResult);

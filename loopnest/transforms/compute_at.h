@@ -16,6 +16,8 @@ namespace fusewire {
 ///       for j < m:                     ->      t = sum over j < m of x[i, j]
 ///         y[i, j] = x[i, j] / t[i]             for j < m:
 ///                                                y[i, j] = x[i, j] / t
+///
+/// Of a scan or a sort, each row must instead load one line, in order.
 ReductionNest computeAt(ReductionNest consumer, const Stage& producer);
 
 /// Those loads of `producer` that `consumer` makes.

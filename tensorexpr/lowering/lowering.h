@@ -27,7 +27,7 @@ struct Ambient {
   bool usesFlashAttention = true;
   bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
   bool cpuHasBFloat16 = false;
-  bool drawsInKernels = false;  ///< Random numbers need not be eager's.
+  bool drawsInKernels = false;   ///< Random numbers need not be eager's.
   bool isDeterministic = false;  ///< By `torch.use_deterministic_algorithms`.
 
   bool autocasts(Device device) const { return device.isCpu() ? cpuAutocast : cudaAutocast; }

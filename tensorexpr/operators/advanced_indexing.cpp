@@ -1,4 +1,4 @@
-// `x[i, :, j]`, for tensors of integers.
+// Reading and writing `x[i, :, j]`, for tensors of integers.
 //
 // The index tensors broadcast to one block of dimensions. In the result, that block stands where
 // the indexed dimensions stood if they are neighbours, and otherwise in front.
@@ -13,6 +13,7 @@
 #include "tensorexpr/operators/index_tensor.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/reshapes.h"
+#include "tensorexpr/operators/scattering.h"
 #include "tensorexpr/operators/views.h"
 
 namespace fusewire {
@@ -130,19 +131,78 @@ Exprs sourceIndices(Assumptions& assume, const Indexing& indexing, Exprs indices
   return indices;
 }
 
+/// Eager checks a position only when it goes there.
+void checkPositions(Lowering& lowering, const Indexing& indexing, const Exprs& sizes) {
+  if (!hasNoElements(lowering.assume(), sizes)) {
+    for (const IndexTensor& positions : indexing.positions) {
+      positions.check(lowering);
+    }
+  }
+}
+
 Value index(Call& call) {
   Assumptions& assume = call.assume();
   const Tensor self = call.tensor("self");
   const Indexing indexing = readIndexing(assume, self, call.get("indices").as<Value::List>());
   const Exprs sizes = indexing.arrange(indexing.kept(self.sizes()), indexing.blockSizes);
-  if (!hasNoElements(assume, sizes)) {  // Eager checks a position only when it reads there.
-    for (const IndexTensor& positions : indexing.positions) {
-      positions.check(call.lowering());
-    }
-  }
+  checkPositions(call.lowering(), indexing, sizes);
   return call.lowering().compute(
       {self.dtype(), self.device(), sizes, resultStrides(assume, self, indexing, sizes)},
       [&](const Exprs& indices) { return self.at(sourceIndices(assume, indexing, indices)); });
+}
+
+/// `x[:, mask] = value`, for one value. Nothing unless a mask is the only index.
+std::optional<Tensor> putUnderMask(Call& call, const Tensor& self, const Tensor& value) {
+  const auto& entries = call.get("indices").as<Value::List>();
+  const auto entry = std::ranges::find_if(entries, &Value::is<Tensor>);
+  if (std::ranges::count_if(entries, &Value::is<Tensor>) != 1 ||
+      entry->as<Tensor>().dtype() != DType::Bool) {
+    return std::nullopt;
+  }
+  const auto& mask = entry->as<Tensor>();
+  refuseUnless(mask.rank() > 0 && std::ssize(entries) - 1 + mask.rank() <= self.rank(),
+               "the mask has too many dimensions, or none");
+  const auto masked = [&](const Exprs& items) {
+    const auto first = items.begin() + (entry - entries.begin());
+    return Exprs(first, first + mask.rank());
+  };
+  refuseUnless(mask.device() == self.device() && !mask.sharesStorage(self) &&
+                   sizesMatch(call.assume(), masked(self.sizes()), mask.sizes()),
+               "the mask does not suit");
+  refuseUnless(
+      !call.flag("accumulate") && value.rank() <= 1 && call.assume().holds(eq(value.numel(), 1)),
+      "with a mask, the number of values depends on the data");
+  const Exprs strides = stridesLike(call.assume(), self.layout());
+  return call.lowering().compute(
+      {self.dtype(), self.device(), self.sizes(), strides}, [&](const Exprs& indices) {
+        const Expr only = value.at(Exprs(value.rank(), indexConstant(0)));
+        return select(mask.at(masked(indices)), only, self.at(indices));
+      });
+}
+
+Value indexPut(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor self = call.tensor("self");
+  const Tensor given = call.tensor("values");
+  call.ignore("unsafe");
+  refuseUnless(given.dtype() == self.dtype(), "the values have another dtype");
+  refuseUnless(given.device() == self.device() || given.hostValue().defined(),
+               "the values are on another device");
+  if (const std::optional<Tensor> filled = putUnderMask(call, self, given)) {
+    return *filled;
+  }
+
+  const Indexing indexing = readIndexing(assume, self, call.get("indices").as<Value::List>());
+  const Exprs sizes = indexing.arrange(indexing.kept(self.sizes()), indexing.blockSizes);
+  const Tensor values = expanded(assume, given, sizes);
+  checkPositions(call.lowering(), indexing, sizes);
+  const auto update = [&](const Exprs& point) {
+    return Update{sourceIndices(assume, indexing, point), values.at(point)};
+  };
+  // CUDA's kernel sorts the indices, and sums each element's updates before it rounds.
+  const Combining adding{.kind = StoreKind::AtomicAdd, .isWide = !self.device().isCpu()};
+  return scattered(call, stridesLike(assume, self.layout()), {sizes, update},
+                   call.flag("accumulate") ? adding : Combining());
 }
 
 }  // namespace
@@ -151,6 +211,9 @@ Operators advancedIndexingOperators() {
   return {
       {"aten::index", index},
       {"aten::_unsafe_index", index},
+      {"aten::index_put", indexPut},
+      {"aten::_index_put_impl", indexPut},
+      {"aten::_unsafe_index_put", indexPut},
   };
 }
 

@@ -33,6 +33,11 @@ Operators writeOperators();
 Operators advancedIndexingOperators();
 Operators classLossOperators();
 Operators gatherOperators();
+Operators scatterOperators();
+
+Operators scanOperators();
+Operators searchingOperators();
+Operators sortingOperators();
 
 Operators gridSamplingOperators();
 Operators interpolateOperators();

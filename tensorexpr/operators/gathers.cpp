@@ -21,24 +21,8 @@ TensorType contiguousType(Assumptions& assume, const Tensor& like, const Exprs& 
   return {like.dtype(), like.device(), sizes, stridesFor(assume, sizes)};
 }
 
-/// The argument `name`, which must be where `self` is.
-Tensor indexArgument(Call& call, std::string_view name, const Tensor& self) {
-  Tensor index = call.tensor(name);
-  refuseUnless(index.device() == self.device(), "the indices are on another device");
-  return index;
-}
-
-Tensor atLeastOneDim(const Tensor& self) {
-  return self.rank() == 0 ? unsqueezed(self, 0) : self;
-}
-
 Tensor flattened(Lowering& lowering, const Tensor& self) {
   return reshaped(lowering, self, {self.numel()});
-}
-
-Exprs replaced(Exprs list, int64_t position, const Expr& item) {
-  list[position] = item;
-  return list;
 }
 
 /// The slices of `self` along `dim` that `index` names. Its dimensions take the place of `dim`.

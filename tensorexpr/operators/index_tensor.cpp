@@ -7,6 +7,7 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/views.h"
 
 namespace fusewire {
 
@@ -46,6 +47,21 @@ Expr IndexTensor::toIndex(const Expr& element) const {
     position = floorMod(position, size);
   }
   return clampedIndex(position, size_);
+}
+
+Tensor indexArgument(Call& call, std::string_view name, const Tensor& self) {
+  Tensor index = call.tensor(name);
+  refuseUnless(index.device() == self.device(), "the indices are on another device");
+  return index;
+}
+
+Tensor atLeastOneDim(const Tensor& self) {
+  return self.rank() == 0 ? unsqueezed(self, 0) : self;
+}
+
+Exprs replaced(Exprs list, int64_t position, const Expr& item) {
+  list[position] = item;
+  return list;
 }
 
 }  // namespace fusewire

@@ -2,7 +2,7 @@
 
 // Tensors whose elements are positions in another tensor.
 
-#include "tensorexpr/lowering/lowering.h"
+#include "tensorexpr/lowering/call.h"
 
 namespace fusewire {
 
@@ -39,5 +39,13 @@ class IndexTensor {
   Expr size_;
   OutOfRange outOfRange_;
 };
+
+/// The argument `name`, which must be where `self` is.
+Tensor indexArgument(Call& call, std::string_view name, const Tensor& self);
+
+/// Operators with indices take a 0-dim tensor as a vector of one element.
+Tensor atLeastOneDim(const Tensor& self);
+
+Exprs replaced(Exprs list, int64_t position, const Expr& item);
 
 }  // namespace fusewire

@@ -10,6 +10,7 @@ from harness import check
 
 MOST_KERNELS = {
     "box_iou": 3,
+    "radial_messages": 2,  # One clears the destination.
     # Long rows, and those with few outputs, are reduced in chunks whose results are then merged.
     "huber_mean": 2,
     "relu_bias_gradient": 2,

@@ -53,6 +53,7 @@ def workload(family: str, recipe: Recipe) -> Callable[[Function], Function]:
 
 pointwise = functools.partial(workload, "pointwise")
 reduction = functools.partial(workload, "reduction")
+indexing = functools.partial(workload, "indexing")
 
 
 @pointwise(lambda n, t, i: (t(n, 1024), t(1024)))
@@ -161,3 +162,29 @@ def huber_mean(x: Tensor, y: Tensor) -> Tensor:
 @reduction(lambda n, t, i: (t(n, 3), t(340, 3)))
 def nearest_distance(points: Tensor, centres: Tensor) -> Tensor:
     return (points[:, None] - centres).square().sum(-1).amin(1).sqrt()
+
+
+@indexing(lambda n, t, i: (i(8192, n), t(8192, 1024), t(n, 1024), t(1024), t(1024)))
+def embedding_layernorm(
+    ids: Tensor, table: Tensor, position: Tensor, w: Tensor, b: Tensor
+) -> Tensor:
+    return F.layer_norm(F.embedding(ids, table) + position, [1024], w, b)
+
+
+@indexing(lambda n, t, i: (t(n * 2, 3), i(n * 2, n * 32), i(n * 2, n * 32), t(32).abs()))
+def radial_messages(position: Tensor, source: Tensor, target: Tensor, centres: Tensor) -> Tensor:
+    edge = position.index_select(0, source) - position.index_select(0, target)
+    length = (edge.square().sum(-1, keepdim=True) + 1e-6).sqrt()
+    message = torch.exp(-2.0 * (length - centres).square()) * (torch.cos(length * 0.5) + 1.0)
+    total = torch.zeros([position.size(0), 32], dtype=message.dtype, device=message.device)
+    return total.index_add(0, target, message)
+
+
+@indexing(lambda n, t, i: (t(n // 4, 4, 32, 32), t(4, 1, 1)))
+def bias_relu_maxpool(x: Tensor, bias: Tensor) -> Tensor:
+    return F.max_pool2d(torch.relu(x + bias), [3, 3], [2, 2], [1, 1])
+
+
+@indexing(lambda n, t, i: (t(n // 4, 2, 16, 16), t(n // 4, 2, 32, 32)))
+def upsample_concat(coarse: Tensor, skip: Tensor) -> Tensor:
+    return F.leaky_relu(torch.cat([F.interpolate(coarse, scale_factor=2.0), skip], 1), 0.1)

@@ -1,0 +1,155 @@
+// Sorting short lines. Equal elements keep their order.
+
+#include <limits>
+
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
+#include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/operators/index_tensor.h"
+#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/slices.h"
+
+namespace fusewire {
+namespace {
+
+/// The longest lines for which counting ranks beats ATen, for 32-bit keys.
+struct Limits {
+  int64_t cpu;
+  int64_t gpu;
+};
+constexpr Limits kSortLimits = {.cpu = kLongestSortedLine, .gpu = 128};
+constexpr Limits kTopLimits = {.cpu = 128, .gpu = 256};
+
+/// CUDA's unstable sort of a line up to this long may reorder equal elements.
+constexpr int64_t kLongestUnstableLine = 32;
+
+/// An integer with the order of `x`, in which zeros are equal, and so are NaNs, above all else.
+Expr keyOf(const Expr& x) {
+  const DType keyType = byteSize(x.dtype()) == 8 ? DType::Int64 : DType::Int32;
+  if (!isFloat(x.dtype())) {
+    return cast(keyType, x);
+  }
+  const Expr highest = constant(keyType, keyType == DType::Int64 ? INT64_MAX : INT32_MAX);
+  const Expr wide = cast(arithmeticType(x.dtype()), x);
+  const Expr bits = bitcast(keyType, wide);
+  const Expr magnitude = bits & highest;
+  return select(isNan(wide), highest, select(lt(bits, 0), -magnitude, magnitude));
+}
+
+class Sort {
+ public:
+  Sort(Call& call, int64_t dim, bool isDescending, Limits limits)
+      : lowering_(&call.lowering()),
+        self_(call.tensor("self")),
+        dim_(dim),
+        isDescending_(isDescending) {
+    const bool isCpu = self_.device().isCpu();
+    const int64_t longest =
+        (isCpu ? limits.cpu : limits.gpu) / (byteSize(self_.dtype()) == 8 ? 2 : 1);
+    refuseUnless(call.assume().holds(le(length(), longest)), "ATen sorts long lines faster");
+    refuseUnless(isCpu || self_.dtype() != DType::Bool, "CUDA may not sort bool");
+  }
+
+  Expr length() const { return atLeastOneDim(self_).sizes()[dim_]; }
+
+  Tensor values() const {
+    return arrange(self_.dtype(), [&](const Exprs& indices) { return self_.at(indices); });
+  }
+
+  Tensor positions() const {
+    const Tensor narrow = arrange(DType::Int32, [&](const Exprs& indices) {
+      return cast(DType::Int32, indices.empty() ? indexConstant(0) : indices[dim_]);
+    });
+    return converted(*lowering_, narrow, DType::Int64);
+  }
+
+  /// For an operator whose order of equal elements CUDA leaves open. Few floats of these dtypes
+  /// tie.
+  void requireRareTiesOnGpu() const {
+    refuseUnless(
+        self_.device().isCpu() || (isFloat(self_.dtype()) && !isReducedFloat(self_.dtype())),
+        "CUDA may order equal elements otherwise");
+  }
+
+ private:
+  Tensor arrange(DType dtype, const Formula& item) const {
+    const Exprs strides = stridesLike(lowering_->assume(), self_.layout());
+    return lowering_->sweep(
+        {dtype, self_.device(), self_.sizes(), strides}, dim_, [&](const Exprs& indices) {
+          const Expr key = keyOf(self_.at(indices));
+          return Reduction{Reducer::Sorted, {isDescending_ ? ~key : key, item(indices)}};
+        });
+  }
+
+  Lowering* lowering_;
+  Tensor self_;
+  int64_t dim_;
+  bool isDescending_;
+};
+
+Sort readSort(Call& call) {
+  const int64_t dim = call.dim("dim", call.tensor("self").rank());
+  const Sort sort(call, dim, call.flag("descending"), kSortLimits);
+  const bool isStable = call.has("stable") && call.flag("stable");
+  if (!isStable && !call.tensor("self").device().isCpu() &&
+      call.assume().holds(le(sort.length(), kLongestUnstableLine))) {
+    sort.requireRareTiesOnGpu();
+  }
+  return sort;
+}
+
+Value sort(Call& call) {
+  const Sort sort = readSort(call);
+  return Value::List{sort.values(), sort.positions()};
+}
+
+/// Eager's CPU kernel puts equal elements in an order that follows from its C++ library.
+void betOnNoTies(Lowering& lowering, const Tensor& sorted, int64_t dim, const Expr& count) {
+  const Exprs sizes = replaced(sorted.sizes(), dim, minOf(count, sorted.sizes()[dim] - 1));
+  lowering.bet(sizes, [&](const Exprs& indices) {
+    const Exprs next = replaced(indices, dim, indices[dim] + 1);
+    return ne(keyOf(sorted.at(indices)), keyOf(sorted.at(next)));
+  });
+}
+
+Value topk(Call& call) {
+  Lowering& lowering = call.lowering();
+  const Tensor self = call.tensor("self");
+  const int64_t dim = call.dim("dim", self.rank());
+  const Expr count = call.size("k");
+  refuseUnless(call.flag("sorted"), "eager's order is its own");
+  refuseUnless(self.dtype() != DType::Bool, "it does not take bool");
+  const Sort sort(call, dim, call.flag("largest"), kTopLimits);
+  sort.requireRareTiesOnGpu();
+  const Expr fewest = indexConstant(self.rank() == 0 ? 1 : 0);
+  refuseUnless(call.assume().holds(ge(count, fewest) & le(count, sort.length())),
+               "there are not that many");
+
+  const Tensor values = sort.values();
+  const Tensor positions = sort.positions();
+  if (self.rank() == 0) {
+    return Value::List{values, positions};
+  }
+  if (self.device().isCpu() && !hasNoElements(call.assume(), self.sizes())) {
+    betOnNoTies(lowering, values, dim, count);
+  }
+  const auto first = [&](const Tensor& sorted) {
+    return copyOf(lowering, narrowed(sorted, dim, indexConstant(0), count),
+                  MemoryFormat::Contiguous);
+  };
+  return Value::List{first(values), first(positions)};
+}
+
+}  // namespace
+
+Operators sortingOperators() {
+  return {
+      {"aten::argsort", [](Call& call) { return readSort(call).positions(); }},
+      {"aten::msort", [](Call& call) { return Sort(call, 0, false, kSortLimits).values(); }},
+      {"aten::sort", sort},
+      {"aten::topk", topk},
+  };
+}
+
+}  // namespace fusewire

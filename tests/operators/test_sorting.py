@@ -1,0 +1,130 @@
+"""Sorting, the largest few, and binary search."""
+
+import pytest
+import torch
+from reduction_checks import compiled_sweep, layouts_of, small_numbers, sweep
+from view_checks import check_exactly
+
+from harness import ALL_DTYPES, check, edge_values, sample
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+BOTH_WAYS = "a.sort(dim={0}, stable=True), a.sort(dim={0}, stable=True, descending=True)"
+
+
+@compiled_sweep
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_every_dtype_with_ties(dtype, backend):
+    values = edge_values(dtype).repeat(2)
+    unfused = ["aten::sort"] if dtype == torch.bool and backend.device == "cuda" else []
+    rows = torch.stack([values, values.flip(0)])
+    check(BOTH_WAYS.format(1), (rows,), exact=True, unfused=unfused)
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_static_then_symbolic_sizes(dim):
+    shapes = [(3, 8), (5, 33), (70, 2), (2, 100), (1, 5)]
+    check_exactly(BOTH_WAYS.format(dim), *[(small_numbers(*shape),) for shape in shapes])
+
+
+@pytest.mark.backends("native", "cuda")
+@pytest.mark.parametrize("length", [3, 16, 31, 64, 128])
+def test_many_rows(length):
+    check_exactly("a.sort(), a.topk(3)", (sample(1001, length),))
+
+
+@sweep
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_layouts(dim):
+    for tensor in layouts_of(sample(4, 9, 5)):
+        check_exactly(
+            f"a.sort(dim={dim}, stable=True), a.argsort(dim={dim}, stable=True)", (tensor,)
+        )
+    for tensor in layouts_of(sample(4, 9, 5))[:3]:
+        check_exactly(f"a.topk(2, {dim}), a.topk(4, {dim}, largest=False), a.msort()", (tensor,))
+
+
+@sweep
+@pytest.mark.parametrize("shape", [(), (1,), (3, 1), (0, 3), (3, 0)])
+def test_few_elements(shape):
+    check_exactly("a.sort(), a + 1", (sample(*shape),))
+    check_exactly("a.topk(1), a + 1", (sample(*shape),))
+
+
+@sweep
+def test_long_lines_are_left_to_aten():
+    report = check("(a * 2).sort()[0] + 1", (sample(2, 3000),), unfused=["aten::sort"])
+    assert "long lines" in report.unfused["aten::sort"]
+
+
+@pytest.mark.backends("interpreter", "native")
+def test_after_a_tie_topk_is_left_to_aten():
+    calls = [(make(6, 40),) for make in (sample, small_numbers, small_numbers, sample)]
+    report = check("(a * 2).topk(9)", *calls, exact=True, unfused=["aten::topk"])
+    assert [call.fallback_calls for call in report.calls] == [0, 1, 0, 0]
+    assert "aten::topk" in report.calls[2].refusals
+
+
+@pytest.mark.parametrize(
+    ("source", "kernels"),
+    [
+        ("(a * 2).sort()[0] + a", 1),
+        ("values, order = (a + 1).sort(descending=True)\nreturn values * order", 1),
+        ("a.argsort().argsort(stable=True) + 1", 1),
+        ("a.gather(1, (-a).argsort())", 1),
+        ("a.sort(0)[0].sort(1)[0]", 2),
+        ("a.sort()[0].cumsum(1)", 2),
+        (
+            "top, experts = a.softmax(1).topk(2)\nreturn top / top.sum(1, True), experts",
+            4,
+        ),
+    ],
+)
+def test_among_other_operators(source, kernels):
+    report = check(source, (sample(9, 16),), (sample(14, 37),))
+    assert max(call.kernel_launches for call in report.calls) <= kernels
+
+
+SEARCHES = "torch.searchsorted(a, b), torch.searchsorted(a, b, side='right', out_int32=True)"
+
+
+@compiled_sweep
+@pytest.mark.parametrize("dtype", ALL_DTYPES[1:], ids=str)
+def test_search_every_dtype(dtype):
+    values = edge_values(dtype)
+    check_exactly(SEARCHES, (values.sort()[0], values), (values, values))
+
+
+@compiled_sweep
+def test_search_in_lines_of_many_lengths():
+    lengths = (7, 8, 15, 16, 300, 1, 0)
+    calls = [
+        (small_numbers(3, length).sort()[0], small_numbers(3, 21, seed=1)) for length in lengths
+    ]
+    check_exactly(SEARCHES, *calls)
+
+
+@sweep
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.bucketize(b.t(), a[0])",
+        "torch.bucketize(b.long(), a[0], right=True)",
+        "torch.bucketize(0.25, a[0])",
+        "torch.searchsorted(a[0].long(), 0.5)",
+        "torch.searchsorted(a, b.double(), right=True)",
+        "torch.searchsorted(a, b[1:])",
+        "torch.searchsorted(a, 1.0)",
+        "torch.searchsorted(a, b, right=True, side='left')",
+        "torch.bucketize(b, a)",
+    ],
+)
+def test_search_arguments(source):
+    check_exactly(source, (sample(3, 9).sort()[0], sample(3, 5, seed=1)))
+
+
+@pytest.mark.backends("interpreter", "native")
+def test_search_with_a_sorter():
+    lines = sample(3, 9)
+    calls = [(lines, sample(3, 5, seed=1), lines.argsort() + shift) for shift in (0, 1)]
+    check_exactly("torch.searchsorted(a, b, sorter=c)", *calls)
