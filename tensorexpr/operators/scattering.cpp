@@ -77,7 +77,9 @@ Tensor scattered(Call& call, Exprs strides, const Updates& updates, Combining co
   if (call.isInPlace()) {
     requireWorthDoingInPlace(call, self, updates);
   }
-  const DType dtype = combining.isWide ? arithmeticType(self.dtype()) : self.dtype();
+  const bool rounds =
+      combining.kind == StoreKind::AtomicAdd || combining.kind == StoreKind::AtomicMultiply;
+  const DType dtype = combining.isWide && rounds ? arithmeticType(self.dtype()) : self.dtype();
   const TensorType type{dtype, self.device(), self.sizes(), std::move(strides)};
 
   Tensor result = self;

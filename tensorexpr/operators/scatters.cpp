@@ -30,22 +30,6 @@ void checkPositions(Lowering& lowering, const IndexTensor& positions, const Expr
   }
 }
 
-/// Whether eager's CPU kernel sorts the index, and then reduces whole slices in float32.
-bool reducesSlices(Assumptions& assume, int64_t dim, const Tensor& index, const Tensor& source) {
-  constexpr int64_t kFewestChannels = 16;
-  if (!index.device().isCpu() || !isReducedFloat(source.dtype()) || dim != 0) {
-    return false;
-  }
-  Expr isExpanded =
-      eq(index.strides()[0], 1) & ge(index.numel(), index.sizes()[0] * kFewestChannels);
-  for (int64_t other = 1; other < index.rank(); ++other) {
-    const Expr& size = index.sizes()[other];
-    isExpanded =
-        isExpanded & eq(index.strides()[other] * (size - 1), 0) & eq(size, source.sizes()[other]);
-  }
-  return assume.holds(isExpanded) && isContiguous(assume, source.layout());
-}
-
 /// `scatter` and its kin: an update for each element of `index`.
 Tensor scatterElements(Call& call, Combining combining) {
   Assumptions& assume = call.assume();
@@ -76,9 +60,7 @@ Tensor scatterElements(Call& call, Combining combining) {
   } else {
     const Tensor source = atLeastOneDim(sourceArgument(call, "src", self));
     requireCovers(source, -1);
-    combining.isWide = combining.kind != StoreKind::AtomicAssign &&
-                       !hasNoElements(assume, index.sizes()) &&
-                       reducesSlices(assume, dim, index, source);
+    combining.isWide = self.device().isCpu();
     value = [source](const Exprs& point) { return source.at(point); };
   }
 
@@ -117,8 +99,12 @@ class SliceScatter {
 
   const Tensor& self() const { return self_; }
 
-  void requireInt64() const {
-    refuseUnless(positions_.tensor().dtype() == DType::Int64, "the indices are not int64");
+  bool hasInt64Positions() const { return positions_.tensor().dtype() == DType::Int64; }
+
+  /// Whether eager's `index_add` hands such a call to its `scatter_add`.
+  bool isScatterOnCpu() const {
+    return self_.device().isCpu() && self_.rank() > 1 && hasInt64Positions() &&
+           (dim_ == 0 || dim_ == self_.rank() - 1);
   }
 
   /// The elements of the argument `source`.
@@ -155,7 +141,7 @@ Value indexAdd(Call& call) {
   const Formula source = slices.source();
   const Expr alpha = call.scalar("alpha");
   if (call.assume().holds(eq(cast(DType::Float64, alpha), 1))) {
-    return slices.apply(source, {StoreKind::AtomicAdd});
+    return slices.apply(source, {.kind = StoreKind::AtomicAdd, .isWide = slices.isScatterOnCpu()});
   }
   refuseUnless(dtype != DType::Bool && !isReducedFloat(dtype), "eager may round only the sum");
   const Expr factor = checkedCast(call.assume(), dtype, alpha);
@@ -165,13 +151,13 @@ Value indexAdd(Call& call) {
 
 Value indexCopy(Call& call) {
   const SliceScatter slices(call, OutOfRange::Raises);
-  slices.requireInt64();
+  refuseUnless(slices.hasInt64Positions(), "the indices are not int64");
   return slices.apply(slices.source(), {});
 }
 
 Value indexFill(Call& call) {
   const SliceScatter slices(call, OutOfRange::CountsFromBack);
-  slices.requireInt64();
+  refuseUnless(slices.hasInt64Positions(), "the indices are not int64");
   Expr value;
   if (call.get("value").is<Tensor>()) {
     const Tensor scalar = sourceArgument(call, "value", slices.self());

@@ -1,4 +1,5 @@
-// Sorting short lines. Equal elements keep their order.
+// Sorting short lines. Equal elements keep their order, which eager promises only for `stable`.
+// Elsewhere its order follows from its algorithm, and so `Sort::allowTiesOnlyIfRare` applies.
 
 #include <limits>
 
@@ -21,8 +22,10 @@ struct Limits {
 constexpr Limits kSortLimits = {.cpu = kLongestSortedLine, .gpu = 128};
 constexpr Limits kTopLimits = {.cpu = 128, .gpu = 256};
 
-/// CUDA's unstable sort of a line up to this long may reorder equal elements.
-constexpr int64_t kLongestUnstableLine = 32;
+// An unstable sort in eager is in fact stable on the CPU up to this length, and on CUDA beyond
+// that.
+constexpr int64_t kLongestInsertionSort = 16;
+constexpr int64_t kLongestBitonicSort = 32;
 
 /// An integer with the order of `x`, in which zeros are equal, and so are NaNs, above all else.
 Expr keyOf(const Expr& x) {
@@ -43,7 +46,8 @@ class Sort {
       : lowering_(&call.lowering()),
         self_(call.tensor("self")),
         dim_(dim),
-        isDescending_(isDescending) {
+        isDescending_(isDescending),
+        values_(arrange(self_.dtype(), [&](const Exprs& indices) { return self_.at(indices); })) {
     const bool isCpu = self_.device().isCpu();
     const int64_t longest =
         (isCpu ? limits.cpu : limits.gpu) / (byteSize(self_.dtype()) == 8 ? 2 : 1);
@@ -53,9 +57,7 @@ class Sort {
 
   Expr length() const { return atLeastOneDim(self_).sizes()[dim_]; }
 
-  Tensor values() const {
-    return arrange(self_.dtype(), [&](const Exprs& indices) { return self_.at(indices); });
-  }
+  const Tensor& values() const { return values_; }
 
   Tensor positions() const {
     const Tensor narrow = arrange(DType::Int32, [&](const Exprs& indices) {
@@ -64,12 +66,19 @@ class Sort {
     return converted(*lowering_, narrow, DType::Int64);
   }
 
-  /// For an operator whose order of equal elements CUDA leaves open. Few floats of these dtypes
-  /// tie.
-  void requireRareTiesOnGpu() const {
-    refuseUnless(
-        self_.device().isCpu() || (isFloat(self_.dtype()) && !isReducedFloat(self_.dtype())),
-        "CUDA may order equal elements otherwise");
+  /// For the first `count` of each line. The CPU bets that none ties with the next. A GPU cannot go
+  /// back, so it takes only the dtypes in which few elements tie.
+  void allowTiesOnlyIfRare(const Expr& count) const {
+    if (!self_.device().isCpu()) {
+      refuseUnless(isFloat(self_.dtype()) && !isReducedFloat(self_.dtype()),
+                   "CUDA may order equal elements otherwise");
+    } else if (self_.rank() > 0 && !hasNoElements(lowering_->assume(), self_.sizes())) {
+      const Exprs sizes = replaced(self_.sizes(), dim_, minOf(count, length() - 1));
+      lowering_->bet(sizes, [&](const Exprs& indices) {
+        const Exprs next = replaced(indices, dim_, indices[dim_] + 1);
+        return ne(keyOf(values_.at(indices)), keyOf(values_.at(next)));
+      });
+    }
   }
 
  private:
@@ -86,15 +95,18 @@ class Sort {
   Tensor self_;
   int64_t dim_;
   bool isDescending_;
+  Tensor values_;
 };
 
 Sort readSort(Call& call) {
   const int64_t dim = call.dim("dim", call.tensor("self").rank());
   const Sort sort(call, dim, call.flag("descending"), kSortLimits);
   const bool isStable = call.has("stable") && call.flag("stable");
-  if (!isStable && !call.tensor("self").device().isCpu() &&
-      call.assume().holds(le(sort.length(), kLongestUnstableLine))) {
-    sort.requireRareTiesOnGpu();
+  const Expr mayReorder = call.tensor("self").device().isCpu()
+                              ? gt(sort.length(), kLongestInsertionSort)
+                              : le(sort.length(), kLongestBitonicSort);
+  if (!isStable && call.assume().holds(mayReorder)) {
+    sort.allowTiesOnlyIfRare(sort.length());
   }
   return sort;
 }
@@ -102,15 +114,6 @@ Sort readSort(Call& call) {
 Value sort(Call& call) {
   const Sort sort = readSort(call);
   return Value::List{sort.values(), sort.positions()};
-}
-
-/// Eager's CPU kernel puts equal elements in an order that follows from its C++ library.
-void betOnNoTies(Lowering& lowering, const Tensor& sorted, int64_t dim, const Expr& count) {
-  const Exprs sizes = replaced(sorted.sizes(), dim, minOf(count, sorted.sizes()[dim] - 1));
-  lowering.bet(sizes, [&](const Exprs& indices) {
-    const Exprs next = replaced(indices, dim, indices[dim] + 1);
-    return ne(keyOf(sorted.at(indices)), keyOf(sorted.at(next)));
-  });
 }
 
 Value topk(Call& call) {
@@ -121,18 +124,15 @@ Value topk(Call& call) {
   refuseUnless(call.flag("sorted"), "eager's order is its own");
   refuseUnless(self.dtype() != DType::Bool, "it does not take bool");
   const Sort sort(call, dim, call.flag("largest"), kTopLimits);
-  sort.requireRareTiesOnGpu();
   const Expr fewest = indexConstant(self.rank() == 0 ? 1 : 0);
   refuseUnless(call.assume().holds(ge(count, fewest) & le(count, sort.length())),
                "there are not that many");
 
-  const Tensor values = sort.values();
+  sort.allowTiesOnlyIfRare(count);
+  const Tensor& values = sort.values();
   const Tensor positions = sort.positions();
   if (self.rank() == 0) {
     return Value::List{values, positions};
-  }
-  if (self.device().isCpu() && !hasNoElements(call.assume(), self.sizes())) {
-    betOnNoTies(lowering, values, dim, count);
   }
   const auto first = [&](const Tensor& sorted) {
     return copyOf(lowering, narrowed(sorted, dim, indexConstant(0), count),

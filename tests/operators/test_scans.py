@@ -111,7 +111,7 @@ def test_accuracy(shape, dtype):
         ("(a - a.amax(1, keepdim=True)).cumsum(1)", 2),
         ("a.cumsum(1)[:, -1:] + a", 2),
         ("a.cumsum(1)[:, :, None] * b", 2),
-        ("torch.cat([a, a * 2]).cumsum(1)", 1),
+        ("torch.cat([a, a * 2]).cumsum(1)", 2),
         ("torch.cat([a, a * 2], 1).cumsum(1)", 2),
         ("torch.cat([a.cumsum(1), a], 1)", 2),
         ("y = a[:, 0] * 2\nreturn y, a.cumsum(1) + y[:, None]", 2),

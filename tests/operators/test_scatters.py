@@ -121,7 +121,15 @@ def test_scatter_with_a_named_operation(name, operand):
 @pytest.mark.parametrize("width", [3, 24])
 def test_the_cpu_rounds_as_eager_does(width, dtype):
     call = sample(5, width, dtype=dtype), positions(5, 400), sample(400, width, dtype=dtype)
-    check_gather(f"({', '.join(ACCUMULATING)})", call)
+    others = [
+        "a.index_add(0, b.int(), c)",
+        "a[:, 0].index_add(0, b, c[:, 0])",
+        "a.t().index_add(1, b, c.t())",
+        "a[None].index_add(1, b, c[None])",
+        "a.index_reduce(0, b, c * 0.01 + 1, 'prod')",
+        "a.scatter_reduce(0, b[:, None], c * 0.01 + 1, 'prod')",
+    ]
+    check_gather(f"({', '.join(ACCUMULATING + others)})", call)
 
 
 @pytest.mark.backends("interpreter", "native")

@@ -30,7 +30,7 @@ def test_static_then_symbolic_sizes(dim):
 @pytest.mark.backends("native", "cuda")
 @pytest.mark.parametrize("length", [3, 16, 31, 64, 128])
 def test_many_rows(length):
-    check_exactly("a.sort(), a.topk(3)", (sample(1001, length),))
+    check_exactly("a.sort(stable=True), a.topk(3)", (sample(1001, length),))
 
 
 @sweep
@@ -58,11 +58,17 @@ def test_long_lines_are_left_to_aten():
 
 
 @pytest.mark.backends("interpreter", "native")
-def test_after_a_tie_topk_is_left_to_aten():
+@pytest.mark.parametrize(("name", "arguments"), [("topk", "9"), ("sort", ""), ("argsort", "")])
+def test_after_a_tie_an_unstable_order_is_left_to_aten(name, arguments):
     calls = [(make(6, 40),) for make in (sample, small_numbers, small_numbers, sample)]
-    report = check("(a * 2).topk(9)", *calls, exact=True, unfused=["aten::topk"])
+    report = check(f"(a * 2).{name}({arguments})", *calls, exact=True, unfused=[f"aten::{name}"])
     assert [call.fallback_calls for call in report.calls] == [0, 1, 0, 0]
-    assert "aten::topk" in report.calls[2].refusals
+    assert f"aten::{name}" in report.calls[2].refusals
+
+
+@pytest.mark.backends("interpreter", "native")
+def test_very_short_lines_tie_as_in_eager():
+    check_exactly("a.sort(), a.argsort(0, descending=True)", (small_numbers(16, 16),))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +87,7 @@ def test_after_a_tie_topk_is_left_to_aten():
     ],
 )
 def test_among_other_operators(source, kernels):
-    report = check(source, (sample(9, 16),), (sample(14, 37),))
+    report = check(source, (sample(9, 16),), (sample(14, 11),))
     assert max(call.kernel_launches for call in report.calls) <= kernels
 
 
