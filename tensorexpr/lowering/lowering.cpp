@@ -77,9 +77,10 @@ Tensor Lowering::sweep(TensorType type, int64_t dim,
   const bool hasDims = !type.sizes.empty();
   if (!hasDims || assume().holds(le(type.sizes[dim], 1))) {
     return compute(std::move(type), [&](const Exprs& indices) {
-      // A line's sum starts from +0, which shows if its one term is -0.
+      // A line's scan starts from the identity, which shows if its one term is -0.
       const Reduction only = term(indices);
-      return hasDims && only.addsFloats() ? only.term() + only.identity() : only.term();
+      const bool isScan = hasDims && only.reducer != Reducer::Sorted;
+      return isScan ? only.combine(only.term(), only.identity()) : only.term();
     });
   }
   Stage stage = makeStage(std::move(type));

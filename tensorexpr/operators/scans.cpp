@@ -57,7 +57,6 @@ Lower runningExtreme(Reducer reducer) {
     Lowering& lowering = call.lowering();
     const Tensor self = call.tensor("self");
     const int64_t dim = call.dim("dim", self.rank());
-    refuseUnless(!hasNoElements(call.assume(), self.sizes()), "it is empty");
     const Formula value = elementsOf(self);
     const TensorType type = contiguousLike(call.assume(), self, arithmeticType(self.dtype()));
     const Tensor extremes = scanOf(lowering, type, dim, reducer, value);

@@ -46,8 +46,7 @@ def test_layouts(dim):
 @sweep
 @pytest.mark.parametrize("shape", [(), (1,), (3, 1), (0, 3), (3, 0)])
 def test_few_elements(shape):
-    check_exactly("a.cumsum(-1), a.cumprod(-1), a.logcumsumexp(-1)", (-torch.zeros(shape),))
-    check("a.cummax(-1), a + 1", (sample(*shape),), unfused=["aten::cummax"] if 0 in shape else [])
+    check_exactly(f"{all_exact(-1)}, a.logcumsumexp(-1)", (-torch.zeros(shape),))
 
 
 @compiled_sweep
