@@ -88,7 +88,7 @@ def _sweep(options: argparse.Namespace, dtype: torch.dtype) -> None:
     if options.sweep == "rows":
         row_sweep.run(options.device, dtype, options.engines)
     else:
-        operator_sweep.run(options.device, dtype)
+        operator_sweep.run(options.sweep, options.device, dtype)
 
 
 def _parse_options() -> argparse.Namespace:
@@ -97,7 +97,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--dtype", choices=_DTYPES, default="float32")
     parser.add_argument(
         "--sweep",
-        choices=("rows", "operators"),
+        choices=("rows", *operator_sweep.SWEEPS),
         help="instead of the workloads, time lone operators over many row lengths, or many shapes",
     )
     lists = {

@@ -1,4 +1,4 @@
-"""Lone reductions, normalisations and gathers in many shapes and layouts, beside ATen's kernels.
+"""Lone operators in many shapes and layouts, beside ATen's kernels.
 
 Fusion saves a lone operator no pass over memory, so this shows where generated code is the worse.
 """
@@ -60,6 +60,18 @@ _OF_A_MATRIX_AND_POSITIONS = (
     "torch._C._nn.cross_entropy_loss(x, i[:, 0], None, 1)",
 )
 
+_SCATTERS = (
+    "y.index_add(0, i, x)",
+    "y.index_put([i], x, True)",
+    "y.index_fill(0, i, 1.0)",
+    "y.scatter_add(0, j, x)",
+    "y.scatter_reduce(0, i[:, None].expand_as(x), x, 'amax')",
+)
+_SCANS = ("x.cumsum(1)", "x.cummax(1)", "x.logcumsumexp(1)")
+_SCANNED_LENGTHS_AND_STRIDES = ((4, 1), (49, 1), (1000, 1), (16384, 1), (21, 49), (2000, 256))
+_SORTS = ("x.sort(dim=1, stable=True)", "x.topk(2, 1)", "torch.searchsorted(x[0].sort()[0], x)")
+_SORTED_LENGTHS = (4, 16, 64, 128, 256, 512)
+
 
 @dataclasses.dataclass(frozen=True)
 class _Case:
@@ -68,7 +80,7 @@ class _Case:
     arguments: dict[str, Tensor]
 
 
-def _cases(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
+def _reductions(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
     for source, (length, stride) in itertools.product(_ALONG_A_DIMENSION, _LENGTHS_AND_STRIDES):
         x = uniform(max(elements // length // stride, 1), length, stride)
         yield _Case(source, str(list(x.shape)), {"x": x})
@@ -82,19 +94,40 @@ def _cases(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
         yield _Case(source, str(list(x.shape)), {"x": x, "i": positions})
 
 
+def _scatters(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
+    for source, width in itertools.product(_SCATTERS, (1, 3, 64)):
+        x = uniform(elements // width, width)
+        y = uniform(len(x) // 8, width)
+        j = torch.randint(len(y), x.shape, device=x.device)
+        yield _Case(source, str(list(x.shape)), {"x": x, "y": y, "i": j[:, 0].clone(), "j": j})
+
+
+def _scans_and_sorts(elements: int, uniform: Callable[..., Tensor]) -> Iterator[_Case]:
+    for source, (length, stride) in itertools.product(_SCANS, _SCANNED_LENGTHS_AND_STRIDES):
+        x = uniform(elements // length // stride, length, stride)
+        yield _Case(source, str(list(x.shape)), {"x": x})
+    for source, length in itertools.product(_SORTS, _SORTED_LENGTHS):
+        # Without ties, whose order only `stable` settles.
+        x = uniform(elements // length // 4, length).argsort(1).to(uniform(1).dtype)
+        yield _Case(source, str(list(x.shape)), {"x": x})
+
+
+SWEEPS = {"operators": _reductions, "scatters": _scatters, "scans": _scans_and_sorts}
+
+
 def _exact(eager: Contestant, arguments: tuple[Tensor, ...], dtype: torch.dtype) -> list[Tensor]:
     """By way of float64, since some of ATen's sums drift further than the check allows."""
     wide = tuple(x.double() if x.is_floating_point() else x for x in arguments)
     return [y.to(dtype) if y.is_floating_point() else y for y in outputs(eager, wide)]
 
 
-def run(device: str, dtype: torch.dtype) -> None:
+def run(sweep: str, device: str, dtype: torch.dtype) -> None:
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, device=device).to(dtype)
 
-    report.print_heading("operators", ["eager", "fusewire"], with_kernels=False)
+    report.print_heading(sweep, ["eager", "fusewire"], with_kernels=False)
     speed_ups = {}
-    for case in _cases(_ELEMENTS[device], uniform):
+    for case in SWEEPS[sweep](_ELEMENTS[device], uniform):
         header = ", ".join(case.arguments)
         unit = torch.jit.CompilationUnit(f"def function({header}):\n    return {case.source}\n")
         contestants = {
