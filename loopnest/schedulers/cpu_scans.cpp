@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "loopnest/cost.h"
 #include "loopnest/schedulers/canonical_reduction.h"
 #include "loopnest/schedulers/cpu_threads.h"
 #include "loopnest/schedulers/cpu_vectors.h"
@@ -14,6 +15,9 @@ namespace {
 
 /// Short enough that the processor overlaps one block's chain of additions with the next's terms.
 constexpr int64_t kBlockColumns = 64;
+/// Work that costs no more hides behind the latency of combining, even without vectors.
+constexpr int64_t kMaxScalarCost = 12;
+constexpr int64_t kInterleavedRows = 4;
 constexpr int64_t kWideStrip = 512;
 constexpr int64_t kNarrowStrip = 16;
 constexpr int64_t kEnoughStrips = 8;
@@ -47,6 +51,30 @@ class ScanScheduler {
     return share(nest_->rows, nest_->rows.size(), row);
   }
 
+  /// Scalar code for a few rows at once, whose chains of combinations overlap.
+  Stmt interleaved() {
+    std::vector<For> loops = nest_->rows;
+    std::vector<ExprMap> rows(1);
+    if (!loops.empty() && assume_->estimate(loops.back().extent) >= 4 * kInterleavedRows) {
+      const For whole = loops.back();
+      const auto [strips, inStrip] = splitHeader(whole, indexConstant(kInterleavedRows));
+      loops.back() = strips;
+      loops.push_back(inStrip);
+      rows.clear();
+      for (int64_t row = 0; row < kInterleavedRows; ++row) {  // The last strip may repeat a row.
+        const Expr position = strips.variable * kInterleavedRows + row;
+        rows.push_back({{whole.variable, minOf(position, whole.extent - 1)}});
+      }
+    }
+    Block start;
+    Block step;
+    for (const ExprMap& places : rows) {
+      step.statements.push_back(takeColumn(places, 1, indexConstant(0), start));
+    }
+    const Block strip{{start, loopLike(nest_->columns.front(), LoopKind::Serial, step)}};
+    return share(loops, nest_->rows.size(), strip);
+  }
+
   /// A strip of rows at a time, with a lane for each.
   Stmt acrossRows() {
     const For& across = nest_->rows.back();
@@ -57,17 +85,9 @@ class ScanScheduler {
     }
     width = std::min(width, across.extent->bounds.max);
     const auto [strips, inStrip] = splitHeader(across, indexConstant(width));
-    ExprMap places = {{across.variable, strips.variable * width + inStrip.variable}};
     Block start;
-    Block step;
-    for (const auto& [reduction, result] : nest_->folds) {
-      const Expr carry = addLocal(result.dtype(), width, inStrip.variable);
-      const Expr term = substitute(reduction.term(), places);
-      start.statements.emplace_back(assign(carry, reduction.identity()));
-      step.statements.emplace_back(assign(carry, reduction.combine(term, carry)));
-      places.emplace(result, carry);
-    }
-    step.statements.push_back(substitute(Block{nest_->perElement}, places));
+    const Stmt step = takeColumn({{across.variable, strips.variable * width + inStrip.variable}},
+                                 width, inStrip.variable, start);
     const Block strip{{inVectors(inStrip, start), loopLike(nest_->columns.front(), LoopKind::Serial,
                                                            inVectors(inStrip, step))}};
     std::vector<For> loops = nest_->rows;
@@ -83,6 +103,21 @@ class ScanScheduler {
     return load(buffer, {slot});
   }
 
+  /// All the work for one column, with carries at `slot` of `slots`. Adds to `start` what clears
+  /// them.
+  Stmt takeColumn(ExprMap places, int64_t slots, const Expr& slot, Block& start) {
+    Block step;
+    for (const auto& [reduction, result] : nest_->folds) {
+      const Expr carry = addLocal(result.dtype(), slots, slot);
+      const Expr term = substitute(reduction.term(), places);
+      start.statements.emplace_back(assign(carry, reduction.identity()));
+      step.statements.emplace_back(assign(carry, reduction.combine(term, carry)));
+      places.emplace(result, carry);
+    }
+    step.statements.push_back(substitute(Block{nest_->perElement}, places));
+    return step;
+  }
+
   Stmt inVectors(const For& loop, const Stmt& body) const {
     return vectorizeLoop(loopLike(loop, LoopKind::Unordered, body),
                          chooseVectorShape(body, {loop.variable}, target_));
@@ -93,7 +128,7 @@ class ScanScheduler {
     // A step that waits for the last one costs as much as this many vector instructions.
     constexpr int64_t kSerialSteps = 4;
     loops.push_back(loopOver(loopVariable("wait", indexConstant(kSerialSteps)), {}));
-    return shareAmongThreads(loops, depth, allocateLocally(locals_, body), allExpressionsOf(body),
+    return shareAmongThreads(loops, depth, allocateLocally(locals_, body), nest_->expressions(),
                              *assume_);
   }
 
@@ -113,8 +148,11 @@ bool combinesSlowly(const Fold& fold) {
 Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Assumptions& assume) {
   const bool prefersLanes = !nest.rows.empty() && std::ranges::any_of(nest.folds, combinesSlowly);
   ScanScheduler scheduler(nest, target, assume);
-  return prefersLanes || isOuterReduction(nest, assume) ? scheduler.acrossRows()
-                                                        : scheduler.alongRows();
+  if (prefersLanes || isOuterReduction(nest, assume)) {
+    return scheduler.acrossRows();
+  }
+  const bool isCheap = costOf(postOrder(nest.expressions())) <= kMaxScalarCost;
+  return isCheap ? scheduler.interleaved() : scheduler.alongRows();
 }
 
 }  // namespace fusewire

@@ -22,6 +22,8 @@ namespace {
 constexpr int64_t kBlockRows = 512;
 /// So few columns are written out, and vectors then run across rows.
 constexpr int64_t kMaxUnrolledColumns = 4;
+/// A shorter loop is joined to the one around it, so that blocks fill up.
+constexpr int64_t kShortLoop = 32;
 
 Stmt withoutAtomics(const Stmt& root) {
   return rewriteStmts(root, [](const Stmt& stmt) -> Stmt {
@@ -52,6 +54,26 @@ ReductionNest withFewColumnsUnrolled(ReductionNest nest) {
   nest.columns.clear();
   nest.perElement.clear();
   return nest;
+}
+
+/// Makes one loop of the innermost `rows` while they are short. Returns their variables' values.
+ExprMap joinShortLoops(std::vector<For>& rows, const Assumptions& assume) {
+  auto first = rows.end();
+  while (first != rows.begin() && first[-1].extent->uniform &&
+         assume.estimate(iterationsOf({first, rows.end()})) < kShortLoop) {
+    --first;
+  }
+  const std::vector<For> joined(first, rows.end());
+  ExprMap places;
+  if (joined.size() > 1) {
+    rows.erase(first, rows.end());
+    rows.push_back(loopOver(loopVariable("update", iterationsOf(joined)), {}));
+    const Exprs point = splitIndex(rows.back().variable, limitsOf(joined));
+    for (size_t depth = 0; depth < joined.size(); ++depth) {
+      places.emplace(joined[depth].variable, point[depth]);
+    }
+  }
+  return places;
 }
 
 class UpdateScheduler {
@@ -155,9 +177,11 @@ class UpdateScheduler {
 
 Stmt scheduleUpdates(const ReductionNest& nest, const Expr& isOwn, const Target& target,
                      const Assumptions& assume) {
-  const ReductionNest canonical = canonicalize(withFewColumnsUnrolled(nest), assume, true);
+  ReductionNest canonical = canonicalize(withFewColumnsUnrolled(nest), assume, /*keepsRows=*/true);
+  Rewriter toJoined(joinShortLoops(canonical.rows, assume));
+  canonical.rewrite(toJoined);
   const Expr flatIsOwn =
-      isOwn.defined() ? expressionsOf(flattenBuffers(Check{isOwn})).front() : isOwn;
+      isOwn.defined() ? toJoined(expressionsOf(flattenBuffers(Check{isOwn})).front()) : isOwn;
   return UpdateScheduler(canonical, target).schedule(flatIsOwn);
 }
 

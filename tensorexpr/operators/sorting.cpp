@@ -20,7 +20,9 @@ struct Limits {
   int64_t gpu;
 };
 constexpr Limits kSortLimits = {.cpu = kLongestSortedLine, .gpu = 128};
-constexpr Limits kTopLimits = {.cpu = 128, .gpu = 256};
+constexpr Limits kTopLimits = {.cpu = 64, .gpu = 256};
+/// For fewer than one element in this many, ATen's CPU `topk` is a quick pass with a heap.
+constexpr int64_t kRareShare = 64;
 
 // An unstable sort in eager is in fact stable on the CPU up to this length, and on CUDA beyond
 // that.
@@ -128,6 +130,8 @@ Value topk(Call& call) {
   refuseUnless(call.assume().holds(ge(count, fewest) & le(count, sort.length())),
                "there are not that many");
 
+  refuseUnless(!self.device().isCpu() || call.assume().holds(gt(count * kRareShare, sort.length())),
+               "ATen finds so few faster");
   sort.allowTiesOnlyIfRare(count);
   const Tensor& values = sort.values();
   const Tensor positions = sort.positions();

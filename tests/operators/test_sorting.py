@@ -28,7 +28,7 @@ def test_static_then_symbolic_sizes(dim):
 
 
 @pytest.mark.backends("native", "cuda")
-@pytest.mark.parametrize("length", [3, 16, 31, 64, 128])
+@pytest.mark.parametrize("length", [3, 16, 31, 64])
 def test_many_rows(length):
     check_exactly("a.sort(stable=True), a.topk(3)", (sample(1001, length),))
 
@@ -82,7 +82,7 @@ def test_very_short_lines_tie_as_in_eager():
         ("a.sort()[0].cumsum(1)", 2),
         (
             "top, experts = a.softmax(1).topk(2)\nreturn top / top.sum(1, True), experts",
-            4,
+            5,
         ),
     ],
 )
