@@ -53,6 +53,38 @@ constexpr std::string_view kToBFloat16 =
 }
 )";
 
+// As in tensorexpr/philox.h.
+constexpr std::string_view kPhilox = R"(struct RandomBlock {
+  unsigned long long key, stream, number;
+  unsigned a, b, c, d;
+
+  __device__ __forceinline__ RandomBlock(long long key, long long stream, long long position)
+      : key(key), stream(stream), number((unsigned long long)position / 4),
+        a(number), b(number >> 32), c(stream), d(stream >> 32) {
+#pragma unroll
+    for (unsigned round = 0; round < 10; ++round) {
+      const unsigned long long first = a * 0xD2511F53ull;
+      const unsigned long long second = c * 0xCD9E8D57ull;
+      a = (unsigned)(second >> 32) ^ b ^ ((unsigned)key + round * 0x9E3779B9u);
+      c = (unsigned)(first >> 32) ^ d ^ ((unsigned)(key >> 32) + round * 0xBB67AE85u);
+      b = second;
+      d = first;
+    }
+  }
+
+  __device__ __forceinline__ RandomBlock movedTo(long long newKey, long long newStream,
+                                                 long long position) const {
+    const bool stays =
+        newKey == key && newStream == stream && (unsigned long long)position / 4 == number;
+    return stays ? *this : RandomBlock(newKey, newStream, position);
+  }
+
+  __device__ __forceinline__ int word(long long position) const {
+    return position & 2 ? (position & 1 ? d : c) : (position & 1 ? b : a);
+  }
+};
+)";
+
 std::string call(const std::string& function, const std::string& arguments) {
   return function + "(" + arguments + ")";
 }
@@ -194,6 +226,11 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
 std::string Speller::vectorType(DType dtype, int lanes) {
   definitions_.insert(kVector);
   return "Vector<" + memoryType(dtype) + ", " + std::to_string(lanes) + ">";
+}
+
+std::string Speller::randomBlockType() {
+  definitions_.insert(kPhilox);
+  return "RandomBlock";
 }
 
 std::string Speller::definitions() const {

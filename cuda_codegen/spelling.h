@@ -25,8 +25,8 @@ class Speller {
 
   std::string literal(DType dtype, Scalar value) const;
 
-  /// An initialiser for `type(node.dtype())`, for any operation from `Op::Cast` on. The operands
-  /// must bind tightly and be free to repeat.
+  /// An initialiser for `type(node.dtype())`, for any operation from `Op::Cast` on but `Philox`.
+  /// The operands must bind tightly and be free to repeat.
   std::string operation(const Expr& node, std::span<const std::string> operands);
 
   /// A structure that is moved by one access, with the array `lane` as its only member.
@@ -34,6 +34,10 @@ class Speller {
 
   /// `definition` must outlive this.
   void require(std::string_view definition) { definitions_.insert(definition); }
+
+  /// A structure for `Op::Philox`. It is made from that operation's operands, `movedTo` other ones
+  /// computes only if they are of another block, and `word` takes the position.
+  std::string randomBlockType();
 
   /// Defines all that the text so far refers to.
   std::string definitions() const;

@@ -94,6 +94,9 @@ Lanes ValueEmitter::computeNode(const Expr& node) {
   for (const Expr& operand : node->operands) {
     lanes = std::max(lanes, scopes_.at(operand).size());
   }
+  if (node.op() == Op::Philox) {
+    return computePhilox(node, lanes);
+  }
   Lanes result;
   for (size_t lane = 0; lane < lanes; ++lane) {
     std::vector<std::string> operands;
@@ -102,6 +105,24 @@ Lanes ValueEmitter::computeNode(const Expr& node) {
     }
     result.push_back(
         writer_.define(speller_.type(node.dtype()), initialiser(node, operands, lane)));
+  }
+  return result;
+}
+
+/// Neighbouring lanes mostly share a block. Where the compiler cannot tell, the kernel tests that.
+Lanes ValueEmitter::computePhilox(const Expr& node, size_t lanes) {
+  const std::string type = speller_.randomBlockType();
+  std::string makeBlock = type;
+  Lanes result;
+  for (size_t lane = 0; lane < lanes; ++lane) {
+    std::vector<std::string> operands;
+    for (const Expr& operand : node->operands) {
+      operands.push_back(laneOf(scopes_.at(operand), lane));
+    }
+    const std::string block =
+        writer_.define(type, makeBlock + "(" + commaSeparated(operands) + ")");
+    result.push_back(writer_.define("int", block + ".word(" + operands.back() + ")"));
+    makeBlock = block + ".movedTo";
   }
   return result;
 }

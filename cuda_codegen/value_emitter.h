@@ -41,6 +41,7 @@ class ValueEmitter {
   size_t laneCount() const;
   bool isWhole(const Expr& index, bool aligned) const;
   Lanes computeNode(const Expr& node);
+  Lanes computePhilox(const Expr& node, size_t lanes);
   std::string initialiser(const Expr& node, std::span<const std::string> operands, size_t lane);
   /// `condition`, and that the lane is active. Both may be empty, for "true".
   std::string whileActive(size_t lane, const std::string& condition) const;

@@ -6,8 +6,10 @@
 
 #include "llvm_codegen/conversions.h"
 #include "llvm_codegen/operations.h"
+#include "llvm_codegen/random_bits.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/philox.h"
 
 namespace fusewire {
 namespace {
@@ -116,6 +118,8 @@ Value* ExprEmitter::compute(const Expr& node) {
       return emitLoad(node);
     case Op::Cast:
       return computeCast(node);
+    case Op::Philox:
+      return computePhilox(node);
     case Op::Bitcast:
       return emitBitcast(builder_, emit(node.operand(0)), node.operand(0).dtype(), node.dtype());
     default:
@@ -153,6 +157,23 @@ Value* ExprEmitter::computeCast(const Expr& node) {
     return roundToBFloat16(builder_, emit(source));
   }
   return emitCast(builder_, emit(source), source.dtype(), node.dtype());
+}
+
+Value* ExprEmitter::computePhilox(const Expr& node) {
+  Value* key = emit(node.operand(0));
+  Value* stream = emit(node.operand(1));
+  const Expr& position = node.operand(2);
+  const bool sharesBlocks = varies(position) && lanesOf(key) == 0 && lanesOf(stream) == 0 &&
+                            lanes_.count() % philox::kWords == 0 &&
+                            strideIn(position, lanes_.variable) == indexConstant(1);
+  if (!sharesBlocks) {
+    Value* positions = emit(position);
+    positions = builder_.CreateSExt(positions, shapedLike(positions, builder_.getInt64Ty()));
+    return emitRandomWords(builder_, key, stream, positions);
+  }
+  const Expr first = inLane(position, 0);
+  return emitConsecutiveRandomWords(builder_, key, stream, emit(first), lanes_.count(),
+                                    floorMod(first, philox::kWords).is(0));
 }
 
 /// For a comparison of indices: how much the left side gains on the right from lane to lane, if

@@ -43,6 +43,7 @@ class ExprEmitter {
   Value* compute(const Expr& node);
   Value* computeOperation(const Expr& node);
   Value* computeCast(const Expr& node);
+  Value* computePhilox(const Expr& node);
   std::optional<int64_t> slopeOfComparison(const Expr& node);
   Value* compareWithLanes(const Expr& node, int64_t slope);
 

@@ -90,7 +90,8 @@ Value Binder::bindTensor(const Token& token) {
   if (token.hasHostValue()) {
     storage->hostValue = bindScalar(token, where.hostValue());
   } else if (targetFor(token.device, *options_).isGpu) {
-    misalignments_.emplace(storage->contents.name, bindMisalignment(where));
+    storage->misalignment = bindMisalignment(where);
+    misalignments_.emplace(storage->contents.name, storage->misalignment);
   }
   tensors_.emplace_back(std::move(storage), token.isWrappedNumber);
 

@@ -77,8 +77,14 @@ struct PlannedCall {
   Routine routine;
   std::vector<PlannedOperand> operands;
   PlannedOperand result;
+  HostSlot scalars = 0;
   /// Set if the weights are the same part of a constant in every call.
   std::shared_ptr<PackedWeightsSlot> packedWeights;
+
+  /// Whether ATen raises for some values of its operand. That counts as a failed check.
+  bool checksOperand() const {
+    return routine.draw == Draw::Bernoulli && !operands.empty() && device.isCpu();
+  }
 };
 
 struct PlannedStep {
@@ -93,6 +99,8 @@ struct PlannedView {
   PlannedLayout layout;
   HostSlot offset = 0;
   bool isDetached = false;
+  /// Makes it a quantised tensor of those integers. Its scale and its zero point are there.
+  std::optional<HostSlot> quantization;
 };
 
 /// How to make one of the values that a plan gives.
@@ -131,6 +139,8 @@ struct Plan {
   std::vector<PlannedWorkspace> workspaces;
   std::vector<PlannedStep> steps;
   std::vector<PlannedView> views;
+  /// Those whose generators a step advances, if a step may also fail. ATen then draws again.
+  std::vector<Device> redrawnDevices;
 
   /// The values that `handover` needs and that the plan itself makes.
   std::vector<ValueId> resultIds;

@@ -4,6 +4,7 @@
 
 #include "fuser/planning/backends.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
@@ -24,6 +25,31 @@ bool isStatic(const StridedView& view) {
   const auto isNumber = [](const Expr& value) { return value.integer().has_value(); };
   return isNumber(view.offset) && std::ranges::all_of(view.sizes, isNumber) &&
          std::ranges::all_of(view.strides, isNumber);
+}
+
+/// On a GPU a failed check is a device assertion instead.
+bool mayFail(const PlannedStep& step) {
+  if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
+    return call->checksOperand();
+  }
+  const auto& launch = std::get<PlannedLaunch>(step.work);
+  bool hasCheck = false;
+  for (const PlannedLaunch::Variant& variant : launch.variants) {
+    forEachStmt(variant.kernel->kernel.body,
+                [&](const Stmt& stmt) { hasCheck = hasCheck || stmt.as<Check>() != nullptr; });
+  }
+  return hasCheck && launch.device.isCpu();
+}
+
+std::vector<Device> findRedrawnDevices(const std::vector<PlannedStep>& steps) {
+  std::vector<Device> devices;
+  for (const PlannedStep& step : steps) {
+    const auto* call = std::get_if<PlannedCall>(&step.work);
+    if (call != nullptr && call->routine.draw && std::ranges::count(devices, call->device) == 0) {
+      devices.push_back(call->device);
+    }
+  }
+  return !devices.empty() && std::ranges::any_of(steps, mayFail) ? devices : std::vector<Device>();
 }
 
 std::vector<KernelRequest> requestsOf(const Schedule& schedule, const Options& options) {
@@ -70,6 +96,12 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
     }
     return list;
   }
+  if (value.is<Value::Quantized>()) {
+    const auto& [integers, scale, zeroPoint] = value.as<Value::Quantized>();
+    const uint32_t view = viewFor(integers);
+    plan_->views[view].quantization = onHost(Exprs{scale, zeroPoint});
+    return {.kind = Kind::View, .index = view};
+  }
   const auto& tensor = value.as<Tensor>();
   if (tensor.isBase()) {
     return {.kind = Kind::Tensor, .index = memoryOf(tensor.storage())};
@@ -109,6 +141,7 @@ void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) 
   for (const Temporary& temporary : schedule.madeByAten) {
     plan_->steps[temporary.lastStep].released.push_back(memoryIds_.at(temporary.buffer.name));
   }
+  plan_->redrawnDevices = findRedrawnDevices(plan_->steps);
 }
 
 void PlanBuilder::addTemporaries(const Schedule& schedule) {
@@ -139,16 +172,20 @@ PlannedOperand PlanBuilder::plannedOperand(const StridedView& view) {
 
 PlannedCall PlanBuilder::plannedCall(const CallStep& step) {
   const LibraryCall& call = step.call;
-  PlannedCall planned{
-      .device = step.device, .routine = call.routine, .result = plannedOperand(call.result)};
+  PlannedCall planned{.device = step.device,
+                      .routine = call.routine,
+                      .result = plannedOperand(call.result),
+                      .scalars = onHost(call.scalars)};
   for (const StridedView& operand : call.operands) {
     planned.operands.push_back(plannedOperand(operand));
   }
-  const StridedView& weights = call.operands[Routine::kWeights];
-  if (call.routine.library == Library::Aten) {
+  if (call.routine.allocatesResult()) {
     plan_->allocations[planned.result.memory - plan_->inputTensorCount].isMadeByAten = true;
-  } else if (constantBuffers_.contains(weights.buffer.name) && isStatic(weights)) {
-    planned.packedWeights = std::make_shared<PackedWeightsSlot>();
+  } else if (call.routine.library == Library::OneDnn) {
+    const StridedView& weights = call.operands[Routine::kWeights];
+    if (constantBuffers_.contains(weights.buffer.name) && isStatic(weights)) {
+      planned.packedWeights = std::make_shared<PackedWeightsSlot>();
+    }
   }
   return planned;
 }

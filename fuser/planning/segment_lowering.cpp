@@ -27,6 +27,12 @@ size_t tensorCountOf(const Value& value) {
   return !items.empty() && items.front().is<Tensor>() ? items.size() : 0;
 }
 
+Ambient ambientOf(const CallReader& call, const Options& options) {
+  Ambient ambient = call.description().signature.ambient;
+  ambient.drawsInKernels = options.relaxedNumerics;
+  return ambient;
+}
+
 }  // namespace
 
 SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReader& call,
@@ -35,7 +41,7 @@ SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReade
       range_{begin, begin},
       choices_(&history.choices()),
       cells_(program, SegmentInputs(program, call, history, assume, options), assume),
-      lowering_(assume, call.description().signature.ambient) {
+      lowering_(assume, ambientOf(call, options)) {
   if (choices_->hasLostBet()) {
     lowering_.refuseBets();
   }

@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 
 #include "fuser/runtime/conversions.h"
+#include "fuser/runtime/draws.h"
 #include "fuser/runtime/memory.h"
 
 namespace fusewire {
@@ -38,6 +39,16 @@ at::Tensor multiply(const at::Tensor& source, const at::Tensor& weights, const a
   return bias.defined() ? at::addmm(bias, source, weights) : at::matmul(source, weights);
 }
 
+/// A product or a convolution.
+at::Tensor combine(const Routine& routine, const at::Tensor& source,
+                   std::span<const ArrayView> operands) {
+  const Device device = fromTorch(source.device());
+  const at::Tensor weights = borrow(operands[Routine::kWeights], device);
+  const at::Tensor bias = routine.hasBias ? borrow(operands[Routine::kBias], device) : at::Tensor();
+  return routine.sliding ? convolve(*routine.sliding, routine.cudnn, source, weights, bias)
+                         : multiply(source, weights, bias);
+}
+
 bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
   for (size_t dim = 0; dim < wanted.sizes.size(); ++dim) {
     if (wanted.sizes[dim] > 1 && tensor.strides()[dim] != wanted.strides[dim]) {
@@ -50,16 +61,14 @@ bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
 }  // namespace
 
 c10::Storage runAten(const Routine& routine, Device device, std::span<const ArrayView> operands,
-                     const ArrayView& wanted) {
+                     const Scalar* scalars, const ArrayView& wanted) {
   // Lowering has done what autocast does, and no operand needs a gradient.
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-  const at::Tensor source = borrow(operands[Routine::kSource], device);
-  const at::Tensor weights = borrow(operands[Routine::kWeights], device);
-  const at::Tensor bias = routine.hasBias ? borrow(operands[Routine::kBias], device) : at::Tensor();
-  const at::Tensor result = routine.sliding
-                                ? convolve(*routine.sliding, routine.cudnn, source, weights, bias)
-                                : multiply(source, weights, bias);
+  const at::Tensor first = operands.empty() ? at::Tensor() : borrow(operands.front(), device);
+  const at::Tensor result = routine.draw
+                                ? runDraw(*routine.draw, scalars, first, borrow(wanted, device))
+                                : combine(routine, first, operands);
   if (liesAs(result, wanted)) {
     return result.storage();
   }

@@ -1,6 +1,7 @@
 #include "fuser/runtime/plan_runner.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/_empty_affine_quantized.h>
 #include <ATen/record_function.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -10,6 +11,7 @@
 #include "fuser/library/onednn.h"
 #include "fuser/runtime/aten_calls.h"
 #include "fuser/runtime/conversions.h"
+#include "fuser/runtime/draws.h"
 #include "fuser/runtime/memory.h"
 #include "fuser/runtime/thread_pool.h"
 #include "loopnest/schedulers/gpu_alignment.h"
@@ -30,6 +32,16 @@ at::Tensor aliasAs(c10::ScalarType dtype, const at::Tensor& base) {
     alias.unsafeGetTensorImpl()->set_version_counter(base.unsafeGetTensorImpl()->version_counter());
   }
   return alias;
+}
+
+/// A quantised tensor that takes over the memory of `integers`.
+at::Tensor asQuantized(const at::Tensor& integers, double scale, int64_t zeroPoint) {
+  const at::TensorOptions options =
+      integers.options().dtype(c10::toQIntType(integers.scalar_type()));
+  const at::Tensor result = at::_empty_affine_quantized({0}, options, scale, zeroPoint);
+  result.unsafeGetTensorImpl()->set_storage_keep_dtype(integers.storage());
+  result.unsafeGetTensorImpl()->set_sizes_and_strides(integers.sizes(), integers.strides());
+  return result;
 }
 
 /// An operator that has no tensor to return returns an undefined one.
@@ -80,9 +92,13 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
       addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + hostInteger(offset));
     }
   }
+  SavedGenerators generators(plan.redrawnDevices);
   const bool passed =
       std::ranges::all_of(plan.steps, [&](const PlannedStep& step) { return perform(plan, step); });
   workspaces_.clear();
+  if (!passed) {
+    generators.restore();
+  }
   for (const PlannedWrite& write : plan.writes) {
     if (passed) {
       inputs_[write.input]->unsafeGetTensorImpl()->bump_version();
@@ -199,7 +215,11 @@ bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
     for (const PlannedOperand& operand : call->operands) {
       operands_.push_back(viewOf(operand));
     }
-    call->routine.library == Library::OneDnn ? callOneDnn(*call) : callAten(plan, *call);
+    if (call->routine.library == Library::OneDnn) {
+      callOneDnn(*call);
+    } else if (!callAten(plan, *call)) {
+      return false;
+    }
   } else if (!launch(std::get<PlannedLaunch>(step.work))) {
     return false;
   }
@@ -230,14 +250,26 @@ void PlanRunner::callOneDnn(const PlannedCall& call) {
   runOneDnn(arguments);
 }
 
-void PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {
-  const size_t position = call.result.memory - inputs_.size();
-  const PlannedLayout& whole = plan.allocations[position].layout;
-  at::Tensor& tensor = allocations_[position];
-  tensor = tensorOn(runAten(call.routine, call.device, operands_, viewOf(call.result)),
-                    call.result.dtype, hostIntegers(whole.sizes, whole.rank),
-                    hostIntegers(whole.strides, whole.rank));
-  addresses_[call.result.memory] = tensor.mutable_data_ptr();
+bool PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {
+  c10::Storage result;
+  try {
+    result = runAten(call.routine, call.device, operands_, host_.data() + call.scalars,
+                     viewOf(call.result));
+  } catch (const c10::Error&) {
+    if (call.checksOperand()) {
+      return false;
+    }
+    throw;
+  }
+  if (call.routine.allocatesResult()) {
+    const size_t position = call.result.memory - inputs_.size();
+    const PlannedLayout& whole = plan.allocations[position].layout;
+    at::Tensor& tensor = allocations_[position];
+    tensor = tensorOn(std::move(result), call.result.dtype, hostIntegers(whole.sizes, whole.rank),
+                      hostIntegers(whole.strides, whole.rank));
+    addresses_[call.result.memory] = tensor.mutable_data_ptr();
+  }
+  return true;
 }
 
 bool PlanRunner::launch(const PlannedLaunch& planned) {
@@ -273,6 +305,9 @@ const at::Tensor& PlanRunner::tensorOf(MemoryId memory) const {
 
 at::Tensor PlanRunner::makeView(const PlannedView& view) const {
   const at::Tensor& base = tensorOf(view.base);
+  if (const std::optional<HostSlot> slot = view.quantization) {
+    return asQuantized(base, host_[*slot].toDouble(DType::Float64), hostInteger(*slot + 1));
+  }
   const c10::IntArrayRef sizes = hostIntegers(view.layout.sizes, view.layout.rank);
   const c10::IntArrayRef strides = hostIntegers(view.layout.strides, view.layout.rank);
   if (toTorch(view.dtype) != base.scalar_type()) {

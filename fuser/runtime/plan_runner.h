@@ -23,7 +23,7 @@ class PlanRunner {
   bool accepts(const Plan& plan, const Describer& call);
 
   /// Runs the plan that was last accepted. Returns false if a check failed, or if the inputs cannot
-  /// be written as planned. Nothing but offered memory has then been written.
+  /// be written as planned. Nothing but offered memory has then been written, and nothing drawn.
   bool run(const Plan& plan, const Describer& call, const OutputOffers* offers);
 
   /// The plan's results, to be moved from.
@@ -43,7 +43,7 @@ class PlanRunner {
   bool launch(const PlannedLaunch& planned);
   ArrayView viewOf(const PlannedOperand& operand) const;
   void callOneDnn(const PlannedCall& call);
-  void callAten(const Plan& plan, const PlannedCall& call);
+  bool callAten(const Plan& plan, const PlannedCall& call);
 
   const at::Tensor& tensorOf(MemoryId memory) const;
   at::Tensor makeView(const PlannedView& view) const;

@@ -8,6 +8,9 @@ void Value::refuse() const {
   if (const auto* unsupported = std::get_if<Unsupported>(&contents_)) {
     throw Refusal("an argument is " + unsupported->what);
   }
+  if (is<Quantized>()) {
+    throw Refusal("an argument is a quantised tensor");
+  }
   throw Refusal("this overload has no lowering");
 }
 

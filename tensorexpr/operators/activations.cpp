@@ -1,4 +1,4 @@
-// Activation functions, and dropout where it does nothing.
+// Activation functions.
 
 #include <numbers>
 
@@ -169,13 +169,6 @@ Value glu(Call& call) {
       .compute([](const Expr& x, const Expr& gate) { return x * sigmoid(gate); });
 }
 
-Value idleDropout(Call& call) {
-  const Expr p = call.scalar("p");
-  refuseUnless(call.assume().holds(ge(p, 0) & le(p, 1)), "the probability is out of range");
-  refuseUnless(call.assume().holds(~call.scalar("train") | eq(p, 0)), "it draws random numbers");
-  return call.get(size_t{0}).as<Tensor>();
-}
-
 }  // namespace
 
 Operators activationOperators() {
@@ -198,10 +191,6 @@ Operators activationOperators() {
       {"aten::hardshrink", hardshrink},
       {"aten::softshrink", softshrink},
       {"aten::glu", glu},
-      {"aten::dropout", idleDropout},
-      {"aten::feature_dropout", idleDropout},
-      {"aten::alpha_dropout", idleDropout},
-      {"aten::feature_alpha_dropout", idleDropout},
   };
 }
 

@@ -54,6 +54,12 @@ Operators softmaxOperators();
 Operators sumOperators();
 Operators transformerLayerOperators();
 
+Operators dropoutOperators();
+Operators randomOperators();
+
+Operators decomposedQuantizationOperators();
+Operators quantizationOperators();
+
 Operators attentionOperators();
 Operators convolutionOperators();
 Operators productOperators();
