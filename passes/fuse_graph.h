@@ -12,8 +12,9 @@ namespace fusewire {
 /// What a node would be to a fusion group.
 enum class NodeRole : uint8_t {
   Unfusible,
-  Free,  ///< Touches no tensor data: views, sizes, scalars and lists.
-  Work,  ///< Passes over tensor data.
+  Free,       ///< Touches no tensor data: views, sizes, scalars and lists.
+  Work,       ///< Passes over tensor data.
+  Composite,  ///< Stands for operators that fuse with one another, so is worth a group by itself.
 };
 
 struct FusionPolicy {
@@ -25,7 +26,7 @@ struct FusionPolicy {
   int maxGroupSize;  ///< Counts all nodes but constants.
 };
 
-/// `Unfusible` if any of its nodes is, and else `Work` if any is.
+/// `Unfusible` if any of its nodes is, and else the last of their roles.
 NodeRole roleOfBlock(const torch::jit::Block* block,
                      const std::function<NodeRole(const torch::jit::Node*)>& roleOf);
 

@@ -47,12 +47,13 @@ class Stretch {
     } else {
       addMember(node);
       workCount_ += role == NodeRole::Work ? 1 : 0;
+      hasComposite_ = hasComposite_ || role == NodeRole::Composite;
     }
     nodes_.push_back(node);
     return true;
   }
 
-  int workCount() const { return workCount_; }
+  bool isWorthAGroup(int minWork) const { return hasComposite_ || workCount_ >= minWork; }
   int fusibleCount() const { return static_cast<int>(members_.size() + undecided_.size()); }
 
   /// The members, with those undecided nodes that belong with them. Needs at least one member.
@@ -131,6 +132,7 @@ class Stretch {
   std::vector<Value*> written_;
   bool isBarrier_ = false;
   bool setsAttributes_ = false;
+  bool hasComposite_ = false;
   int workCount_ = 0;
 };
 
@@ -139,7 +141,7 @@ std::vector<Run> findRunsOfOneBlock(Block* block, const FusionPolicy& policy,
   std::vector<Run> runs;
   Stretch stretch(effects);
   const auto endStretch = [&] {
-    if (stretch.workCount() >= std::max(policy.minGroupSize, 1)) {
+    if (stretch.isWorthAGroup(std::max(policy.minGroupSize, 1))) {
       runs.push_back(stretch.finish());
     }
     stretch = Stretch(effects);

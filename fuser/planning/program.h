@@ -37,10 +37,11 @@ struct Instruction {
     Is,
     IsNot,
     GradMode,
-    Forward,  ///< The outputs are the inputs: a cast, or the end of a block.
-    Branch,   ///< Its first block follows it.
-    Loop,     ///< Its body follows it. No plan ends within that.
-    Unknown,  ///< A node, or a whole block of a `Branch`, that only ATen runs.
+    Forward,     ///< The outputs are the inputs: a cast, or the end of a block.
+    Branch,      ///< Its first block follows it.
+    Loop,        ///< Its body follows it. No plan ends within that.
+    Decomposed,  ///< An operator whose definition follows it. No plan ends within that either.
+    Unknown,     ///< A node, or a whole block of a `Branch`, that only ATen runs.
   };
 
   Kind kind = Kind::Unknown;
@@ -59,7 +60,7 @@ struct Instruction {
 
   uint32_t slot = 0;                ///< Of a `Member`.
   size_t otherwise = 0;             ///< Where the second block of a `Branch` starts.
-  std::vector<ValueId> parameters;  ///< Of a `Loop`'s body.
+  std::vector<ValueId> parameters;  ///< Of a `Loop`'s body, or of a definition.
 };
 
 struct Program {

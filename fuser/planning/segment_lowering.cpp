@@ -1,5 +1,6 @@
 #include "fuser/planning/segment_lowering.h"
 
+#include "fuser/planning/fresh_results.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/lists.h"
@@ -76,6 +77,9 @@ size_t SegmentLowering::lower(size_t position) {
     case Kind::Loop:
       followLoop(position);
       break;
+    case Kind::Decomposed:
+      followDefinition(position);
+      break;
     case Kind::Operator:
       define(instruction.outputs, lowerOperator(position));
       break;
@@ -133,6 +137,33 @@ void SegmentLowering::followLoop(size_t position) {
     state = cellsOf(program_->instructions[bodyEnd].inputs);
   }
   name(loop.outputs, std::span(state).subspan(1));
+}
+
+/// If any of the definition is refused, the operator is.
+void SegmentLowering::followDefinition(size_t position) {
+  const Instruction& call = program_->instructions[position];
+  const size_t bodyEnd = call.end - 1;
+  refuseUnless(!lowering_.ambient().cpuAutocast && !lowering_.ambient().cudaAutocast,
+               "the operator may have an autocast rule of its own");
+  // Even an argument that the definition leaves alone may need a gradient.
+  const Value::List arguments = valuesOf(call.inputs);
+  name(call.parameters, cellsOf(call.inputs));
+
+  const size_t stagesBefore = lowering_.stages().size();
+  size_t next = position + 1;
+  try {
+    while (next != bodyEnd) {
+      next = lower(next);
+    }
+    const Value::List results = valuesOf(program_->instructions[bodyEnd].inputs);
+    define(call.outputs, withoutAliases(lowering_, results, arguments));
+  } catch (const Refusal& refusal) {
+    lowering_.truncate(stagesBefore);  // Its checks and draws would run though nothing reads them.
+    if (dynamic_cast<const Cut*>(&refusal) != nullptr || next == bodyEnd) {
+      throw;
+    }
+    throw Refusal(program_->instructions[next].name + " in its definition: " + refusal.what());
+  }
 }
 
 Value::List SegmentLowering::lowerOperator(size_t position) {

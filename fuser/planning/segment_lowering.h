@@ -35,6 +35,7 @@ class SegmentLowering {
   size_t lower(size_t position);
   size_t followBranch(size_t position);
   void followLoop(size_t position);
+  void followDefinition(size_t position);
   Value::List lowerOperator(size_t position);
   void lowerListItem(size_t position);
   void lowerOnCells(const Instruction& instruction);

@@ -70,7 +70,7 @@ NodeRole roleOfControlFlow(const torch::jit::Node* node,
     }
     role = std::max(role, roleOfBlock(block, roleOf));
   }
-  return isLoop && role == NodeRole::Work ? NodeRole::Unfusible : role;
+  return isLoop && role >= NodeRole::Work ? NodeRole::Unfusible : role;
 }
 
 }  // namespace fusewire

@@ -48,11 +48,7 @@ class GraphReader {
       : options_(&options), result_{.graph = std::move(graph)} {
     Program& program = result_.program;
     program.inputCount = define(result_.graph->inputs()).size();
-    for (Node* outer : result_.graph->nodes()) {
-      for (Node* node : withNestedNodes(outer)) {
-        readIfConstant(node);
-      }
-    }
+    readConstantsAndDefinitions(*result_.graph);
     readNodesOf(result_.graph->block());
     program.outputs = idsOf(result_.graph->outputs());
     program.findLastUses(result_.values.size());
@@ -62,6 +58,18 @@ class GraphReader {
 
  private:
   std::vector<Instruction>& instructions() { return result_.program.instructions; }
+
+  void readConstantsAndDefinitions(torch::jit::Graph& graph) {
+    for (Node* outer : graph.nodes()) {
+      for (Node* node : withNestedNodes(outer)) {
+        readIfConstant(node);
+        if (const auto definition = definitionOf(node, *options_)) {
+          result_.definitions.emplace(node, definition);
+          readConstantsAndDefinitions(*definition);
+        }
+      }
+    }
+  }
 
   void readIfConstant(Node* node) {
     if (!isConstantNode(node)) {
@@ -87,6 +95,9 @@ class GraphReader {
 
   void read(Node* node) {
     Instruction instruction = readNode(node, *options_);
+    if (result_.definitions.contains(node)) {
+      instruction.kind = Instruction::Kind::Decomposed;
+    }
     const Instruction::Kind kind = instruction.kind;
     instruction.inputs = kind == Instruction::Kind::Unknown ? usedBy(node) : idsOf(node->inputs());
     instruction.outputs = define(node->outputs());
@@ -98,13 +109,19 @@ class GraphReader {
       readBranch(node->blocks()[1]);
       instructions()[firstExit].end = instructions().size();
     } else if (kind == Instruction::Kind::Loop) {
-      Block* body = node->blocks().front();
-      instructions()[position].parameters = define(body->inputs());
-      readNodesOf(body);
-      add({.kind = Instruction::Kind::Forward, .inputs = idsOf(body->outputs())},
-          body->return_node());
+      readBody(position, node->blocks().front());
+    } else if (kind == Instruction::Kind::Decomposed) {
+      readBody(position, result_.definitions.at(node)->block());
     }
     instructions()[position].end = instructions().size();
+  }
+
+  /// Of the instruction at `owner`.
+  void readBody(size_t owner, Block* body) {
+    instructions()[owner].parameters = define(body->inputs());
+    readNodesOf(body);
+    add({.kind = Instruction::Kind::Forward, .inputs = idsOf(body->outputs())},
+        body->return_node());
   }
 
   /// Returns the position of its last instruction, which defines the outputs of the `If`.

@@ -20,6 +20,8 @@ struct Subgraph {
   std::vector<torch::jit::Value*> values;  ///< By `ValueId`.
   std::unordered_map<const torch::jit::Value*, ValueId> ids;
   std::vector<c10::IValue> constants;
+  /// Each node that is decomposed has its own copy.
+  std::unordered_map<const torch::jit::Node*, std::shared_ptr<torch::jit::Graph>> definitions;
 };
 
 /// Takes any graph. Nothing may change it afterwards.

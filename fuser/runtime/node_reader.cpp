@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "fuser/runtime/control_flow.h"
+#include "fuser/runtime/decompositions.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/operators/lists.h"
 
@@ -153,16 +154,27 @@ Instruction readNode(const Node* node, const Options& options) {
   return instruction;
 }
 
+std::shared_ptr<torch::jit::Graph> definitionOf(const Node* node, const Options& options) {
+  std::shared_ptr<torch::jit::Graph> definition = findDecomposition(node);
+  const bool isUsed = definition && !isExcluded(node->kind().toQualString(), options) &&
+                      readNode(node, options).kind == Instruction::Kind::Unknown;
+  return isUsed ? definition : nullptr;
+}
+
 NodeRole roleOf(const Node* node, const Options& options) {
+  const auto roleOfInner = [&](const Node* inner) { return roleOf(inner, options); };
   if (!node->blocks().empty()) {
     if (isExcluded(node->kind().toQualString(), options)) {
       return NodeRole::Unfusible;
     }
-    return roleOfControlFlow(node, [&](const Node* inner) { return roleOf(inner, options); });
+    return roleOfControlFlow(node, roleOfInner);
   }
   const Instruction instruction = readNode(node, options);
   if (instruction.kind == Instruction::Kind::Unknown) {
-    return NodeRole::Unfusible;
+    const std::shared_ptr<torch::jit::Graph> definition = definitionOf(node, options);
+    const bool fuses =
+        definition && roleOfBlock(definition->block(), roleOfInner) != NodeRole::Unfusible;
+    return fuses ? NodeRole::Composite : NodeRole::Unfusible;
   }
   const bool works =
       instruction.kind == Instruction::Kind::Operator && instruction.op.touchesData();

@@ -11,7 +11,11 @@ namespace fusewire {
 /// What `node` does, without its values or any positions.
 Instruction readNode(const torch::jit::Node* node, const Options& options);
 
-/// By the lowering table.
+/// A copy of the user's definition of an operator that has no lowering, or null.
+std::shared_ptr<torch::jit::Graph> definitionOf(const torch::jit::Node* node,
+                                                const Options& options);
+
+/// By the lowering table and users' definitions.
 NodeRole roleOf(const torch::jit::Node* node, const Options& options);
 
 }  // namespace fusewire

@@ -35,6 +35,12 @@ def _load() -> ctypes.CDLL:
     loaded.fusewire_set_enabled.restype = None
     loaded.fusewire_stats_json.restype = ctypes.c_char_p
     loaded.fusewire_read_environment.restype = ctypes.c_char_p
+    loaded.fusewire_register_decomposition.argtypes = (
+        ctypes.c_char_p,
+        ctypes.c_char_p,
+        ctypes.c_size_t,
+    )
+    loaded.fusewire_register_decomposition.restype = ctypes.c_char_p
     return loaded
 
 

@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/irparser.h>
 #include <torch/csrc/jit/serialization/import.h>
+#include <torch/library.h>
 
 #include <array>
 #include <sstream>
@@ -187,6 +188,67 @@ TEST_F(LoadedModel, RunsInAtenWhileFusionIsOff) {
   setEnabled(true);
   EXPECT_EQ(fusedCalls(), 2);
   EXPECT_EQ(fallbackCalls(), 2);
+}
+
+class Decomposition : public Fused {
+ protected:
+  Decomposition() {
+    library_.def("swish(Tensor x, *, float beta=2.) -> Tensor",
+                 [this](const at::Tensor& x, double beta) {
+                   ++operatorCalls_;
+                   return x * (x * beta).sigmoid();
+                 });
+  }
+
+  /// Returns how often the operator itself ran.
+  int operatorCallsOfModel(int calls) {
+    torch::jit::Module model("Activation");
+    model.define("def forward(self, x):\n  return torch.ops.example.swish(x) + 1\n");
+    const int before = operatorCalls_;
+    for (int call = 0; call < calls; ++call) {
+      const at::Tensor x = at::randn({5, 37});
+      EXPECT_TRUE(model.forward({x}).toTensor().allclose((x * (x * 2).sigmoid()) + 1));
+    }
+    return operatorCalls_ - before;
+  }
+
+ private:
+  torch::Library library_{torch::Library::FRAGMENT, "example", std::nullopt, __FILE__, __LINE__};
+  int operatorCalls_ = 0;
+};
+
+TEST_F(Decomposition, FromSource) {
+  const auto registering = [](const char* source) {
+    return [source] { registerDecomposition("example::swish", source); };
+  };
+  EXPECT_THAT(registering("def swish(x):\n  return x\n"),
+              ThrowsMessage<c10::Error>(HasSubstr("it has 2 arguments")));
+  EXPECT_THAT(registering("def swish(x):\n  return y\n"),
+              ThrowsMessage<c10::Error>(HasSubstr("undefined value y")));
+
+  registerDecomposition("example::swish", R"(
+def gate(x):
+    return torch.sigmoid(x)
+
+def swish(x, beta: float):
+    return x * gate(x * beta)
+)");
+  EXPECT_EQ(operatorCallsOfModel(4), 1);
+  const EnabledGuard off(false);
+  EXPECT_EQ(operatorCallsOfModel(4), 4);
+}
+
+TEST_F(Decomposition, FromAGraph) {
+  auto graph = std::make_shared<torch::jit::Graph>();
+  torch::jit::parseIR(R"(
+graph(%0 : Tensor, %1 : float):
+  %scaled : Tensor = aten::mul(%0, %1)
+  %gate : Tensor = aten::sigmoid(%scaled)
+  %result : Tensor = aten::mul(%0, %gate)
+  return (%result))",
+                      graph.get());
+  registerDecomposition("example::swish.default", graph);
+  EXPECT_EQ(operatorCallsOfModel(4), 1);
 }
 
 }  // namespace

@@ -9,9 +9,7 @@ from harness import check
 # little, so the list can only shrink.
 NOT_FUSED_YET = {
     "bool_arithmetic_saturates": "cumsum",
-    "broadcast_dropout_draws_once": "dropout",
     "gradient_of_broadcast_operand": "_grad_sum_to_size",
-    "random_draws_are_distinct_and_stable": "rand_like",
     "requires_grad_flips": "mul",
     "view_leaves_and_is_written_later": "nonzero select",
     "write_is_the_only_effect": "nonzero",

@@ -51,7 +51,7 @@ def test_bad_arguments_raise(backend):
 
 @pytest.mark.backends("interpreter", "cuda")
 def test_training_runs_in_aten(backend):
-    source = "F.dropout(F.batch_norm(a * 2, b, c, d, e, True), 0.5, True) + 1"
+    source = "F.batch_norm(a * 2, b, c, d, e, True) + 1"
     call = (sample(2, CHANNELS, 3), *parameters())
-    report = check(source, call, unfused=["aten::batch_norm", "aten::dropout"])
-    assert report.unfused.keys() == {"aten::batch_norm", "aten::dropout"}
+    report = check(source, call, unfused=["aten::batch_norm"])
+    assert report.unfused.keys() == {"aten::batch_norm"}

@@ -4,4 +4,5 @@
 // enough to link or preload libfusewire.so.
 
 #include "fusewire/controls.h"
+#include "fusewire/decompositions.h"
 #include "fusewire/tensor_expr_kernel.h"

@@ -1,0 +1,119 @@
+#include "fuser/runtime/decompositions.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <mutex>
+#include <sstream>
+#include <unordered_map>
+
+#include "fuser/runtime/definition.h"
+#include "fusewire/decompositions.h"
+#include "passes/effects.h"
+
+namespace fusewire {
+namespace {
+
+/// No definition in it leads back to its own operator, so expanding them comes to an end.
+class DefinitionRegistry {
+ public:
+  /// Never destroyed, since a thread may be compiling while the process exits.
+  static DefinitionRegistry& instance() {
+    static auto& registry = *new DefinitionRegistry;
+    return registry;
+  }
+
+  void add(Definition definition) {
+    const c10::OperatorName name = definition.schema.operator_name();
+    const std::scoped_lock lock(mutex_);
+    const std::string path = pathTo(name, *definition.graph);
+    TORCH_CHECK(path.empty(), "The definition of ", name, " is recursive: ", name, path);
+    definitions_.insert_or_assign(name, std::move(definition));
+  }
+
+  /// A copy, since even reading a node's schema changes the node.
+  std::shared_ptr<torch::jit::Graph> copyFor(const c10::FunctionSchema& schema) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = definitions_.find(schema.operator_name());
+    // The operator may have been defined again since, in another way.
+    const bool fits = found != definitions_.end() && found->second.schema == schema;
+    return fits ? found->second.graph->copy() : nullptr;
+  }
+
+ private:
+  /// The operators by way of which `graph` uses `target`, as text. Empty if it does not.
+  std::string pathTo(const c10::OperatorName& target, torch::jit::Graph& graph) const {
+    for (torch::jit::Node* outer : graph.nodes()) {
+      for (const torch::jit::Node* node : withNestedNodes(outer)) {
+        if (std::string path = pathTo(target, node->maybeSchema()); !path.empty()) {
+          return path;
+        }
+      }
+    }
+    return "";
+  }
+
+  std::string pathTo(const c10::OperatorName& target, const c10::FunctionSchema* used) const {
+    if (used == nullptr) {
+      return "";
+    }
+    std::string step = c10::str(" uses ", used->operator_name());
+    if (used->operator_name() == target) {
+      return step;
+    }
+    const auto next = definitions_.find(used->operator_name());
+    const std::string rest = next == definitions_.end() ? "" : pathTo(target, *next->second.graph);
+    return rest.empty() ? rest : step + ", which" + rest;
+  }
+
+  std::mutex mutex_;
+  std::unordered_map<c10::OperatorName, Definition> definitions_;
+};
+
+}  // namespace
+
+std::shared_ptr<torch::jit::Graph> findDecomposition(const torch::jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema == nullptr ? nullptr : DefinitionRegistry::instance().copyFor(*schema);
+}
+
+void registerDecomposition(const std::string& op,
+                           const std::shared_ptr<torch::jit::Graph>& definition) {
+  TORCH_CHECK(definition != nullptr, "The definition of ", op, " is null");
+  DefinitionRegistry::instance().add(makeDefinition(op, *definition));
+}
+
+void registerDecomposition(const std::string& op, const std::string& source) {
+  std::optional<torch::jit::CompilationUnit> unit;
+  try {
+    unit.emplace(source);
+  } catch (const std::exception& error) {
+    TORCH_CHECK(false, "The definition of ", op, " does not compile: ", error.what());
+  }
+  const std::vector<torch::jit::Function*> functions = unit->get_functions();
+  TORCH_CHECK(!functions.empty(), "The source for ", op, " defines no function");
+  registerDecomposition(op, torch::jit::toGraphFunction(*functions.back()).graph());
+}
+
+/// For the Python package, which saves a function to get it here. Returns null, or a message that
+/// lasts until the thread's next call.
+extern "C" FUSEWIRE_API const char* fusewire_register_decomposition(const char* op,
+                                                                    const char* saved,
+                                                                    size_t size) {
+  thread_local std::string message;
+  try {
+    std::istringstream stream(std::string(saved, size));
+    const torch::jit::Module module = torch::jit::load(stream);
+    const std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
+    graph->eraseInput(0);  // The module that stands for the function.
+    registerDecomposition(op, graph);
+    return nullptr;
+  } catch (const c10::Error& error) {
+    message = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  return message.c_str();
+}
+
+}  // namespace fusewire
