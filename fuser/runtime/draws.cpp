@@ -40,7 +40,7 @@ at::Tensor runDraw(Draw draw, const Scalar* scalars, const at::Tensor& operand,
     case Draw::Bernoulli:
       return operand.defined() ? result.bernoulli_(operand) : result.bernoulli_(real(0));
     case Draw::Bits:
-      return result.random_(std::numeric_limits<int64_t>::min(), std::nullopt);
+      return result.random_(std::numeric_limits<int64_t>::min(), std::optional<int64_t>());
     case Draw::DropoutMask: {
       const DType dtype = dtypeOfScalarType(integer(1)).value();
       const at::Tensor input = dropoutStandIn(result, dtype, integer(2), integer(3) != 0);

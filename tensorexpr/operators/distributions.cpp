@@ -41,16 +41,14 @@ Expr lowBits(const Expr& word, int count) {
 /// The randomness of one element of a fresh tensor. Each call gives independent bits.
 class ElementBits {
  public:
-  ElementBits(Lowering& lowering, const TensorType& type, const Exprs& indices)
-      : lowering_(&lowering), device_(type.device), position_(linearIndex(indices, type.strides)) {}
+  ElementBits(RandomStream stream, Expr position)
+      : stream_(std::move(stream)), position_(std::move(position)) {}
 
-  Expr word() const {
-    const RandomStream stream = lowering_->newRandomStream(device_);
-    return apply(Op::Philox, {stream.key, stream.number, position_});
-  }
+  /// Further words take further keys, so that neighbouring elements still share each block.
+  Expr word() { return apply(Op::Philox, {stream_.key + words_++, stream_.number, position_}); }
 
   /// In [0, 1), exact in `dtype`, and of its arithmetic type.
-  Expr fraction(DType dtype) const {
+  Expr fraction(DType dtype) {
     const int digits = digitsOf(dtype);
     const DType mathType = arithmeticType(dtype);
     Expr whole = cast(mathType, lowBits(word(), std::min(digits, kMagnitudeBits)));
@@ -62,14 +60,14 @@ class ElementBits {
   }
 
   /// By the Box-Muller transform.
-  Expr standardNormal(DType mathType) const {
+  Expr standardNormal(DType mathType) {
     const Expr radius = apply(Op::Sqrt, {apply(Op::Log, {positiveFraction(mathType)}) * -2});
     return radius * apply(Op::Cos, {fraction(mathType) * (2 * std::numbers::pi)});
   }
 
   /// An `Int64` below `count`, which is at most 2^31: the whole part of `count` times a fraction of
   /// 62 bits. So the bias is below 2^-31.
-  Expr integerBelow(const Expr& count) const {
+  Expr integerBelow(const Expr& count) {
     const auto part = [&] { return cast(DType::Int64, lowBits(word(), kMagnitudeBits)) * count; };
     const auto shifted = [](const Expr& value) {
       return apply(Op::ShiftRight, operandPair(value, kMagnitudeBits));
@@ -80,7 +78,7 @@ class ElementBits {
 
  private:
   /// In (0, 1]. Its least value sets how far the tails reach: in float32, to 6.6 deviations.
-  Expr positiveFraction(DType mathType) const {
+  Expr positiveFraction(DType mathType) {
     if (mathType == DType::Float64) {
       return 1 - fraction(mathType);
     }
@@ -88,15 +86,18 @@ class ElementBits {
            std::ldexp(1.0, -kMagnitudeBits);
   }
 
-  Lowering* lowering_;
-  Device device_;
+  RandomStream stream_;
   Expr position_;
+  int64_t words_ = 0;
 };
 
 Tensor generate(Lowering& lowering, const TensorType& type,
-                const std::function<Expr(const ElementBits&)>& element) {
-  return lowering.compute(
-      type, [&](const Exprs& indices) { return element(ElementBits(lowering, type, indices)); });
+                const std::function<Expr(ElementBits&)>& element) {
+  const RandomStream stream = lowering.newRandomStream(type.device);
+  return lowering.compute(type, [&](const Exprs& indices) {
+    ElementBits bits(stream, linearIndex(indices, type.strides));
+    return element(bits);
+  });
 }
 
 bool drawsInKernels(const Lowering& lowering) {
@@ -143,7 +144,7 @@ Tensor drawUniform(Lowering& lowering, const TensorType& type, const Expr& from,
   if (!drawsInKernels(lowering)) {
     return lowering.draw(type, Draw::Uniform, {from, to});
   }
-  return generate(lowering, type, [&](const ElementBits& bits) {
+  return generate(lowering, type, [&](ElementBits& bits) {
     return stretched(bits.fraction(type.dtype), type.dtype, from, to);
   });
 }
@@ -158,7 +159,7 @@ Tensor drawIntegers(Lowering& lowering, const TensorType& type, const Expr& from
       !assume.holds(gt(count, 0) & le(count, int64_t{1} << kMagnitudeBits))) {
     return lowering.draw(type, Draw::Integers, {from, to});
   }
-  return generate(lowering, type, [&](const ElementBits& bits) {
+  return generate(lowering, type, [&](ElementBits& bits) {
     return bits.integerBelow(count) + cast(DType::Int64, from);
   });
 }
@@ -171,7 +172,7 @@ Tensor drawNormal(Lowering& lowering, const TensorType& type, const Expr& mean,
     return lowering.draw(type, Draw::Normal, {mean, deviation});
   }
   const DType mathType = arithmeticType(type.dtype);
-  return generate(lowering, type, [&](const ElementBits& bits) {
+  return generate(lowering, type, [&](ElementBits& bits) {
     return apply(Op::Fma,
                  {bits.standardNormal(mathType), cast(mathType, deviation), cast(mathType, mean)});
   });
@@ -184,7 +185,7 @@ Tensor drawBernoulli(Lowering& lowering, const TensorType& type, const Expr& pro
   }
   const Expr hits = apply(Op::Round, {probability * std::ldexp(1.0, kMagnitudeBits)});
   const Expr lastHit = cast(DType::Int32, hits - 1);
-  return generate(lowering, type, [&](const ElementBits& bits) {
+  return generate(lowering, type, [&](ElementBits& bits) {
     return le(lowBits(bits.word(), kMagnitudeBits), lastHit);
   });
 }
@@ -208,9 +209,10 @@ Tensor drawBernoulli(Lowering& lowering, const TensorType& type, const Tensor& p
     const Expr probability = cast(mathType, spread.at(indices));
     return ge(probability, 0) & le(probability, 1);
   });
+  const Tensor fractions = drawUniform(lowering, {mathType, type.device, type.sizes, type.strides},
+                                       floatNumber(0), floatNumber(1));
   return lowering.compute(type, [&](const Exprs& indices) {
-    return lt(ElementBits(lowering, type, indices).fraction(mathType),
-              cast(mathType, spread.at(indices)));
+    return lt(fractions.at(indices), cast(mathType, spread.at(indices)));
   });
 }
 

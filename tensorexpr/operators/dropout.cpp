@@ -1,9 +1,11 @@
 // Dropout. Each kind rounds, and draws, in the steps that eager takes on its device.
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/distributions.h"
+#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/library_calls.h"
@@ -83,7 +85,11 @@ Dropout dropByMask(Lowering& lowering, const Tensor& input, const Expr& p, Unit 
   const Composer aten(lowering);
   const Tensor mask =
       drawBernoulli(lowering, noiseType(lowering.assume(), input, DType::Bool, unit), 1 - p);
-  return {aten("mul_", aten("mul", input, mask), select(eq(p, 1), 0, 1 / (1 - p))), mask};
+  Expr scale = select(eq(p, 1), 0, 1 / (1 - p));
+  if (!lowering.ambient().drawsInKernels) {
+    scale = cast(DType::Float64, cast(input.dtype(), scale));  // As eager's CPU kernel rounds it.
+  }
+  return {aten("mul_", aten("mul", input, mask), scale), mask};
 }
 
 /// Keeps the mean and variance that SELU gives. `noise` is 1 where an element is kept.
@@ -156,6 +162,26 @@ Value nativeDropout(Call& call) {
   return Value::List{result, mask};
 }
 
+Value dropGradient(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor gradient = call.tensor("grad_output");
+  const Tensor mask = call.tensor("mask");
+  const Expr scale = call.scalar("scale");
+  if (gradient.device().isCpu()) {
+    const Composer aten(call.lowering());
+    return aten("mul", aten("mul", gradient, mask), scale);
+  }
+  refuseUnless(isFloat(gradient.dtype()) && mask.dtype() == DType::Bool &&
+                   mask.device() == gradient.device() &&
+                   sizesMatch(assume, mask.sizes(), gradient.sizes()),
+               "the mask does not suit the gradient");
+  const Elementwise op(call, Promotion::FloatOnly, 2);
+  const MemoryFormat format = suggestedFormat(assume, gradient.layout());
+  return op.compute(stridesFor(assume, op.sizes(), format), [&](const Expr& x, const Expr& kept) {
+    return kept * x * cast(op.mathType(), scale);
+  });
+}
+
 }  // namespace
 
 Operators dropoutOperators() {
@@ -165,6 +191,7 @@ Operators dropoutOperators() {
       {"aten::alpha_dropout", dropoutOf(Unit::Element, Dropped::Saturated)},
       {"aten::feature_alpha_dropout", dropoutOf(Unit::Channel, Dropped::Saturated)},
       {"aten::native_dropout", nativeDropout},
+      {"aten::native_dropout_backward", dropGradient},
   };
 }
 

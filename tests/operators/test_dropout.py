@@ -85,3 +85,10 @@ def test_a_write_goes_through_it():
         return y + z
     """
     check(source, (sample(37), 0.5), reference=stock(source), exact=True)
+
+
+def test_the_backward_operator():
+    source = "torch.ops.aten.native_dropout_backward(a, b, 1 / 0.7)"
+    mask = sample(4, 6, 8, dtype=torch.bool)
+    for layout, dtype in zip(LAYOUTS.values(), FLOAT_DTYPES * 2, strict=False):
+        check(source, (layout(sample(4, 6, 8, dtype=dtype)), mask), exact=True)

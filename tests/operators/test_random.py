@@ -59,7 +59,7 @@ def test_other_schedules(draw):
     check_draws(f"{draw} * a", (sample(5, 37),))
 
 
-@pytest.mark.parametrize("draw", ["torch.rand_like(a)", "torch.bernoulli(a)", "a.normal_()"])
+@pytest.mark.parametrize("draw", ["torch.rand_like(a)", "torch.bernoulli(a)", "(a * 2).normal_()"])
 def test_no_dimensions(draw):
     check_draws(f"{draw} + 1", (torch.tensor(0.5),))
 
@@ -67,7 +67,9 @@ def test_no_dimensions(draw):
 def test_integers_of_each_dtype():
     for dtype in ALL_DTYPES:
         x = sample(37, dtype=dtype)
-        check_draws("torch.randint_like(a, b, c)", (x, 0, 2), (x, 0, 1), (x, 0, 2**62), (x, 1, 1))
+        check_draws("torch.randint_like(a, b, c)", (x, 0, 2), (x, 0, 1), (x, 1, 1))
+        wide = [(x, 0, high) for high in (2, 128, 256, 257, 2049, 2**40)]
+        check_draws("torch.randint_like(a, b, c)", *wide, unfused=["aten::randint_like"])
         check_draws("a.clone().bernoulli_(0.5)", (x,))
 
 
