@@ -52,6 +52,10 @@ VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Ta
   }
   const int nativeLanes = target.vectorBytes / widest;
   const bool interleaves = widest >= 4 && costOf(nodes) <= kMaxInterleavedCost;
+  // Philox is one long chain, with a block of four lanes in 8 bytes. This fills two registers.
+  if (interleaves && std::ranges::count(nodes, Op::Philox, &Expr::op) > 0) {
+    return {.nativeLanes = nativeLanes, .lanes = target.vectorBytes};
+  }
   return {.nativeLanes = nativeLanes, .lanes = nativeLanes * (interleaves ? 2 : 1)};
 }
 
