@@ -63,12 +63,11 @@ constexpr std::string_view kPhilox = R"(struct RandomBlock {
         a(number), b(number >> 32), c(stream), d(stream >> 32) {
 #pragma unroll
     for (unsigned round = 0; round < 10; ++round) {
-      const unsigned long long first = a * 0xD2511F53ull;
-      const unsigned long long second = c * 0xCD9E8D57ull;
-      a = (unsigned)(second >> 32) ^ b ^ ((unsigned)key + round * 0x9E3779B9u);
-      c = (unsigned)(first >> 32) ^ d ^ ((unsigned)(key >> 32) + round * 0xBB67AE85u);
-      b = second;
-      d = first;
+      const unsigned first = a, second = c;
+      a = __umulhi(second, 0xCD9E8D57u) ^ b ^ ((unsigned)key + round * 0x9E3779B9u);
+      c = __umulhi(first, 0xD2511F53u) ^ d ^ ((unsigned)(key >> 32) + round * 0xBB67AE85u);
+      b = second * 0xCD9E8D57u;
+      d = first * 0xD2511F53u;
     }
   }
 

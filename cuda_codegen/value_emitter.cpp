@@ -5,6 +5,7 @@
 #include "cuda_codegen/atomics.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/expr_text.h"
+#include "tensorexpr/philox.h"
 
 namespace fusewire::cuda {
 namespace {
@@ -21,6 +22,14 @@ std::string guarded(const std::string& condition, const std::string& statement) 
 
 std::string elementOf(const Buffer& buffer, const std::string& index) {
   return identifier(buffer.name) + "[" + index + "]";
+}
+
+/// Whether the lanes of an `Op::Philox` take the words of one stream in order, from a block's
+/// first.
+bool startsBlockInLaneZero(const Expr& node, const Expr& lane) {
+  const Expr& position = node.operand(2);
+  return !contains(node.operand(0), lane) && !contains(node.operand(1), lane) &&
+         floorMod(position - lane, philox::kWords).is(0) && !contains(position - lane, lane);
 }
 
 }  // namespace
@@ -109,20 +118,24 @@ Lanes ValueEmitter::computeNode(const Expr& node) {
   return result;
 }
 
-/// Neighbouring lanes mostly share a block. Where the compiler cannot tell, the kernel tests that.
+/// Neighbouring lanes mostly share a block. Where algebra cannot tell, the kernel tests that.
 Lanes ValueEmitter::computePhilox(const Expr& node, size_t lanes) {
   const std::string type = speller_.randomBlockType();
-  std::string makeBlock = type;
+  const bool isAligned = lanes > 1 && surroundings_.mask.empty() &&
+                         startsBlockInLaneZero(node, surroundings_.vectorLoop->variable);
+  std::string block;
   Lanes result;
   for (size_t lane = 0; lane < lanes; ++lane) {
     std::vector<std::string> operands;
     for (const Expr& operand : node->operands) {
       operands.push_back(laneOf(scopes_.at(operand), lane));
     }
-    const std::string block =
-        writer_.define(type, makeBlock + "(" + commaSeparated(operands) + ")");
-    result.push_back(writer_.define("int", block + ".word(" + operands.back() + ")"));
-    makeBlock = block + ".movedTo";
+    if (!isAligned || lane % philox::kWords == 0) {
+      const std::string maker = isAligned || lane == 0 ? type : block + ".movedTo";
+      block = writer_.define(type, maker + "(" + commaSeparated(operands) + ")");
+    }
+    const std::string position = isAligned ? std::to_string(lane) : operands.back();
+    result.push_back(writer_.define("int", block + ".word(" + position + ")"));
   }
   return result;
 }
