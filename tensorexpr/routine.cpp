@@ -13,6 +13,10 @@ std::string nameOf(const Routine& routine) {
   constexpr std::array kPostOpNames = {"+add", "+multiply", "+hardswish", "+relu"};
   std::string name = routine.library == Library::OneDnn ? "onednn_" : "aten_";
   name += routine.sliding ? "convolution" : "matmul";
+  if (routine.sliding) {
+    constexpr std::array kPassNames = {"", "_source_gradient", "_weights_gradient"};
+    name += kPassNames.at(static_cast<size_t>(routine.sliding->pass));
+  }
   if (routine.hasBias) {
     name += "+bias";
   }

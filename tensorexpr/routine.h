@@ -15,6 +15,11 @@ enum class Library : uint8_t {
   Generated,  ///< A kernel of our own, from a scheduler that knows the routine.
 };
 
+/// Which of a convolution's three arrays a call computes from the other two. For a gradient, that
+/// of the convolution's result takes the place of the operand whose gradient is wanted. ATen also
+/// needs that operand, which then comes third.
+enum class Pass : uint8_t { Forward, SourceGradient, WeightsGradient };
+
 /// How a convolution's kernel moves. The lists have one entry for each spatial dimension.
 struct Sliding {
   std::vector<int64_t> stride;
@@ -26,6 +31,7 @@ struct Sliding {
   /// Divides the input channels of a plain convolution without groups. The result then has the
   /// output channels of each part in turn, which remain to be added.
   int64_t parts = 1;
+  Pass pass = Pass::Forward;
 };
 
 /// The switches of `torch.backends.cudnn`, which a traced convolution carries with it.
