@@ -1,6 +1,7 @@
 #include "fuser/runtime/decompositions.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <mutex>
@@ -70,6 +71,36 @@ class DefinitionRegistry {
   std::unordered_map<c10::OperatorName, Definition> definitions_;
 };
 
+using SugaredPointer = std::shared_ptr<torch::jit::SugaredValue>;
+
+/// `torch.ops` in source text.
+struct OperatorNamespaces final : torch::jit::SugaredValue {
+  std::string kind() const override { return "torch.ops"; }
+
+  SugaredPointer attr(const torch::jit::SourceRange& /*where*/, torch::jit::GraphFunction& /*user*/,
+                      const std::string& field) override {
+    return std::make_shared<torch::jit::BuiltinModule>(field);
+  }
+};
+
+/// `torch` in source text. LibTorch's own has no `ops`.
+struct TorchModule final : torch::jit::BuiltinModule {
+  TorchModule() : BuiltinModule("aten") {}
+
+  SugaredPointer attr(const torch::jit::SourceRange& where, torch::jit::GraphFunction& user,
+                      const std::string& field) override {
+    return field == "ops" ? std::make_shared<OperatorNamespaces>()
+                          : BuiltinModule::attr(where, user, field);
+  }
+};
+
+struct TorchResolver final : torch::jit::Resolver {
+  SugaredPointer resolveValue(const std::string& name, torch::jit::GraphFunction& /*user*/,
+                              const torch::jit::SourceRange& /*where*/) override {
+    return name == "torch" ? std::make_shared<TorchModule>() : nullptr;
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<torch::jit::Graph> findDecomposition(const torch::jit::Node* node) {
@@ -84,13 +115,13 @@ void registerDecomposition(const std::string& op,
 }
 
 void registerDecomposition(const std::string& op, const std::string& source) {
-  std::optional<torch::jit::CompilationUnit> unit;
+  torch::jit::CompilationUnit unit;
   try {
-    unit.emplace(source);
+    unit.define(std::nullopt, source, std::make_shared<TorchResolver>(), /*self=*/nullptr);
   } catch (const std::exception& error) {
     TORCH_CHECK(false, "The definition of ", op, " does not compile: ", error.what());
   }
-  const std::vector<torch::jit::Function*> functions = unit->get_functions();
+  const std::vector<torch::jit::Function*> functions = unit.get_functions();
   TORCH_CHECK(!functions.empty(), "The source for ", op, " defines no function");
   registerDecomposition(op, torch::jit::toGraphFunction(*functions.back()).graph());
 }

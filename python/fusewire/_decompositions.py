@@ -27,7 +27,7 @@ def register_decomposition(op: str | Callable[..., Any], fn: Callable[..., Any])
     scripted = torch.jit.script(fn)
     if not isinstance(scripted, torch.jit.ScriptFunction):
         return  # PYTORCH_JIT=0, under which nothing fuses.
-    saved = scripted.save_to_buffer()
+    saved = scripted.save_to_buffer({})
     error = library.fusewire_register_decomposition(name.encode(), saved, len(saved))
     if error is not None:
         raise ValueError(error.decode(errors="replace"))

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/irparser.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -31,10 +32,14 @@ graph(%x : Float(2, 3, strides=[3, 1], device=cpu),
   %result : Tensor = aten::relu(%sum)
   return (%result, %product))";
 
-TensorExprKernel kernelOf(const std::string& text) {
+std::shared_ptr<torch::jit::Graph> graphOf(const std::string& text) {
   auto graph = std::make_shared<torch::jit::Graph>();
   torch::jit::parseIR(text, graph.get());
-  return TensorExprKernel(graph);
+  return graph;
+}
+
+TensorExprKernel kernelOf(const std::string& text) {
+  return TensorExprKernel(graphOf(text));
 }
 
 /// Fails a test in which no generated code ran.
@@ -193,6 +198,7 @@ TEST_F(LoadedModel, RunsInAtenWhileFusionIsOff) {
 class Decomposition : public Fused {
  protected:
   Decomposition() {
+    library_.def("gate(Tensor x) -> Tensor", [](const at::Tensor& x) { return x.sigmoid(); });
     library_.def("swish(Tensor x, *, float beta=2.) -> Tensor",
                  [this](const at::Tensor& x, double beta) {
                    ++operatorCalls_;
@@ -202,12 +208,17 @@ class Decomposition : public Fused {
 
   /// Returns how often the operator itself ran.
   int operatorCallsOfModel(int calls) {
-    torch::jit::Module model("Activation");
-    model.define("def forward(self, x):\n  return torch.ops.example.swish(x) + 1\n");
+    torch::jit::GraphFunction model("model", graphOf(R"(
+graph(%x : Tensor):
+  %beta : float = prim::Constant[value=2.]()
+  %activation : Tensor = example::swish(%x, %beta)
+  %result : Tensor = aten::neg(%activation)
+  return (%result))"),
+                                    nullptr);
     const int before = operatorCalls_;
     for (int call = 0; call < calls; ++call) {
       const at::Tensor x = at::randn({5, 37});
-      EXPECT_TRUE(model.forward({x}).toTensor().allclose((x * (x * 2).sigmoid()) + 1));
+      EXPECT_TRUE(model({x}).toTensor().allclose(-x * (x * 2).sigmoid()));
     }
     return operatorCalls_ - before;
   }
@@ -226,9 +237,10 @@ TEST_F(Decomposition, FromSource) {
   EXPECT_THAT(registering("def swish(x):\n  return y\n"),
               ThrowsMessage<c10::Error>(HasSubstr("undefined value y")));
 
+  registerDecomposition("example::gate", "def gate(x):\n  return torch.sigmoid(x)\n");
   registerDecomposition("example::swish", R"(
 def gate(x):
-    return torch.sigmoid(x)
+    return torch.ops.example.gate(x)
 
 def swish(x, beta: float):
     return x * gate(x * beta)
@@ -239,14 +251,12 @@ def swish(x, beta: float):
 }
 
 TEST_F(Decomposition, FromAGraph) {
-  auto graph = std::make_shared<torch::jit::Graph>();
-  torch::jit::parseIR(R"(
+  const auto graph = graphOf(R"(
 graph(%0 : Tensor, %1 : float):
   %scaled : Tensor = aten::mul(%0, %1)
   %gate : Tensor = aten::sigmoid(%scaled)
   %result : Tensor = aten::mul(%0, %gate)
-  return (%result))",
-                      graph.get());
+  return (%result))");
   registerDecomposition("example::swish.default", graph);
   EXPECT_EQ(operatorCallsOfModel(4), 1);
 }

@@ -24,7 +24,7 @@ namespace fusewire {
 FUSEWIRE_API void registerDecomposition(const std::string& op,
                                         const std::shared_ptr<torch::jit::Graph>& definition);
 
-/// The same, for the last function in TorchScript `source`.
+/// The same, for the last function in TorchScript `source`, which may use `torch` and `torch.ops`.
 FUSEWIRE_API void registerDecomposition(const std::string& op, const std::string& source);
 
 }  // namespace fusewire
