@@ -11,6 +11,12 @@ foreach(stage tensorexpr loopnest llvm_codegen cuda_codegen)
   endif()
 endforeach()
 
+# Takes minutes, so it is no test. tools/ulp builds and runs it.
+if(TARGET llvm_codegen)
+  add_executable(ulp_check EXCLUDE_FROM_ALL ulp/ulp_check.cpp llvm_codegen/harness.cpp)
+  target_link_libraries(ulp_check PRIVATE llvm_codegen GTest::gtest)
+endif()
+
 # These tests do not load torch, so they are shown the NVRTC that is installed beside it.
 if(FUSEWIRE_TORCH)
   set(add_folder LD_LIBRARY_PATH=path_list_prepend:${FUSEWIRE_TORCH_DIR}/../nvidia)

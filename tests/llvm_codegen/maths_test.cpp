@@ -5,25 +5,14 @@
 #include <numbers>
 
 #include "tensorexpr/evaluate.h"
-#include "tests/llvm_codegen/harness.h"
+#include "tests/llvm_codegen/inlined_functions.h"
 
 namespace fusewire {
 namespace {
 
 FUSEWIRE_ISA_SUITE(Maths);
 
-constexpr std::array kInlined = {Op::Exp,   Op::Exp2, Op::Expm1, Op::Log, Op::Log2, Op::Log10,
-                                 Op::Log1p, Op::Tanh, Op::Erf,   Op::Sin, Op::Cos};
-
 using Samples = std::vector<float>;
-
-Kernel applying(Op op, int lanes) {
-  const Buffer in = Buffer::flat("in", DType::Float32);
-  const Buffer out = Buffer::flat("out", DType::Float32);
-  const Expr count = symbol("count", DType::Index, {0, 1 << 30});
-  const auto store = [&](const Expr& i) { return Store{out, {i}, apply(op, {load(in, {i})})}; };
-  return {"maths", {in, out}, {count}, elementwise(count, lanes, store)};
-}
 
 Samples resultsOf(const Backend& backend, Op op, int lanes, Samples inputs) {
   Samples results(inputs.size());
@@ -79,7 +68,7 @@ TEST_P(Maths, WithinTwoUlps) {
   for (const Op op : kInlined) {
     const Samples results = resultsOf(backend(), op, 2 * floatLanes(), samples);
     for (size_t at = 0; at < samples.size(); ++at) {
-      if (ulpError(results[at], reference(op, samples[at]), DType::Float32) > 2) {
+      if (ulpError(results[at], reference(op, samples[at]), DType::Float32) > kPromisedUlps) {
         ADD_FAILURE() << nameOf(op) << std::hexfloat << "(" << samples[at] << ") = " << results[at];
         break;
       }
