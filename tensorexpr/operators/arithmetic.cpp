@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
@@ -165,6 +166,12 @@ Value positive(Call& call) {
   return self;
 }
 
+/// In place it counts as a write, though it changes nothing.
+Value conjugate(Call& call) {
+  const Tensor self = call.tensor("self");
+  return call.isInPlace() ? copyOf(call.lowering(), self, MemoryFormat::Preserve) : self;
+}
+
 }  // namespace
 
 Operators arithmeticOperators() {
@@ -187,7 +194,7 @@ Operators arithmeticOperators() {
       {"aten::heaviside", heaviside},
       {"aten::nextafter", nextafter},
       {"aten::positive", positive},
-      {"aten::conj_physical", [](Call& call) { return call.tensor("self"); }},
+      {"aten::conj_physical", conjugate},
   };
 }
 

@@ -54,7 +54,8 @@ Attention::Attention(Call& call)
       key_(autocastOperand(call, "key")),
       value_(autocastOperand(call, "value")),
       isCausal_(call.flag("is_causal")) {
-  checkFactors(assume(), {query_, key_, value_});
+  checkTypes({query_, key_, value_});
+  refuseEmpty(assume(), {query_, key_, value_});
   refuseUnless(libraryFor(*lowering_, query_) == Library::OneDnn, "ATen's own kernel is faster");
   refuseUnless(assume().holds(eq(call.scalar("dropout_p"), 0)), "it draws random numbers");
   checkSizes(call.flag("enable_gqa"));

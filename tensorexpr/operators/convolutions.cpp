@@ -224,6 +224,7 @@ Tensor linearLayer(Lowering& lowering, const Factors& factors, const TensorType&
 }
 
 Tensor convolve(Call& call, const Factors& factors, bool isTransposed) {
+  refuseEmpty(call.assume(), factors);
   Lowering& lowering = call.lowering();
   const Tensor& source = factors.source;
   const Sliding sliding = slidingOf(call, factors.weights, isTransposed);

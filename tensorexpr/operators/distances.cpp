@@ -64,7 +64,25 @@ Lower vectorNorm(std::string_view name) {
   };
 }
 
-/// Of the matrix norms, only Frobenius's is a reduction over the elements.
+/// The extreme among the sums of magnitudes: of columns for an order of 1 or -1, and of rows for an
+/// infinite one.
+Tensor extremeSumOfMatrix(Call& call) {
+  Lowering& lowering = call.lowering();
+  const Tensor self = call.tensor("self");
+  const Expr order = cast(DType::Float64, call.scalar("ord"));
+  const bool sumsRows = call.assume().holds(eq(absolute(order), kInfinity));
+  refuseUnless(sumsRows || call.assume().holds(eq(absolute(order), 1)), "it needs singular values");
+  const std::vector<int64_t> dims =
+      call.has("dim") ? distinctDims(call, "dim", self.rank()) : dimsBetween(0, 2);
+
+  const Rows lines(lowering, self, {dims[sumsRows ? 1 : 0]}, /*keepsDims=*/true);
+  const Tensor sums =
+      normOf(lines, self, floatNumber(1), call.dtype("dtype").value_or(self.dtype()));
+  const Value::List both = {indexConstant(dims[0]), indexConstant(dims[1])};
+  return Composer(lowering).call(call.assume().holds(gt(order, 0)) ? "amax" : "amin",
+                                 {{"self", sums}, {"dim", both}, {"keepdim", call.get("keepdim")}});
+}
+
 Value vectorOrMatrixNorm(Call& call) {
   if (!call.has("ord") && !call.has("dim")) {
     return normOfOrder(call, floatNumber(2));
@@ -79,8 +97,8 @@ Value vectorOrMatrixNorm(Call& call) {
     refuseUnless(dimCount == 2 && call.text("ord") == "fro", "it is no Frobenius norm");
     return normOfOrder(call, floatNumber(2));
   }
-  refuseUnless(dimCount == 1, "it is no norm of vectors");
-  return normOfOrder(call, call.scalar("ord"));
+  refuseUnless(dimCount == 1 || dimCount == 2, "it takes vectors or matrices");
+  return dimCount == 1 ? normOfOrder(call, call.scalar("ord")) : extremeSumOfMatrix(call);
 }
 
 Value distance(Call& call) {

@@ -1,30 +1,17 @@
 // Losses that compare each element with its own target.
 
+#include <numbers>
+
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/loss_reduction.h"
-#include "tensorexpr/operators/sums.h"
 
 namespace fusewire {
 namespace {
-
-/// The operator whose loss for each element `lossesOf` gives.
-Lower loss(Tensor (*lossesOf)(Call&)) {
-  return widenedByAnyAutocast([lossesOf](Call& call) {
-    const LossReduction reduction = lossReductionOf(call);
-    Tensor losses = lossesOf(call);
-    if (reduction == LossReduction::None) {
-      return losses;
-    }
-    const Rows all = Rows::whole(call.lowering(), losses);
-    return reduction == LossReduction::Mean ? meanOf(all, losses) : sumOf(all, losses);
-  });
-}
 
 Elementwise inputAndTarget(Call& call) {
   refuseUnless(call.tensor("self").device() == call.tensor("target").device(),
@@ -80,7 +67,7 @@ Tensor huberErrors(Call& call) {
 }
 
 /// With s for the sigmoid of x, -log(1 - s) is x - log(s), so one logarithm serves both classes.
-Tensor binaryCrossEntropies(Call& call) {
+Tensor crossEntropiesOfLogits(Call& call) {
   const Composer aten(call.lowering());
   const Tensor logits = call.tensor("self");
   const Tensor target = call.tensor("target");
@@ -96,6 +83,68 @@ Tensor binaryCrossEntropies(Call& call) {
   return call.has("weight") ? aten("mul_", losses, call.tensor("weight")) : losses;
 }
 
+Tensor crossEntropiesOfProbabilities(Call& call) {
+  constexpr double kLeastLogarithm = -100;
+  Lowering& lowering = call.lowering();
+  const Elementwise op = inputAndTarget(call);
+  const Tensor& input = op.operand(0);
+  const Tensor& target = op.operand(1);
+  refuseUnless(!lowering.ambient().autocasts(input.device()), "autocast may forbid it");
+  refuseUnless(
+      input.dtype() == target.dtype() && sizesMatch(call.assume(), input.sizes(), target.sizes()),
+      "the target differs in dtype or sizes");
+
+  const auto isProbability = [&](const Expr& element) {
+    const Expr x = cast(op.mathType(), element);
+    return ge(x, 0) & le(x, 1);
+  };
+  lowering.check(input.device(), input.sizes(), [&](const Exprs& indices) {
+    return isProbability(input.at(indices)) & isProbability(target.at(indices));
+  });
+
+  const auto rounded = [&](const Expr& x) { return roundedTo(op.dtype(), x); };
+  const auto weighted = [&](const Expr& share, const Expr& logarithm) {
+    return rounded(share * atLeast(rounded(logarithm), constant(op.mathType(), kLeastLogarithm)));
+  };
+  const Tensor losses = op.computeLikeFirst([&](const Expr& x, const Expr& share) {
+    return weighted(rounded(share - 1), apply(Op::Log1p, {-x})) -
+           weighted(share, apply(Op::Log, {x}));
+  });
+  return call.has("weight") ? Composer(lowering)("mul_", losses, call.tensor("weight")) : losses;
+}
+
+Tensor divergences(Call& call) {
+  const Composer aten(call.lowering());
+  const Tensor input = call.tensor("self");
+  const Tensor target = call.tensor("target");
+  refuseUnless(isFloat(input.dtype()) && isFloat(target.dtype()), "it takes only floats");
+  if (call.flag("log_target")) {
+    return aten("mul", aten("exp", target), aten("sub", target, input));
+  }
+  return aten("sub", aten("xlogy", target, target), aten("mul", target, input));
+}
+
+/// Stirling's approximation of log(count!), or 0 up to a count of 1.
+Tensor logFactorial(const Composer& aten, const Tensor& count) {
+  const Tensor leading = aten("sub", aten("mul", count, aten("log", count)), count);
+  const Tensor circle = aten("log", aten("mul", count, floatNumber(2 * std::numbers::pi)));
+  const Tensor sum = aten("add", leading, aten("mul", circle, floatNumber(0.5)));
+  const Tensor isSmall = aten("le", count, indexConstant(1));
+  return aten.call("masked_fill", {{"self", sum}, {"mask", isSmall}, {"value", indexConstant(0)}});
+}
+
+Tensor poissonLosses(Call& call) {
+  const Composer aten(call.lowering());
+  const Tensor input = call.tensor("input");
+  const Tensor count = call.tensor("target");
+  const Expr eps = call.scalar("eps");
+  const bool isLogarithm = call.flag("log_input");
+  const Tensor rate = isLogarithm ? aten("exp", input) : input;
+  const Tensor logRate = isLogarithm ? input : aten("log", aten("add", input, eps));
+  const Tensor losses = aten("sub", rate, aten("mul", count, logRate));
+  return call.flag("full") ? aten("add_", losses, logFactorial(aten, count)) : losses;
+}
+
 }  // namespace
 
 Operators elementwiseLossOperators() {
@@ -104,7 +153,10 @@ Operators elementwiseLossOperators() {
       {"aten::mse_loss", loss(squaredErrors)},
       {"aten::smooth_l1_loss", loss(smoothErrors)},
       {"aten::huber_loss", loss(huberErrors)},
-      {"aten::binary_cross_entropy_with_logits", loss(binaryCrossEntropies)},
+      {"aten::binary_cross_entropy_with_logits", loss(crossEntropiesOfLogits)},
+      {"aten::binary_cross_entropy", loss(crossEntropiesOfProbabilities)},
+      {"aten::kl_div", loss(divergences)},
+      {"aten::poisson_nll_loss", loss(poissonLosses)},
   };
 }
 

@@ -18,6 +18,7 @@ Operators transcendentalOperators();
 
 Operators copyOperators();
 Operators creationOperators();
+Operators diagonalOperators();
 Operators joinOperators();
 Operators listOperators();
 Operators queryOperators();
@@ -48,6 +49,7 @@ Operators upsamplingOperators();
 Operators distanceOperators();
 Operators elementwiseLossOperators();
 Operators extremeOperators();
+Operators marginLossOperators();
 Operators momentOperators();
 Operators normalisationOperators();
 Operators softmaxOperators();
@@ -63,6 +65,15 @@ Operators quantizationOperators();
 Operators attentionOperators();
 Operators convolutionOperators();
 Operators productOperators();
+Operators vectorProductOperators();
+
+struct Family {
+  std::string_view heading;  ///< Under which the manual lists it. Families may share one.
+  Operators operators;
+};
+
+/// All of the above, in the manual's order.
+std::vector<Family> families();
 
 /// Another name for an operator of the table.
 struct Alias {

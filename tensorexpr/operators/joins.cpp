@@ -4,6 +4,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -112,13 +113,10 @@ Value stack(Call& call) {
   return call.lowering().join(std::move(type), dim, slabs);
 }
 
-/// The parts, with dimensions of size 1 put in front of those that have fewer than `rank`.
 Tensors partsOfRank(Call& call, int64_t rank) {
   Tensors parts = partsOf(call);
   for (Tensor& part : parts) {
-    while (part.rank() < rank) {
-      part = unsqueezed(part, 0);
-    }
+    part = withRankAtLeast(call.assume(), part, rank);
   }
   return parts;
 }
@@ -167,13 +165,66 @@ Value roll(Call& call) {
   return self;
 }
 
+Value dstack(Call& call) {
+  return concatenated(call.lowering(), partsOfRank(call, 3), 2);
+}
+
+Value columnStack(Call& call) {
+  Tensors parts = partsOf(call);
+  for (Tensor& part : parts) {
+    if (part.rank() < 2) {
+      part = reshaped(call.lowering(), part, {part.numel(), indexConstant(1)});
+    }
+  }
+  return concatenated(call.lowering(), parts, 1);
+}
+
+/// `self` between the arguments `prepend` and `append`, if there are any.
+Tensor withEnds(Call& call, const Tensor& self, int64_t dim) {
+  Tensors parts = {self};
+  if (call.has("prepend")) {
+    parts.insert(parts.begin(), call.tensor("prepend"));
+  }
+  if (call.has("append")) {
+    parts.push_back(call.tensor("append"));
+  }
+  joinedSizes(call.assume(), parts, dim);  // Unlike `cat`, it lets no empty vector pass.
+  return parts.size() == 1 ? self : concatenated(call.lowering(), parts, dim);
+}
+
+/// Of neighbours, as many times over as the argument `n` says.
+Value differences(Call& call) {
+  constexpr int64_t kMaxOrder = 8;
+  const int64_t order = call.integer("n");
+  refuseUnless(order >= 0 && order <= kMaxOrder, "the order is out of range");
+  const Tensor self = call.tensor("self");
+  const int64_t dim = existingDim(call, self);
+  Tensor result = withEnds(call, self, dim);
+  if (order == 0) {
+    return copyOf(call.lowering(), self, MemoryFormat::Preserve);
+  }
+  refuseUnless(!hasNoElements(call.assume(), {result.sizes()[dim]}), "the dimension is empty");
+
+  const Composer aten(call.lowering());
+  for (int64_t done = 0; done < order && call.assume().holds(gt(result.sizes()[dim], 0)); ++done) {
+    const Expr length = result.sizes()[dim] - 1;
+    result = aten(result.dtype() == DType::Bool ? "logical_xor" : "sub",
+                  narrowed(result, dim, indexConstant(1), length),
+                  narrowed(result, dim, indexConstant(0), length));
+  }
+  return result;
+}
+
 }  // namespace
 
 Operators joinOperators() {
   return {
-      {"aten::cat", cat},          {"aten::concat", cat},    {"aten::concatenate", cat},
-      {"aten::stack", stack},      {"aten::hstack", hstack}, {"aten::vstack", vstack},
+      {"aten::cat", cat},          {"aten::concat", cat},
+      {"aten::concatenate", cat},  {"aten::stack", stack},
+      {"aten::hstack", hstack},    {"aten::vstack", vstack},
       {"aten::row_stack", vstack}, {"aten::roll", roll},
+      {"aten::dstack", dstack},    {"aten::column_stack", columnStack},
+      {"aten::diff", differences},
   };
 }
 

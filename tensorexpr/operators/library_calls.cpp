@@ -19,12 +19,18 @@ Tensor autocastOperand(Call& call, std::string_view name) {
   return converted(call.lowering(), operand, dtype);
 }
 
-void checkFactors(Assumptions& assume, const Factors& factors) {
+void checkTypes(const Factors& factors) {
   const Tensor& source = factors.source;
   refuseUnless(isFloat(source.dtype()), "it takes only floats");
   for (const Tensor& each : {source, factors.weights, factors.bias.value_or(source)}) {
     refuseUnless(each.dtype() == source.dtype() && each.device() == source.device(),
                  "the operands differ in dtype or device");
+  }
+}
+
+void refuseEmpty(Assumptions& assume, const Factors& factors) {
+  for (const Tensor& each :
+       {factors.source, factors.weights, factors.bias.value_or(factors.source)}) {
     refuseUnless(!hasNoElements(assume, each.sizes()), "an operand is empty");
   }
 }
@@ -34,7 +40,7 @@ Factors factorsOf(Call& call, std::string_view source, std::string_view weights)
   if (call.has("bias")) {
     factors.bias = autocastOperand(call, "bias");
   }
-  checkFactors(call.assume(), factors);
+  checkTypes(factors);
   return factors;
 }
 

@@ -8,7 +8,7 @@
 
 namespace fusewire {
 
-/// The two factors and the bias, which are floats of one dtype on one device, and not empty.
+/// The two factors and the bias, which are floats of one dtype on one device.
 struct Factors {
   Tensor source;
   Tensor weights;
@@ -19,7 +19,9 @@ struct Factors {
 Tensor autocastOperand(Call& call, std::string_view name);
 
 /// Refuses tensors that are not as `Factors` must be.
-void checkFactors(Assumptions& assume, const Factors& factors);
+void checkTypes(const Factors& factors);
+
+void refuseEmpty(Assumptions& assume, const Factors& factors);
 
 /// The arguments with these names, and "bias" if there is one, after autocast and checked.
 Factors factorsOf(Call& call, std::string_view source, std::string_view weights);

@@ -1,5 +1,8 @@
 // Comparisons, tests, and operations on truth values and on bits.
 
+#include "tensorexpr/errors.h"
+#include "tensorexpr/operators/composer.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
@@ -73,6 +76,31 @@ Expr shiftRight(const Expr& x, const Expr& count) {
   return select(isWithinWidth(count), apply(Op::ShiftRight, {x, count}), signBits);
 }
 
+Value isClose(Call& call) {
+  Lowering& lowering = call.lowering();
+  const Composer aten(lowering);
+  const Tensor self = call.tensor("self");
+  const Tensor other = call.tensor("other");
+  const Expr relative = call.scalar("rtol");
+  const Expr absolute = call.scalar("atol");
+  refuseUnless(self.dtype() == other.dtype(), "the operands differ in dtype");
+  refuseUnless(call.assume().holds(ge(relative, 0) & ge(absolute, 0)), "a tolerance is negative");
+
+  const Tensor close = aten("eq", self, other);
+  if (call.flag("equal_nan") && isFloat(self.dtype())) {
+    aten("bitwise_or_", close, aten("bitwise_and_", aten("isnan", self), aten("isnan", other)));
+  }
+  if (call.assume().holds(eq(relative, 0) & eq(absolute, 0))) {
+    return close;
+  }
+  const DType dtype = isFloat(self.dtype()) ? self.dtype() : lowering.ambient().defaultFloat;
+  const Tensor reference = converted(lowering, other, dtype);
+  const Tensor allowed = aten("add", aten("abs", aten("mul", reference, relative)), absolute);
+  const Tensor error = aten("abs", aten("sub", converted(lowering, self, dtype), reference));
+  return aten("bitwise_or_", close,
+              aten("bitwise_and_", aten("isfinite", error), aten("le", error, allowed)));
+}
+
 }  // namespace
 
 Operators logicOperators() {
@@ -86,6 +114,8 @@ Operators logicOperators() {
       {"aten::isnan", elementwise(ToBool, isNan)},
       {"aten::isinf", isInfinite},
       {"aten::isfinite", isFinite},
+      {"aten::isreal", [](Call& call) { return answerForAll(call, true); }},
+      {"aten::isclose", isClose},
       {"aten::isposinf", elementwise(ToBool, isFloatEqualTo(kInfinity))},
       {"aten::isneginf", elementwise(ToBool, isFloatEqualTo(-kInfinity))},
       {"aten::signbit", elementwise(ToBool, hasSignBit)},

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/lowering/call.h"
+#include "tensorexpr/operators/table.h"
 
 namespace fusewire {
 
@@ -9,11 +8,9 @@ namespace fusewire {
 enum class LossReduction : uint8_t { None, Mean, Sum };
 
 /// The argument `reduction`.
-inline LossReduction lossReductionOf(Call& call) {
-  const int64_t number = call.integer("reduction");
-  refuseUnless(number >= 0 && number <= static_cast<int64_t>(LossReduction::Sum),
-               "the reduction is unknown");
-  return static_cast<LossReduction>(number);
-}
+LossReduction lossReductionOf(Call& call);
+
+/// The operator whose loss for each sample `lossesOf` gives.
+Lower loss(Tensor (*lossesOf)(Call&));
 
 }  // namespace fusewire

@@ -33,7 +33,6 @@ Margins marginsOf(Call& call, std::string_view name, const Tensor& self) {
   const Exprs numbers = call.sizes(name);
   refuseUnless(numbers.size() % 2 == 0 && std::ssize(numbers) <= 2 * self.rank(),
                "the padding does not suit the rank");
-  refuseUnless(!hasNoElements(assume, self.sizes()), "the tensor is empty");
   Margins margins;
   for (int64_t pair = 0; 2 * pair < std::ssize(numbers); ++pair) {
     const Margin margin{self.rank() - 1 - pair, numbers[2 * pair], numbers[2 * pair + 1]};
@@ -41,8 +40,6 @@ Margins marginsOf(Call& call, std::string_view name, const Tensor& self) {
       refuseUnless(assume.holds(gt(number, -kMaxMargin) & lt(number, kMaxMargin)),
                    "the padding is too large");
     }
-    refuseUnless(assume.holds(gt(self.sizes()[margin.dim] + margin.before + margin.after, 0)),
-                 "the padding leaves no elements");
     margins.push_back(margin);
   }
   return margins;
@@ -57,7 +54,7 @@ Tensor cropped(Assumptions& assume, Tensor self, Margins& margins) {
   for (Margin& margin : margins) {
     const Expr start = takeCut(margin.before);
     const Expr length = self.sizes()[margin.dim] - start - takeCut(margin.after);
-    refuseUnless(assume.holds(gt(length, 0)), "the padding takes away all elements");
+    refuseUnless(assume.holds(ge(length, 0)), "the padding takes away more than there is");
     self = narrowed(self, margin.dim, start, length);
   }
   return self;
@@ -90,7 +87,11 @@ Tensor padded(Lowering& lowering, const Tensor& self, const Margins& margins, co
   for (const Margin& margin : margins) {
     sizes[margin.dim] = sizes[margin.dim] + margin.before + margin.after;
   }
+  const bool isAllFiller = hasNoElements(lowering.assume(), self.sizes());
   const auto element = [&](Exprs indices) {
+    if (isAllFiller) {
+      return filler;
+    }
     Expr isInside = boolConstant(true);
     for (const auto& [dim, before, after] : margins) {
       const Expr& size = self.sizes()[dim];
@@ -126,6 +127,12 @@ Margins imageMarginsOf(Call& call, std::string_view name, int64_t rank) {
   refuseUnless(rank >= 1 && rank <= 3 && std::ssize(margins) == rank &&
                    (self.rank() == rank + 1 || self.rank() == rank + 2),
                "the padding does not suit the rank");
+  const Exprs ofOneImage(self.sizes().end() - rank - 1, self.sizes().end());
+  refuseUnless(!hasNoElements(call.assume(), ofOneImage), "the images are empty");
+  for (const auto& [dim, before, after] : margins) {
+    refuseUnless(call.assume().holds(gt(self.sizes()[dim] + before + after, 0)),
+                 "the padding leaves no elements");
+  }
   return margins;
 }
 

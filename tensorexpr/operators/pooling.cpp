@@ -22,7 +22,8 @@ class Images {
  public:
   Images(Call& call, int64_t rank) : call_(&call), self_(call.tensor("self")), rank_(rank) {
     refuseUnless(self_.rank() == rank + 1 || self_.rank() == rank + 2, "the rank does not suit");
-    refuseUnless(!hasNoElements(call.assume(), self_.sizes()), "the tensor is empty");
+    const Exprs ofOneImage(self_.sizes().end() - rank - 1, self_.sizes().end());
+    refuseUnless(!hasNoElements(call.assume(), ofOneImage), "the images are empty");
   }
 
   DType dtype() const { return self_.dtype(); }

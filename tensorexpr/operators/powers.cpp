@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
@@ -126,6 +127,14 @@ Value floatPower(Call& call) {
   return raise(call.lowering(), base, widened(call.get("exponent")));
 }
 
+Value timesPowerOfTwo(Call& call) {
+  const Tensor self = call.tensor("self");
+  const Tensor exponent = call.tensor("other");
+  refuseUnless(self.dtype() == DType::Float32 && exponent.dtype() == DType::Float32,
+               "for these dtypes the result depends on the version of PyTorch");
+  return Composer(call.lowering())("mul", self, raise(call.lowering(), floatNumber(2), exponent));
+}
+
 }  // namespace
 
 Operators powerOperators() {
@@ -137,6 +146,7 @@ Operators powerOperators() {
       {"aten::sqrt", elementwise(ToFloat, Op::Sqrt)},
       {"aten::rsqrt", widenedByAutocast(elementwise(ToFloat, Op::Rsqrt))},
       {"aten::hypot", elementwise(FloatOnly, Op::Hypot)},
+      {"aten::ldexp", timesPowerOfTwo},
   };
 }
 

@@ -25,10 +25,6 @@ constexpr int64_t kMaxGeneratedVectorProducts = 1 << 17;
 /// Within the limits of oneDNN and of its fast kernels.
 constexpr int64_t kMaxRank = 6;
 
-Tensor transposed(const Tensor& matrix) {
-  return permuted(matrix, std::vector<int64_t>{1, 0});
-}
-
 Tensor withRank(Tensor self, int64_t rank) {
   while (self.rank() < rank) {
     self = unsqueezed(self, 0);
@@ -118,6 +114,11 @@ Tensor productOf(Lowering& lowering, const Factors& factors, Exprs strides = {})
   const Exprs sizes = productSizes(assume, source, factors.weights);
   const TensorType type{source.dtype(), source.device(), sizes,
                         strides.empty() ? stridesFor(assume, sizes) : std::move(strides)};
+  if (hasNoElements(assume, source.sizes()) || hasNoElements(assume, factors.weights.sizes())) {
+    return lowering.compute(type, [&](const Exprs& indices) {
+      return factors.bias ? factors.bias->at({indices.back()}) : constant(type.dtype, 0);
+    });
+  }
   return isBestGenerated(assume, factors, sizes) ? generatedProduct(lowering, factors, type)
                                                  : calledProduct(lowering, factors, type);
 }
@@ -169,7 +170,7 @@ Lower addedProduct(std::string_view left, std::string_view right, int64_t rank) 
     refuseUnless(!call.isInPlace(), "eager has other rules for the in-place form");
     Factors factors = exactFactors(call, left, rank, right, rank);
     const Tensor self = autocastOperand(call, "self");
-    checkFactors(call.assume(), {factors.source, factors.weights, self});
+    checkTypes({factors.source, factors.weights, self});
     const Expr isPlain = eq(call.scalar("alpha"), 1) & eq(call.scalar("beta"), 1);
     if (rank == 2 && isBiasFor(call.assume(), self, factors.weights) &&
         call.assume().holds(isPlain)) {
@@ -188,7 +189,7 @@ Value matmul(Call& call) {
 Value linear(Call& call) {
   Factors factors = factorsOf(call, "input", "weight");
   refuseUnless(factors.weights.rank() == 2, "the weight is no matrix");
-  factors.weights = transposed(factors.weights);
+  factors.weights = transposed(factors.weights, 0, 1);
   refuseUnless(!factors.bias || isBiasFor(call.assume(), *factors.bias, factors.weights),
                "the bias does not have one element for each feature");
   return matrixProduct(call.lowering(), factors);

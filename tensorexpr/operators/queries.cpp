@@ -1,5 +1,7 @@
 // Operators between tensors and what the host knows of them.
 
+#include "tensorexpr/operators/queries.h"
+
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
@@ -122,13 +124,17 @@ Expr toIndex(Assumptions& assume, const Expr& value) {
 }
 
 /// As an int, a float or a bool.
-Expr itemOf(Call& call) {
-  const Expr value = subjectOf(call).hostValue();
+Expr numberIn(Assumptions& assume, const Tensor& tensor) {
+  const Expr value = tensor.hostValue();
   refuseUnless(value.defined(), "the value of the tensor is not known before the kernels run");
   if (value.dtype() == DType::Bool) {
     return value;
   }
-  return isFloat(value.dtype()) ? cast(DType::Float64, value) : toIndex(call.assume(), value);
+  return isFloat(value.dtype()) ? cast(DType::Float64, value) : toIndex(assume, value);
+}
+
+Expr itemOf(Call& call) {
+  return numberIn(call.assume(), subjectOf(call));
 }
 
 Value itemAsInt(Call& call) {
@@ -150,6 +156,17 @@ Value itemAsBool(Call& call) {
 }
 
 }  // namespace
+
+Expr numberArgument(Call& call, std::string_view name) {
+  const Value& value = call.get(name);
+  return value.is<Tensor>() ? numberIn(call.assume(), value.as<Tensor>()) : value.as<Expr>();
+}
+
+Expr sizeArgument(Call& call, std::string_view name) {
+  const Expr number = numberArgument(call, name);
+  refuseUnless(number.dtype() == DType::Index, "an argument is not an int");
+  return call.assume().asSize(number);
+}
 
 Operators queryOperators() {
   constexpr OperatorKind kQuery = OperatorKind::Query;

@@ -4,6 +4,7 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/promotion.h"
+#include "tensorexpr/operators/queries.h"
 #include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
@@ -104,9 +105,9 @@ Value linspace(Call& call) {
   const DType wide = arithmeticType(stepType);
   const auto rounded = [&](const Expr& value) { return cast(wide, cast(stepType, value)); };
 
-  const Expr first = checkedCast(assume, type.dtype, call.scalar("start"));
+  const Expr first = checkedCast(assume, type.dtype, numberArgument(call, "start"));
   const Expr start = cast(wide, first);
-  const Expr end = cast(wide, checkedCast(assume, type.dtype, call.scalar("end")));
+  const Expr end = cast(wide, checkedCast(assume, type.dtype, numberArgument(call, "end")));
   if (assume.holds(eq(steps, 1))) {
     return call.lowering().compute(type, [&](const Exprs&) { return first; });
   }

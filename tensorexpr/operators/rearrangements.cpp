@@ -4,6 +4,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/views.h"
@@ -19,9 +20,7 @@ Tensor rearranged(Call& call, const Tensor& self, Exprs sizes, Exprs strides,
       [&](const Exprs& indices) { return self.at(toSelf(indices)); });
 }
 
-Value flip(Call& call) {
-  const Tensor self = call.tensor("self");
-  const std::vector<int64_t> dims = distinctDims(call, "dims", self.rank());
+Tensor flipped(Call& call, const Tensor& self, const std::vector<int64_t>& dims) {
   const auto mirror = [&](Exprs indices) {
     for (const int64_t dim : dims) {
       if (dim < self.rank()) {
@@ -31,6 +30,33 @@ Value flip(Call& call) {
     return indices;
   };
   return rearranged(call, self, self.sizes(), stridesLike(call.assume(), self.layout()), mirror);
+}
+
+Value flip(Call& call) {
+  const Tensor self = call.tensor("self");
+  return flipped(call, self, distinctDims(call, "dims", self.rank()));
+}
+
+Lower flipAlong(int64_t dim) {
+  return [dim](Call& call) {
+    const Tensor self = call.tensor("self");
+    refuseUnless(dim < self.rank(), "the tensor has too few dimensions");
+    return flipped(call, self, {dim});
+  };
+}
+
+Value rotate(Call& call) {
+  const Tensor self = call.tensor("self");
+  const std::vector<int64_t> plane = distinctDims(call, "dims", self.rank());
+  refuseUnless(plane.size() == 2, "the dimensions make no plane");
+  const int64_t quarterTurns = call.integer("k") & 3;
+  if (quarterTurns == 0) {
+    return copyOf(call.lowering(), self, MemoryFormat::Contiguous);
+  }
+  if (quarterTurns == 2) {
+    return flipped(call, self, plane);
+  }
+  return transposed(flipped(call, self, {plane[quarterTurns == 1 ? 1 : 0]}), plane[0], plane[1]);
 }
 
 Tensor repeated(Call& call, const Tensor& self, const Exprs& counts) {
@@ -146,6 +172,9 @@ Value pixelUnshuffle(Call& call) {
 Operators rearrangementOperators() {
   return {
       {"aten::flip", flip},
+      {"aten::flipud", flipAlong(0)},
+      {"aten::fliplr", flipAlong(1)},
+      {"aten::rot90", rotate},
       {"aten::repeat", repeat},
       {"aten::tile", tile},
       {"aten::tril", [](Call& call) { return keepTriangle(call, Triangle::Lower); }},

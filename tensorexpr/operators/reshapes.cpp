@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/dtype_view.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/views.h"
 
 namespace fusewire {
 namespace {
@@ -205,6 +206,20 @@ Value unflatten(Call& call) {
   return viewWithSizes(call.assume(), self, replaceDims(self.sizes(), dim, dim, parts));
 }
 
+/// Of one tensor, or of each in a list.
+Lower rankAtLeast(int64_t rank) {
+  return [rank](Call& call) -> Value {
+    if (call.has("self")) {
+      return withRankAtLeast(call.assume(), call.tensor("self"), rank);
+    }
+    Value::List results;
+    for (const Tensor& tensor : call.tensors("tensors")) {
+      results.emplace_back(withRankAtLeast(call.assume(), tensor, rank));
+    }
+    return results;
+  };
+}
+
 }  // namespace
 
 std::optional<Exprs> viewStrides(Assumptions& assume, const Layout& layout, const Exprs& sizes) {
@@ -251,14 +266,32 @@ Tensor reshaped(Lowering& lowering, const Tensor& self, const Exprs& sizes) {
                           [&](const Exprs& indices) { return self.at(toSelf(indices)); });
 }
 
+Tensor withRankAtLeast(Assumptions& assume, const Tensor& self, int64_t rank) {
+  if (self.rank() >= rank) {
+    return self;
+  }
+  if (self.rank() == 0) {
+    return viewWithSizes(assume, self, Exprs(rank, indexConstant(1)));
+  }
+  const Tensor matrix = self.rank() == 1 ? unsqueezed(self, 0) : self;
+  return rank == 3 ? unsqueezed(matrix, 2) : matrix;
+}
+
 Operators reshapeOperators() {
   constexpr OperatorKind kView = OperatorKind::View;
   return {
-      {"aten::view", view, kView},           {"aten::view_as", view, kView},
-      {"aten::_unsafe_view", view, kView},   {"aten::view_copy", viewCopy},
-      {"aten::reshape", reshape, kView},     {"aten::reshape_as", reshape, kView},
-      {"aten::ravel", ravel, kView},         {"aten::flatten", flatten, kView},
+      {"aten::view", view, kView},
+      {"aten::view_as", view, kView},
+      {"aten::_unsafe_view", view, kView},
+      {"aten::view_copy", viewCopy},
+      {"aten::reshape", reshape, kView},
+      {"aten::reshape_as", reshape, kView},
+      {"aten::ravel", ravel, kView},
+      {"aten::flatten", flatten, kView},
       {"aten::unflatten", unflatten, kView},
+      {"aten::atleast_1d", rankAtLeast(1), kView},
+      {"aten::atleast_2d", rankAtLeast(2), kView},
+      {"aten::atleast_3d", rankAtLeast(3), kView},
   };
 }
 

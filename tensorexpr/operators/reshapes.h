@@ -17,4 +17,8 @@ Tensor viewWithSizes(Assumptions& assume, const Tensor& self, const Exprs& sizes
 /// `Tensor.reshape`: a view if there is one, and else a contiguous copy.
 Tensor reshaped(Lowering& lowering, const Tensor& self, const Exprs& sizes);
 
+/// `torch.atleast_1d` and its kin, up to a `rank` of 3: `self` itself if it has that many
+/// dimensions.
+Tensor withRankAtLeast(Assumptions& assume, const Tensor& self, int64_t rank);
+
 }  // namespace fusewire

@@ -4,6 +4,7 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/queries.h"
 
 namespace fusewire {
 namespace {
@@ -54,7 +55,7 @@ Value narrow(Call& call) {
   const Tensor self = call.tensor("self");
   const int64_t dim = existingDim(call, self);
   const Expr& size = self.sizes()[dim];
-  const Expr position = call.size("start");
+  const Expr position = sizeArgument(call, "start");
   const Expr length = call.size("length");
   refuseUnless(assume.holds(ge(position, -size) & le(position, size)), "the start is out of range");
   const Expr start = fromFront(assume, position, size);

@@ -3,6 +3,7 @@
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/queries.h"
 #include "tensorexpr/operators/slices.h"
 
 namespace fusewire {
@@ -18,7 +19,7 @@ int64_t fixPartCount(Assumptions& assume, const Expr& count) {
 }
 
 int64_t requestedPartCount(Call& call, std::string_view name) {
-  const int64_t count = fixPartCount(call.assume(), call.size(name));
+  const int64_t count = fixPartCount(call.assume(), sizeArgument(call, name));
   refuseUnless(count > 0, "the number of parts is not positive");
   return count;
 }
@@ -82,18 +83,17 @@ Value split(Call& call) {
   return splitIntoLengths(self, dim, lengths);
 }
 
-Value tensorSplit(Call& call) {
-  const Tensor self = call.tensor("self");
-  const int64_t dim = existingDim(call, self);
-  const Expr& size = self.sizes()[dim];
-  if (call.has("sections")) {
-    const int64_t count = requestedPartCount(call, "sections");
-    Exprs lengths;
-    for (int64_t part = 0; part < count; ++part) {
-      lengths.push_back(ceilDiv(size - part, count));
-    }
-    return splitIntoLengths(self, dim, lengths);
+/// The first parts may be longer by one.
+Value::List splitIntoSections(const Tensor& self, int64_t dim, int64_t count) {
+  Exprs lengths;
+  for (int64_t part = 0; part < count; ++part) {
+    lengths.push_back(ceilDiv(self.sizes()[dim] - part, count));
   }
+  return splitIntoLengths(self, dim, lengths);
+}
+
+Value::List splitAtIndices(Call& call, const Tensor& self, int64_t dim) {
+  const Expr& size = self.sizes()[dim];
   Exprs ends = call.sizes("indices");
   ends.push_back(size);
   Value::List parts;
@@ -103,6 +103,35 @@ Value tensorSplit(Call& call) {
     start = end;
   }
   return parts;
+}
+
+Value tensorSplit(Call& call) {
+  const Tensor self = call.tensor("self");
+  const int64_t dim = existingDim(call, self);
+  if (call.has("indices")) {
+    return splitAtIndices(call, self, dim);
+  }
+  const std::string_view name = call.has("sections") ? "sections" : "tensor_indices_or_sections";
+  refuseUnless(!call.get(name).is<Tensor>() || call.tensor(name).dtype() == DType::Int64,
+               "the number of parts is not int64");
+  return splitIntoSections(self, dim, requestedPartCount(call, name));
+}
+
+/// `hsplit` and its kin, whose sections must be equal. A vector has only the one dimension to
+/// split.
+Lower splitAlong(int64_t matrixDim, int64_t leastRank) {
+  return [=](Call& call) {
+    const Tensor self = call.tensor("self");
+    refuseUnless(self.rank() >= leastRank, "the tensor has too few dimensions");
+    const int64_t dim = std::min(matrixDim, self.rank() - 1);
+    if (call.has("indices")) {
+      return splitAtIndices(call, self, dim);
+    }
+    const int64_t count = requestedPartCount(call, "sections");
+    refuseUnless(call.assume().holds(eq(floorMod(self.sizes()[dim], count), 0)),
+                 "the sections would not be equal");
+    return splitIntoSections(self, dim, count);
+  };
 }
 
 Value unbind(Call& call) {
@@ -129,6 +158,9 @@ Operators splitOperators() {
       {"aten::split_with_sizes", split, kView},
       {"aten::unsafe_split_with_sizes", split, kView},
       {"aten::tensor_split", tensorSplit, kView},
+      {"aten::vsplit", splitAlong(0, 2), kView},
+      {"aten::hsplit", splitAlong(1, 1), kView},
+      {"aten::dsplit", splitAlong(2, 3), kView},
       {"aten::unbind", unbind, kView},
   };
 }

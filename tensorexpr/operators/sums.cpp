@@ -4,6 +4,7 @@
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/autocast.h"
+#include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
@@ -37,7 +38,7 @@ Lower accumulation(Reducer reducer) {
   };
 }
 
-Value nansum(Call& call) {
+Tensor nansum(Call& call) {
   const Tensor self = call.tensor("self");
   const DType dtype = call.dtype("dtype").value_or(defaultSumType(self));
   refuseUnless(isFloat(dtype) || !isFloat(self.dtype()), "it sums floats as integers");
@@ -88,6 +89,15 @@ Value dot(Call& call) {
   });
 }
 
+Value nanmean(Call& call) {
+  const Tensor self = call.tensor("self");
+  refuseUnless(isFloat(self.dtype()), "it takes only floats");
+  const Formula value = elementsOf(self);
+  const Tensor count = sumOf(Rows(call, self), DType::Int64,
+                             [&](const Exprs& element) { return ~isNan(value(element)); });
+  return Composer(call.lowering())("div", nansum(call), count);
+}
+
 }  // namespace
 
 Tensor sumOf(const Rows& rows, DType dtype, const Formula& value) {
@@ -115,6 +125,7 @@ Operators sumOperators() {
       {"aten::prod", widenedByAnyAutocast(accumulation(Reducer::Product))},
       {"aten::nansum", nansum},
       {"aten::mean", mean},
+      {"aten::nanmean", nanmean},
       {"aten::any", quantifier(Reducer::Max)},
       {"aten::all", quantifier(Reducer::Min)},
       {"aten::count_nonzero", countNonzero},

@@ -20,60 +20,9 @@ using Form = OperatorForm::Form;
 using Table = std::map<std::pair<std::string_view, bool>, Operator>;
 
 Table makeTable() {
-  const std::vector<Operators> families = {
-      attentionOperators(),
-      convolutionOperators(),
-      productOperators(),
-      dropoutOperators(),
-      randomOperators(),
-      decomposedQuantizationOperators(),
-      quantizationOperators(),
-      writeOperators(),
-      activationOperators(),
-      arithmeticOperators(),
-      batchNormOperators(),
-      boundOperators(),
-      divisionOperators(),
-      logicOperators(),
-      powerOperators(),
-      selectionOperators(),
-      transcendentalOperators(),
-      copyOperators(),
-      creationOperators(),
-      rangeOperators(),
-      viewOperators(),
-      reshapeOperators(),
-      sliceOperators(),
-      splitOperators(),
-      joinOperators(),
-      rearrangementOperators(),
-      queryOperators(),
-      scalarOperators(),
-      listOperators(),
-      advancedIndexingOperators(),
-      classLossOperators(),
-      gatherOperators(),
-      scatterOperators(),
-      scanOperators(),
-      searchingOperators(),
-      sortingOperators(),
-      gridSamplingOperators(),
-      interpolateOperators(),
-      paddingOperators(),
-      poolingOperators(),
-      upsamplingOperators(),
-      distanceOperators(),
-      elementwiseLossOperators(),
-      extremeOperators(),
-      momentOperators(),
-      normalisationOperators(),
-      softmaxOperators(),
-      sumOperators(),
-      transformerLayerOperators(),
-  };
   Table table;
-  for (const Operators& family : families) {
-    for (const Operator& entry : family) {
+  for (const Family& family : families()) {
+    for (const Operator& entry : family.operators) {
       const bool isNew =
           table.emplace(std::pair(entry.name, entry.kind != OperatorKind::Scalar), entry).second;
       ensure(isNew, "an operator has one entry");
@@ -116,6 +65,15 @@ void refuseOverlap(const Call& call, const Tensor& target) {
           operand.layout() == target.layout() && operand.dtype() == target.dtype();
       refuseUnless(isTarget || !operand.sharesStorage(target), "an operand overlaps the target");
     }
+  }
+}
+
+/// Eager raises for more dimensions in most operators that take a list of them.
+void refuseExtremeRanks(const Call& call) {
+  constexpr int64_t kMaxRank = 64;
+  for (const Argument& argument : call.arguments()) {
+    refuseUnless(!argument.value.is<Tensor>() || argument.value.as<Tensor>().rank() <= kMaxRank,
+                 "a tensor has too many dimensions");
   }
 }
 
@@ -182,6 +140,7 @@ Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument
   const size_t stagesBefore = lowering.stages().size();
   try {
     Call call(lowering, std::move(arguments), op.form == Form::InPlace);
+    refuseExtremeRanks(call);
     std::optional<Value> ofLists = lowerListCall(op.entry->name, call);
     Value result = ofLists ? std::move(*ofLists) : op.entry->lower(call);
     call.requireAllRead();

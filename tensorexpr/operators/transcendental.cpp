@@ -25,10 +25,14 @@ Expr entropy(const Expr& x) {
   return select(lt(x, 0), -kInfinity, inDomain);
 }
 
-Expr logAddExp(const Expr& a, const Expr& b) {
-  // Equal infinities have no difference, but are their own result.
-  const Expr distance = select(eq(a, b), 0, absolute(a - b));
-  return atLeast(a, b) + apply(Op::Log1p, {apply(Op::Exp, {-distance})});
+/// In the base of `exponential`. `logOfE` is the logarithm of e in that base.
+Lower logOfSum(Op exponential, double logOfE) {
+  return elementwise(FloatOnly, [=](const Expr& a, const Expr& b) {
+    // Equal infinities have no difference, but are their own result.
+    const Expr distance = select(eq(a, b), 0, absolute(a - b));
+    const Expr gain = apply(Op::Log1p, {apply(exponential, {-distance})});
+    return multiplyAdd(gain, constant(a.dtype(), logOfE), atLeast(a, b));
+  });
 }
 
 /// `x * logarithm(y)`, where a zero `x` overrides all but NaN.
@@ -78,7 +82,8 @@ Operators transcendentalOperators() {
       {"aten::log2", widenedByAutocast(function(Op::Log2))},
       {"aten::log10", widenedByAutocast(function(Op::Log10))},
       {"aten::log1p", widenedByAutocast(function(Op::Log1p))},
-      {"aten::logaddexp", elementwise(FloatOnly, logAddExp)},
+      {"aten::logaddexp", logOfSum(Op::Exp, 1)},
+      {"aten::logaddexp2", logOfSum(Op::Exp2, std::numbers::log2e)},
       {"aten::logit", logit},
       {"aten::xlogy", timesLogarithm(Op::Log)},
       {"aten::special_xlog1py", timesLogarithm(Op::Log1p)},

@@ -24,14 +24,6 @@ bool includes(const Dims& dims, int64_t dim) {
   return std::ranges::find(dims, dim) != dims.end();
 }
 
-Tensor transposed(const Tensor& self, int64_t first, int64_t second) {
-  Dims dims = allDims(self.rank());
-  if (first != second) {
-    std::swap(dims[first], dims[second]);
-  }
-  return permuted(self, dims);
-}
-
 Value detach(Call& call) {
   const Tensor self = call.tensor("self");
   refuseUnless(!call.isInPlace() || self.isBase(), "a view cannot be detached in place");
@@ -152,6 +144,16 @@ Value broadcastTensors(Call& call) {
   return results;
 }
 
+/// Tensors with a lazy conjugation or negation never get as far as a lowering.
+Value itself(Call& call) {
+  return call.tensor("self");
+}
+
+Value transposeExactMatrix(Call& call) {
+  refuseUnless(call.tensor("self").rank() == 2, "the tensor is no matrix");
+  return transposeMatrix(call);
+}
+
 }  // namespace
 
 Tensor aliasOf(const Tensor& self) {
@@ -172,6 +174,14 @@ Tensor permuted(const Tensor& self, std::span<const int64_t> dims) {
                      }
                      return indices;
                    });
+}
+
+Tensor transposed(const Tensor& self, int64_t first, int64_t second) {
+  Dims dims = allDims(self.rank());
+  if (first != second) {
+    std::swap(dims[first], dims[second]);
+  }
+  return permuted(self, dims);
 }
 
 Tensor unsqueezed(const Tensor& self, int64_t dim) {
@@ -235,12 +245,17 @@ Operators viewOperators() {
   return {
       {"aten::alias", [](Call& call) { return aliasOf(call.tensor("self")); }, kView},
       {"aten::detach", detach, kView},
-      {"aten::lift_fresh", [](Call& call) { return call.tensor("self"); }, kView},
+      {"aten::lift_fresh", itself, kView},
+      {"aten::real", itself, kView},
+      {"aten::conj", itself, kView},
+      {"aten::resolve_conj", itself, kView},
+      {"aten::resolve_neg", itself, kView},
       {"aten::permute", permute, kView},
       {"aten::transpose", transpose, kView},
       {"aten::swapaxes", transpose, kView},
       {"aten::swapdims", transpose, kView},
       {"aten::t", transposeMatrix, kView},
+      {"aten::matrix_H", transposeExactMatrix, kView},
       {"aten::mT", transposeMatrices, kView},
       {"aten::mH", transposeMatrices, kView},
       {"aten::adjoint", transposeMatrices, kView},

@@ -15,6 +15,8 @@ Tensor aliasOf(const Tensor& self);
 /// Dimension `d` of the result is dimension `dims[d]` of `self`. Those left out have size 1.
 Tensor permuted(const Tensor& self, std::span<const int64_t> dims);
 
+Tensor transposed(const Tensor& self, int64_t first, int64_t second);
+
 Tensor unsqueezed(const Tensor& self, int64_t dim);
 
 /// `Tensor.expand`, with -1 for a size that stays.

@@ -70,6 +70,7 @@ UNARY = {
     ),
     "tests": Family(
         applied("isnan isinf isfinite isposinf isneginf signbit logical_not bitwise_not", "a")
+        + applied("isreal", "a")
     ),
     "transcendental": Family(
         applied("sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan", "a")
@@ -104,12 +105,20 @@ BINARY = {
         signed_zeros=False,
     ),
     "comparisons": Family(applied("eq ne lt le gt ge logical_and logical_or logical_xor", "a, b")),
+    "closeness": Family(
+        applied("isclose", "a, b")
+        + applied("isclose", "a, b, 0.3, 1.5, True")
+        + applied("isclose", "a, b, 0.0, 0.0, True")
+        + applied("isclose", "a, b, -1.0")
+    ),
     "bits": Family(
         applied("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift", "a, b")
         + ("a & b", "a | b", "a ^ b", "a << b", "a >> b")
     ),
     "transcendental": Family(
-        applied("pow float_power hypot atan2 logaddexp xlogy special.xlog1py", "a, b"), exact=False
+        applied("pow float_power hypot atan2 logaddexp logaddexp2", "a, b")
+        + applied("xlogy special.xlog1py", "a, b"),
+        exact=False,
     ),
 }
 

@@ -80,3 +80,43 @@ def test_weights(backend, dtype):
 def test_bad_thresholds_raise(backend):
     check("torch._C._nn.smooth_l1_loss(a, a, 1, -1.0)", (sample(7),))
     check("torch._C._nn.huber_loss(a, a, 1, 0.0)", (sample(7),))
+
+
+def losses_of_probabilities(reduction):
+    return (
+        f"torch._C._nn.binary_cross_entropy(a, b, None, {reduction})",
+        f"torch._C._nn.binary_cross_entropy(a, b, b + 1, {reduction})",
+        f"torch.kl_div(a, b, {reduction})",
+        f"torch.kl_div(a, b, {reduction}, log_target=True)",
+        f"torch.poisson_nll_loss(a, b * 4, True, True, 1e-8, {reduction})",
+        f"torch.poisson_nll_loss(a, b * 4, False, False, 0.25, {reduction})",
+    )
+
+
+def probabilities(*sizes, dtype=torch.float32):
+    """With exact zeros and ones."""
+    return (sample(*sizes, seed=2) * 0.5 + 0.5).clamp(0, 1).to(dtype)
+
+
+@compiled_sweep
+@pytest.mark.parametrize("dtype", [*FLOAT_DTYPES, torch.int32], ids=str)
+def test_dtypes_of_probabilities(backend, dtype):
+    call = probabilities(3, 37, dtype=dtype), probabilities(37, 3, dtype=dtype).t()
+    check_together(losses_of_probabilities(NONE) + losses_of_probabilities(MEAN), call)
+
+
+@sweep
+@pytest.mark.parametrize("sizes", [(3, 4, 5), (3, 1, 5), (3, 0, 5)], ids=str)
+def test_layouts_of_probabilities(backend, sizes):
+    for laid_out in layouts_of(probabilities(*sizes)):
+        check_together(losses_of_probabilities(NONE), (laid_out, targets(*sizes)))
+        check_together(losses_of_probabilities(NONE), (targets(*sizes), laid_out))
+
+
+@pytest.mark.backends("interpreter", "native")
+@pytest.mark.parametrize("improbable", [-0.1, 1.1, float("nan")])
+def test_what_is_no_probability_raises(backend, improbable):
+    good, bad = targets(19), targets(19).index_fill(0, torch.tensor(17), improbable)
+    check(
+        "torch._C._nn.binary_cross_entropy(a, b, None, 1)", (good, good), (bad, good), (good, bad)
+    )

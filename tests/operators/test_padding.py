@@ -103,3 +103,19 @@ def test_changing_margins_need_no_new_plans(backend):
 def test_long_rows(backend):
     source = together("F.pad(a, [200, 3], 'reflect')", "F.pad(a, [1, 9000]) + 1")
     check(source, (sample(2, 20000),), (sample(2, 17001),), exact=True)
+
+
+@sweep
+def test_empty_tensors(backend):
+    for sizes in [(0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 0, 5)]:
+        for layout in (torch.Tensor.contiguous, channels_last):
+            check("F.pad(a, [1, 2, 2, 0], value=3.0)", (layout(sample(*sizes)),), exact=True)
+    check(in_every_mode([1, 2, 2, 0]), (sample(0, 3, 4, 5),), (sample(2, 3, 4, 5),))
+    for mode in ("reflect", "replicate"):
+        check_rejected(f"F.pad(a, [1, 1, 1, 1], '{mode}')", sample(2, 0, 4, 5))
+
+
+@sweep
+@pytest.mark.parametrize("padding", [[-5, 0], [-2, -3], [-5, 2], [0, -5, 1, 1], [-6, 2], [-3, -3]])
+def test_cropping_everything(backend, padding):
+    check_accepted_or_not(f"F.pad(a, {padding}, value=3.0)", sample(2, 5), exact=True)

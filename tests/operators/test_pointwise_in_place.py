@@ -74,3 +74,12 @@ def test_target_does_not_broadcast(backend):
     sources = [*methods("add lt", "b"), "a.clone().masked_fill_(b > 0, 1)"]
     check_together(sources, (sample(1, 3), sample(2, 3)))
     check_together(sources, (sample(3), sample(1, 3)))
+
+
+def test_a_conjugate_in_place_counts_as_a_write(backend):
+    check("a.conj_physical_()", (sample(3, 4),))
+
+
+def test_times_a_power_of_two(backend):
+    operands = sample(WHOLE_VECTORS, 2).t(), sample(WHOLE_VECTORS, seed=1) * 20
+    check("torch.ldexp(a, b), a.clone().ldexp_(b.round())", operands)

@@ -215,3 +215,19 @@ def test_a_costly_producer_is_not_repeated_for_each_tap():
 def test_accuracy(backend):
     sources = ["F.adaptive_avg_pool2d(a, 1)", "F.adaptive_avg_pool2d(a, 3)", "F.avg_pool2d(a, 5)"]
     check_accuracy(sources, (sample(1, 2, 100, 110) + 100,))
+
+
+@sweep
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_empty_batch(backend, rank):
+    kernel = [2] * rank
+    source = together(
+        f"torch.max_pool{rank}d(a, {kernel})",
+        f"F.max_pool{rank}d_with_indices(a, {kernel})",
+        f"F.avg_pool{rank}d(a, {kernel})",
+        f"F.adaptive_avg_pool{rank}d(a, {kernel})",
+        f"F.adaptive_avg_pool{rank}d(a, {[1] * rank})",
+        f"F.adaptive_max_pool{rank}d_with_indices(a, {kernel})",
+    )
+    for images in both_formats(sample(0, 3, *[5, 4, 6][:rank])):
+        check(source, (images,))

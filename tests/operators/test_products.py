@@ -138,6 +138,11 @@ def test_bad_operands_raise(backend, source, shapes):
     assert check(source, whole_operands(*shapes)).calls[0].refusals
 
 
-def test_empty_operands_run_in_aten(backend):
-    report = check("(a @ b + 1) * 2", whole_operands((3, 0), (0, 4)), unfused=["aten::matmul"])
-    assert "aten::matmul" in report.unfused
+@pytest.mark.parametrize("sizes", [(3, 0, 4), (0, 2, 4), (3, 2, 0), (0, 0, 0)], ids=str)
+def test_empty_operands(backend, sizes):
+    rows, depth, columns = sizes
+    source = """
+        products = a @ b, torch.addmm(c, a, b, beta=2), F.linear(a, b.t(), c), a @ b.sum(1)
+        return products, a.expand(2, -1, -1) @ b, a @ b.expand(2, -1, -1), a[None][:0] @ b[None]
+    """
+    check(source, whole_operands((rows, depth), (depth, columns), (columns,)))

@@ -254,3 +254,27 @@ def test_distances(backend, dtypes):
     a[2] = 0
     b = small_numbers(6, 9, dtype=dtypes[1], seed=1)
     check_together(sources, (a, b), (a.t().contiguous().t(), b[:1]))
+
+
+@sweep
+def test_more_dimensions_than_eager_takes(backend):
+    for source in ("a.amax(-1)", "a.sum([0])", "a.flip(0)"):
+        check(source, (torch.ones([1] * 65),), must_fuse=False)
+
+
+@sweep
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32], ids=str)
+def test_mean_of_what_is_no_nan(backend, dtype):
+    sources = ["a.nanmean()", "a.nanmean([0], True)", "a.nanmean([1], dtype=torch.float64)"]
+    rows = small_numbers(5, 19, dtype=dtype)
+    if dtype.is_floating_point:
+        rows[0], rows[1:, 3] = math.nan, math.nan
+    check_together(sources, (rows,), (rows.t(),), (rows[:0],))
+
+
+@sweep
+@pytest.mark.parametrize("order", ["1", "-1", "math.inf", "-math.inf"])
+def test_matrix_norms(backend, order):
+    choices = ["[0, 2]", "[2, 1], True", "[-1, 0], dtype=torch.float64", "[1, 1]"]
+    sources = [f"torch.linalg.norm(a, {order}, {choice})" for choice in choices]
+    check_together([*sources, f"torch.linalg.norm(a[0], {order})"], (small_numbers(3, 6, 7),))

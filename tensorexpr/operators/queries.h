@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tensorexpr/lowering/call.h"
+
+namespace fusewire {
+
+/// The argument `name`, which is a number or a 0-dim tensor whose value the host knows.
+Expr numberArgument(Call& call, std::string_view name);
+
+/// Likewise for a size or a position, as `Call::size` has it.
+Expr sizeArgument(Call& call, std::string_view name);
+
+}  // namespace fusewire
