@@ -12,6 +12,7 @@
 #include "fuser/planning/backends.h"
 #include "fuser/switches.h"
 #include "fusewire/controls.h"
+#include "tensorexpr/operators/families.h"
 
 namespace fusewire {
 namespace {
@@ -102,6 +103,27 @@ FUSEWIRE_API const char* fusewire_testing_take_log_json() {
     separator = ", ";
   }
   json << "]}";
+  return handOver(json);
+}
+
+FUSEWIRE_API const char* fusewire_testing_table_json() {
+  std::ostringstream json = plainStream();
+  json << R"({"operators": [)";
+  const char* separator = "";
+  for (const Family& family : families()) {
+    for (const Operator& entry : family.operators) {
+      json << separator << R"({"name": )" << std::quoted(entry.name);
+      json << R"(, "heading": )" << std::quoted(family.heading) << "}";
+      separator = ", ";
+    }
+  }
+  json << R"(], "aliases": {)";
+  separator = "";
+  for (const Alias& alias : aliases()) {
+    json << separator << std::quoted(alias.name) << ": " << std::quoted(alias.original);
+    separator = ", ";
+  }
+  json << "}}";
   return handOver(json);
 }
 

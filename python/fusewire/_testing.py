@@ -6,9 +6,10 @@ from typing import Literal, TypedDict
 
 from fusewire._library import library, read_environment
 
-__all__ = ["hide_cuda_library", "read_environment", "set_target", "take_log"]
+__all__ = ["hide_cuda_library", "lowering_table", "read_environment", "set_target", "take_log"]
 
 library.fusewire_testing_take_log_json.restype = ctypes.c_char_p
+library.fusewire_testing_table_json.restype = ctypes.c_char_p
 
 
 class Refusal(TypedDict):
@@ -26,6 +27,26 @@ class Log(TypedDict):
     library_calls: int
     weights_packed: int
     plans: int
+
+
+class Operator(TypedDict):
+    """An entry of the lowering table, and the manual's heading for its family."""
+
+    name: str
+    heading: str
+
+
+class Table(TypedDict):
+    """The lowering table. An alias maps to the name of its entry."""
+
+    operators: list[Operator]
+    aliases: dict[str, str]
+
+
+def lowering_table() -> Table:
+    """In the manual's order."""
+    table: Table = json.loads(library.fusewire_testing_table_json())
+    return table
 
 
 def set_target(name: str) -> bool:
