@@ -1,14 +1,13 @@
 """The calls that `op_db` describes. Importing it takes seconds, and changes torch's settings."""
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
 
 import torch
 from torch.testing._internal import common_methods_invocations
 from torch.utils import _pytree as pytree
 
+from conformance.cases import Case
 from harness import ALL_DTYPES
 from harness.outcome import tensors_in
 
@@ -19,16 +18,6 @@ ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
 
 # With a dtype that the entry does not take, all samples tend to raise for that one reason.
 _SAMPLES_OF_UNSUPPORTED_DTYPE = 6
-
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    """A call whose arguments are all tensors. Whatever else the sample has is in `function`."""
-
-    name: str
-    function: Callable
-    tensors: tuple[torch.Tensor, ...]
-    settings: str  # The other arguments, for a report.
 
 
 def dtypes_of(entry, device):

@@ -51,7 +51,8 @@ class Judge:
         strategy = [("DYNAMIC" if self._variant.is_symbolic else "STATIC", 20)]
         with _fusion_strategy(strategy):
             actual = trial.run(self._function_for(program), program)
-        if verdict.was_compared and (problem := trial.compare(actual, program, self._tolerances)):
+        tolerances = [each for each in self._tolerances if each.applies_to(case.settings)]
+        if verdict.was_compared and (problem := trial.compare(actual, program, tolerances)):
             verdict.difference = f"{problem}, in {case.settings} of {describe(tensors)}"
         return verdict
 
@@ -107,7 +108,7 @@ class _Trial:
             if self._is_within(tolerance.rule, actual):
                 self.verdict.excuse = tolerance.reason
                 return None
-        with torch.jit.fuser("none"):
+        with _without_fusers():
             stock, _ = self._run_optimised(program.instantiate(), program)
         if _difference(_STRICT, stock, self._expected) and not _difference(_STRICT, actual, stock):
             self.verdict.excuse = AS_STOCK
@@ -135,6 +136,9 @@ class _Trial:
             return False
         if rule is Rule.ANY_VALUES:
             return True
+        if rule is Rule.ANY_TIE:
+            pairs = zip(actual.result, self._expected.result, strict=True)
+            return _pick_equal_elements(self._tensors[0], *pairs)
         widened = tuple(t.double() if t.is_floating_point() else t for t in self._arguments())
         truth = observe(self._function, widened)
         sides = [side.inputs + tensors_in(side.result) for side in (actual, self._expected, truth)]
@@ -160,7 +164,8 @@ def _with_copies(views):
 
 class _OfAnyDtype(Comparison):
     def values(self, actual, expected, what):
-        # Torch has no kernels that compare the narrowest floats and complex numbers.
+        # Torch cannot compare the narrowest floats and complex numbers, nor 65 dimensions on a GPU.
+        actual, expected = actual.cpu(), expected.cpu()
         if expected.dtype == torch.complex32:
             actual, expected = actual.cfloat(), expected.cfloat()
         elif expected.is_floating_point() and expected.element_size() == 1:
@@ -198,6 +203,21 @@ def _message(error):
     return str(error).rsplit("RuntimeError: ", 1)[-1].strip()
 
 
+def _pick_equal_elements(source, *pairs):
+    """Of the results of a sort, whose positions come last: each as fused, and as in eager."""
+    *elements, positions = pairs
+
+    def agree_along(dim):
+        if any(side.max() >= source.size(dim) for side in positions):
+            return False
+        repeats_none = positions[0].sort(dim).values.diff(dim=dim).all()
+        return repeats_none and torch.equal(*(source.gather(dim, side) for side in positions))
+
+    return all(torch.equal(*pair) for pair in elements) and any(
+        map(agree_along, range(source.dim()))
+    )
+
+
 def _is_within_error_bound(actual, expected, truth):
     if not expected.is_floating_point():
         return torch.equal(actual, expected)
@@ -210,6 +230,19 @@ def _is_within_error_bound(actual, expected, truth):
     few_ulp = _FEW_ULP * torch.finfo(expected.dtype).eps * truth[is_finite].abs().max()
     allowed = 2 * (expected - truth)[is_finite].abs().max() + few_ulp
     return bool((is_same | ((actual - truth).abs() <= allowed)).all())
+
+
+@contextlib.contextmanager
+def _without_fusers():
+    """As `torch.jit.fuser("none")` does, but without its warnings."""
+    on_gpu = torch._C._jit_can_fuse_on_gpu()
+    torch._C._jit_override_can_fuse_on_gpu(False)
+    torch._C._jit_set_texpr_fuser_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._jit_set_texpr_fuser_enabled(True)
+        torch._C._jit_override_can_fuse_on_gpu(on_gpu)
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def _run_variants(findings, device, announce):
 
     chooser = random.Random(f"{task.seed} {task.entry} {task.dtype}")
     for variant in _variants(task, chooser):
-        judge = Judge(variant, tolerances_for(task.entry, dtype), device)
+        judge = Judge(variant, tolerances_for(task.entry, dtype, device), device)
         for cases in forms:
             for case in _choose(cases, task.max_samples, chooser):
                 name = f"{case.name} ({variant.name})"

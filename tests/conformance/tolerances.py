@@ -5,15 +5,19 @@ An exception is tried only after the usual comparison has failed, and the summar
 
 import dataclasses
 import enum
+from collections.abc import Callable
 
 import torch
 
 from harness import FLOAT_DTYPES
 
+_HALVES = (torch.float16, torch.bfloat16)
+
 
 class Rule(enum.Enum):
     ANY_VALUES = "values are not compared"
     EITHER_ZERO = "a zero may have either sign"
+    ANY_TIE = "positions may differ, if they pick equal elements"
     ERROR_BOUND = "against float64, at most twice eager's error and 4 ULP of the largest value"
 
 
@@ -23,6 +27,8 @@ class Tolerance:
     reason: str
     entries: str  # Separated by white space.
     dtypes: tuple[torch.dtype, ...] | None = FLOAT_DTYPES  # None for all.
+    device: str | None = None  # None for both.
+    applies_to: Callable[[str], bool] = lambda settings: True  # Given those of a `Case`.
 
 
 TOLERANCES = (
@@ -42,13 +48,59 @@ TOLERANCES = (
         nn.functional.scaled_dot_product_attention nn.functional.multi_head_attention_forward
         """,
     ),
+    Tolerance(
+        Rule.ERROR_BOUND,
+        "eager rounds more steps of a half-precision reduction, or adds in another order",
+        """
+        logsumexp masked.logsumexp native_layer_norm
+        """,
+        dtypes=_HALVES,
+    ),
+    Tolerance(
+        Rule.EITHER_ZERO,
+        "eager's vector and scalar loops give zeros of different signs",
+        "nn.functional.softshrink",
+    ),
+    Tolerance(
+        Rule.ERROR_BOUND,
+        "eager's GPU scatters round after each atomic update, in an order that varies",
+        """
+        index_add index_put index_reduce.mean index_reduce.prod put scatter scatter_add
+        scatter_reduce.mean scatter_reduce.prod scatter_reduce.sum
+        """,
+        dtypes=_HALVES,
+        device="cuda",
+    ),
+    Tolerance(
+        Rule.ERROR_BOUND,
+        "eager's GPU scans round at each level of their tree",
+        "cumprod cumsum logcumsumexp masked.cumprod masked.cumsum",
+        dtypes=_HALVES,
+        device="cuda",
+    ),
+    Tolerance(
+        Rule.ANY_VALUES,
+        "eager's GPU kernel for max_norm races with itself on a row that is named twice",
+        "nn.functional.embedding nn.functional.embedding_bag",
+        device="cuda",
+        applies_to=lambda settings: "max_norm" in settings,
+    ),
+    Tolerance(
+        Rule.ANY_TIE,
+        "eager's GPU kernels leave the order of ties open, unless the sort is stable",
+        "argsort sort topk",
+        dtypes=None,
+        device="cuda",
+        applies_to=lambda settings: "'stable': True" not in settings,
+    ),
 )
 
 
-def tolerances_for(entry, dtype):
+def tolerances_for(entry, dtype, device):
     return [
         tolerance
         for tolerance in TOLERANCES
         if entry in tolerance.entries.split()
         and (tolerance.dtypes is None or dtype in tolerance.dtypes)
+        and tolerance.device in (None, device)
     ]

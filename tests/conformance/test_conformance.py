@@ -1,0 +1,51 @@
+"""A seeded part of the conformance suite, and proof that the suite can fail."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from conformance.cases import Case
+from conformance.judging import AS_STOCK, Judge
+from conformance.variants import PLAIN, VARIANTS
+from harness import backends, environment, sample
+
+COMMAND = Path(__file__).resolve().parents[2] / "tools/conformance"
+
+
+def test_seeded_part():
+    # In processes of their own, since importing op_db changes torch's settings.
+    limits = ["--samples=1", "--variants=1", "--other-dtypes=1", "--workers=2"]
+    command = [sys.executable, COMMAND, *limits, f"--backends={backends.current().name}"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    differences = [line for line in run.stdout.splitlines() if line.startswith("DIFFERS")]
+    assert not differences
+    assert run.returncode == 0, run.stderr
+    assert int(re.search(r"eager raises for +(\d+)", run.stdout)[1]) > 100
+
+
+def judged(function, variant):
+    with environment(FUSEWIRE_MIN_GROUP_SIZE=1):
+        return Judge(variant, [], "cpu")(Case("case", function, (sample(3, 4),), ""))
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_a_call_that_raises_reaches_a_group(variant):
+    verdict = judged(lambda a: (a.exp() + a.t(),), variant)
+    assert (verdict.raises, verdict.was_compared, verdict.difference) == (True, True, None)
+    assert "aten::add" in verdict.unfused
+
+
+def test_what_stock_torchscript_gets_wrong_too_is_excused():
+    verdict = judged(lambda a: (a * 3 if torch.jit.is_tracing() else a * 2,), PLAIN)
+    assert (verdict.excuse, verdict.difference) == (AS_STOCK, None)
+
+
+def test_a_wrong_result_is_found():
+    with environment(FUSEWIRE_NUMERICS="relaxed"):
+        verdict = judged(lambda a: ((a.bfloat16() + 300) - 300,), PLAIN)
+    assert verdict.kernel_launches == 1
+    assert "output 0" in verdict.difference
