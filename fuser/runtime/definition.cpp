@@ -69,14 +69,14 @@ Misfit findMisfitOfArgument(const c10::FunctionSchema& schema, size_t position,
                     "'");
   }
   const c10::TypePtr type = c10::unshapedType(input.type());
-  const bool isScalarAsFloat = argument.type()->kind() == c10::TypeKind::NumberType &&
-                               type->kind() == c10::TypeKind::FloatType;
-  if (!isScalarAsFloat && !argument.type()->isSubtypeOf(*type)) {
-    return c10::str("its argument '", argument.name(), "' is ", argument.type()->repr_str(),
-                    ", but the definition takes ", type->repr_str(),
-                    type->cast<c10::TensorType>() ? ", as it does without an annotation" : "");
+  if (argument.type()->isSubtypeOf(*type)) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  const bool isScalar = argument.type()->kind() == c10::TypeKind::NumberType;
+  return c10::str("its argument '", argument.name(), "' is ",
+                  isScalar ? "Union[int, float, complex]" : argument.type()->repr_str(),
+                  ", but the definition takes ", type->repr_str(),
+                  type->cast<c10::TensorType>() ? ", as it does without an annotation" : "");
 }
 
 Misfit findMisfit(const c10::FunctionSchema& schema, const torch::jit::Graph& graph) {

@@ -209,7 +209,7 @@ def test_a_later_definition_serves_later_graphs():
 
 
 def test_overloads_have_definitions_of_their_own():
-    def scaled(x, gain: float):
+    def scaled(x, gain: int | float | complex):
         return x * gain
 
     with torch.library._scoped_library("overloaded", "DEF") as library:
@@ -221,8 +221,17 @@ def test_overloads_have_definitions_of_their_own():
             fusewire.register_decomposition(torch.ops.overloaded.scale, double)
         fusewire.register_decomposition(torch.ops.overloaded.scale, scaled)
         fusewire.register_decomposition(torch.ops.overloaded.scale.default, double)
-        source = "torch.ops.overloaded.scale(torch.ops.overloaded.scale(a, 3))"
-        assert check(source, (sample(37),)).calls[0].kernel_launches == 1
+        source = "torch.ops.overloaded.scale(torch.ops.overloaded.scale(a, b))"
+        for gain in (3, 0.5):
+            report = check(source, (sample(37, dtype=torch.int32), gain))
+            assert report.calls[0].kernel_launches == 1
+
+
+def test_a_scalar_may_be_any_number():
+    operator = Operator(squash, "(Tensor x, Scalar gain) -> Tensor")
+    definition = scripted("def function(x, gain: float):\n  return x * gain")
+    with pytest.raises(ValueError, match=r"'gain' is Union\[int, float, complex\]"):
+        fusewire.register_decomposition(operator.packet, definition)
 
 
 @pytest.mark.parametrize(
