@@ -54,7 +54,6 @@ class Sort {
     const int64_t longest =
         (isCpu ? limits.cpu : limits.gpu) / (byteSize(self_.dtype()) == 8 ? 2 : 1);
     refuseUnless(call.assume().holds(le(length(), longest)), "ATen sorts long lines faster");
-    refuseUnless(isCpu || self_.dtype() != DType::Bool, "CUDA may not sort bool");
   }
 
   Expr length() const { return atLeastOneDim(self_).sizes()[dim_]; }

@@ -3,6 +3,7 @@
 import functools
 
 import pytest
+from random_indexing import RandomIndexing
 from random_programs import RandomProgram
 from random_reductions import RandomReductions
 
@@ -53,3 +54,13 @@ def test_reductions_and_gathers(seed, backend):
 def test_reductions_under_random_loop_transforms(seed, backend):
     with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=seed):
         check_reductions(seed)
+
+
+@pytest.mark.backends("interpreter", "native", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("seed", range(20))
+def test_scatters_scans_and_sorts(seed, backend):
+    program = RandomIndexing(seed)
+    # Long lines are left to ATen.
+    unfused = [*MAY_STAY_UNFUSED, "aten::argsort", "aten::numel", "aten::size", "aten::sort"]
+    unfused += ["aten::cumsum", "aten::masked_scatter"] if backend.device == "cuda" else []
+    check(program.source, *program.calls, unfused=unfused, exact=True)

@@ -45,8 +45,10 @@ def test_layouts(dim):
 
 @sweep
 @pytest.mark.parametrize("shape", [(), (1,), (3, 1), (0, 3), (3, 0)])
-def test_few_elements(shape):
-    check_exactly(f"{all_exact(-1)}, a.logcumsumexp(-1)", (-torch.zeros(shape),))
+def test_few_elements(shape, backend):
+    source = f"{all_exact(-1)}, a.logcumsumexp(-1)"
+    # CUDA's kernels differ among themselves in whether a sum starts from +0.
+    check_exactly(source, (-torch.zeros(shape),), signed_zeros=backend.device == "cpu")
 
 
 @compiled_sweep

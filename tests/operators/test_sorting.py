@@ -14,11 +14,9 @@ BOTH_WAYS = "a.sort(dim={0}, stable=True), a.sort(dim={0}, stable=True, descendi
 
 @compiled_sweep
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
-def test_every_dtype_with_ties(dtype, backend):
+def test_every_dtype_with_ties(dtype):
     values = edge_values(dtype).repeat(2)
-    unfused = ["aten::sort"] if dtype == torch.bool and backend.device == "cuda" else []
-    rows = torch.stack([values, values.flip(0)])
-    check(BOTH_WAYS.format(1), (rows,), exact=True, unfused=unfused)
+    check_exactly(BOTH_WAYS.format(1), (torch.stack([values, values.flip(0)]),))
 
 
 @pytest.mark.parametrize("dim", [0, -1])

@@ -68,7 +68,7 @@ _SCATTERS = (
     "y.scatter_reduce(0, i[:, None].expand_as(x), x, 'amax')",
 )
 _SCANS = ("x.cumsum(1)", "x.cummax(1)", "x.logcumsumexp(1)")
-_SCANNED_LENGTHS_AND_STRIDES = ((4, 1), (49, 1), (1000, 1), (16384, 1), (21, 49), (2000, 256))
+_SCANNED_LENGTHS_AND_STRIDES = ((4, 1), (49, 1), (1000, 1), (16384, 1), (21, 49), (500, 256))
 _SORTS = ("x.sort(dim=1, stable=True)", "x.topk(2, 1)", "torch.searchsorted(x[0].sort()[0], x)")
 _SORTED_LENGTHS = (4, 16, 64, 128, 256, 512)
 
