@@ -6,6 +6,7 @@
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "fuser/activity.h"
+#include "fuser/runtime/direct_graph.h"
 #include "fuser/runtime/group.h"
 #include "fuser/runtime/node_reader.h"
 #include "fuser/switches.h"
@@ -22,14 +23,7 @@ torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
   return [group](torch::jit::Stack& stack) { group->run(stack); };
 }
 
-void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
-  // A C++ program has had no earlier chance to see these.
-  for (const std::string& warning : takeEnvironmentWarnings()) {
-    TORCH_WARN(warning);
-  }
-  if (!isEnabled() || !torch::jit::tensorExprFuserEnabled()) {
-    return;
-  }
+void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
   const Options options = currentOptions();
   const FusionPolicy policy{
       .roleOf = [&](const torch::jit::Node* node) { return roleOf(node, options); },
@@ -38,12 +32,30 @@ void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
   counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
 }
 
+torch::jit::Operation makeDirectGraphOperation(const torch::jit::Node* node) {
+  return makeDirectOperation(node, makeGroups);
+}
+
+void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
+  // A C++ program has had no earlier chance to see these.
+  for (const std::string& warning : takeEnvironmentWarnings()) {
+    TORCH_WARN(warning);
+  }
+  if (!isEnabled() || !torch::jit::tensorExprFuserEnabled()) {
+    return;
+  }
+  makeGroups(graph);
+}
+
 bool registerWithTorch() {
   readEnvironment();
   torch::jit::registerOperator(torch::jit::Operator(pureGroupKind(), makeGroupOperation,
                                                     c10::AliasAnalysisKind::PURE_FUNCTION));
   torch::jit::registerOperator(torch::jit::Operator(conservativeGroupKind(), makeGroupOperation,
                                                     c10::AliasAnalysisKind::CONSERVATIVE));
+  torch::jit::registerOperator(
+      torch::jit::Operator(c10::Symbol::fromQualString("fusewire::DirectGraph"),
+                           makeDirectGraphOperation, c10::AliasAnalysisKind::CONSERVATIVE));
   torch::jit::registerPrePass(fusionPass);
   return true;
 }

@@ -1,0 +1,58 @@
+"""The back end of `torch.compile`, which finds it by an entry point.
+
+AOTAutograd turns what Dynamo captured into graphs of ATen operators, forward and backward. Each
+is converted to TorchScript's IR, and from there on is compiled as a scripted function is.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from fusewire._compile.channels_last import keep_images_channels_last
+from fusewire._compile.pieces import compile_graph
+
+aten = torch.ops.aten
+
+# These have no lowering, but torch's own definitions of them are a few operators that fuse.
+_DECOMPOSED = (
+    aten._euclidean_dist,
+    aten.addr,
+    aten.binary_cross_entropy,
+    aten.binary_cross_entropy_backward,
+    aten.diagonal_backward,
+    aten.glu_backward,
+    aten.huber_loss_backward,
+    aten.log_sigmoid_backward,
+    aten.log_sigmoid_forward,
+    aten.logit_backward,
+    aten.mish_backward,
+    aten.nll_loss2d_backward,
+    aten.nll_loss2d_forward,
+    aten._prelu_kernel,
+    aten._prelu_kernel_backward,
+    aten.smooth_l1_loss_backward,
+    aten._weight_norm_interface,
+)
+
+
+def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+    keep_images_channels_last(joint.graph)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    """`options` are what `torch.compile` passes on, such as `mode`. None has any effect."""
+    compiler = aot_autograd(
+        fw_compiler=compile_graph,
+        bw_compiler=functools.partial(compile_graph, frees_inputs=True),
+        partition_fn=_partition,
+        decompositions=get_decompositions(_DECOMPOSED),
+        keep_inference_input_mutations=True,
+    )
+    return compiler(graph, inputs, **options)

@@ -1,0 +1,103 @@
+"""Keeps the images of a convolutional network channels-last from its forward pass to its backward.
+
+A plan chooses the layouts of its own intermediates, but gives its outputs eager's. The activations
+that a forward pass saves are outputs, so each would be transposed there and back. No user sees
+them, and a plan binds to any strides, so it is enough to change the graph's operators.
+"""
+
+import operator
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+aten = torch.ops.aten
+
+# Like pointwise operators, these give the same values for any strides of their operands.
+_INDIFFERENT = {
+    aten._adaptive_avg_pool2d,
+    aten._adaptive_avg_pool2d_backward,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten._to_copy,
+    aten.avg_pool2d,
+    aten.avg_pool2d_backward,
+    aten.cat,
+    aten.constant_pad_nd,
+    aten.convolution,
+    aten.convolution_backward,
+    aten.detach,
+    aten.hardswish,
+    aten.hardswish_backward,
+    aten.hardtanh_backward,
+    aten.max_pool2d_with_indices,
+    aten.max_pool2d_with_indices_backward,
+    aten.mean,
+    aten.native_batch_norm_backward,
+    aten.sum,
+}
+# The position of the source among their arguments.
+_CONVOLUTIONS = {aten.convolution.default: 0, aten.convolution_backward.default: 1}
+
+
+def keep_images_channels_last(graph: fx.Graph) -> None:
+    """Of a joint graph. Its outputs, and operators that may care, still see eager's strides."""
+    changed: set[fx.Node] = set()  # Eager has these contiguous, and they may no longer be.
+    copies: dict[fx.Node, fx.Node] = {}  # In the layout that the original does not have.
+
+    def copy_of(node: fx.Node, memory_format: torch.memory_format) -> fx.Node:
+        if node not in copies:
+            with graph.inserting_after(_last_of_inputs(graph, node)):
+                copies[node] = graph.call_function(
+                    aten.clone.default, (node,), {"memory_format": memory_format}
+                )
+            copies[node].meta.update(node.meta)
+        return copies[node]
+
+    for node in list(graph.nodes):
+        if not _is_indifferent(node):
+            for used in filter(changed.__contains__, node.all_input_nodes):
+                node.replace_input_with(used, copy_of(used, torch.contiguous_format))
+            continue
+        position = _CONVOLUTIONS.get(node.target)
+        source = None if position is None else node.args[position]
+        if isinstance(source, fx.Node) and source not in changed and _is_plain_image(source):
+            node.update_arg(position, copy_of(source, torch.channels_last))
+        elif changed.isdisjoint(node.all_input_nodes):
+            continue
+        if any(tensor.dim() == 4 for tensor in _results_of(node)):
+            changed.add(node)
+
+
+def _last_of_inputs(graph: fx.Graph, node: fx.Node) -> fx.Node:
+    """`node`, or if that is a placeholder, the last of those."""
+    return graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node
+
+
+def _results_of(node: fx.Node) -> list[torch.Tensor]:
+    example = node.meta.get("val")
+    results = example if isinstance(example, tuple | list) else [example]
+    return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+def _is_contiguous(tensor: torch.Tensor) -> bool:
+    """Without `is_contiguous`, which may add guards on symbolic sizes."""
+    return bool(torch._prims_common.is_contiguous_or_false(tensor))
+
+
+def _is_plain_image(node: fx.Node) -> bool:
+    (image,) = _results_of(node)
+    return image.is_cpu and image.dim() == 4 and _is_contiguous(image)
+
+
+def _is_indifferent(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return True
+    if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
+        return False
+    tags = node.target.tags
+    is_known = node.target.overloadpacket in _INDIFFERENT or (
+        torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+    )
+    return is_known and all(map(_is_contiguous, _results_of(node)))

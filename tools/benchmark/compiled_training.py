@@ -1,0 +1,138 @@
+"""Training steps through `torch.compile`: speed, the loss over many steps, memory and cold start."""
+
+import copy
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._dynamo import utils as dynamo_utils
+from torch.profiler import ProfilerActivity, profile
+
+import fusewire
+from benchmark import report
+from benchmark.engines import Contestant
+from benchmark.models import Model
+from benchmark.timing import race
+from fusewire import _testing
+
+MODEL_NAMES = ("bert", "llama", "resnet18")
+ENGINES = ("eager", "inductor", "fusewire")
+
+_BATCH = 8
+_LEARNING_RATE = 1e-2
+_MEBIBYTE = 2**20
+
+
+class Trainer:
+    """Fits a copy of a model to random targets by plain gradient descent, which runs in eager."""
+
+    def __init__(self, model: Model, engine: str) -> None:
+        self._module = copy.deepcopy(model.module).train()
+        self._inputs = model.inputs
+        self._forward: Callable[..., Tensor] = self._module
+        if engine != "eager":
+            self._forward = torch.compile(self._module, backend=engine)
+        self._optimiser = torch.optim.SGD(self._module.parameters(), lr=_LEARNING_RATE)
+        with torch.no_grad():
+            torch.manual_seed(0)
+            self._targets = torch.randn_like(model.module(*model.inputs))
+
+    def step(self) -> Tensor:
+        with torch.enable_grad():
+            loss = nn.functional.mse_loss(self._forward(*self._inputs), self._targets)
+            loss.backward()
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return loss.detach()
+
+
+def batched(model: Model) -> Model:
+    def batch_like(example: Tensor) -> Tensor:
+        examples = example.expand(_BATCH, *example.shape[1:])
+        if example.is_floating_point():
+            return torch.randn_like(examples.contiguous())
+        return torch.stack([row.roll(shift) for shift, row in enumerate(examples)])
+
+    return dataclasses.replace(model, inputs=tuple(map(batch_like, model.inputs)))
+
+
+@dataclasses.dataclass
+class _Result:
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    own_cold_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    peak_bytes: dict[str, int] = dataclasses.field(default_factory=dict)
+    loss_drift: float = float("nan")
+
+
+def run(
+    models: Mapping[str, Callable[[], Model]], engines: Sequence[str], device: str, steps: int
+) -> None:
+    report.print_heading(f"training step, batch {_BATCH}", engines, with_kernels=False)
+    results = {}
+    for name, make in models.items():
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        model = batched(make()).to(device, torch.float32)
+        _testing.take_log()
+        results[name] = _measure(model, engines, device, steps)
+        refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
+        report.print_times(name, results[name].seconds, ", ".join(refused))
+
+    for peer in set(engines) - {"fusewire"} if "fusewire" in engines else ():
+        ratios = {name: r.seconds[peer] / r.seconds["fusewire"] for name, r in results.items()}
+        report.print_speed_ups(peer, ratios)
+    for name, result in results.items():
+        memory = _listed({e: size / _MEBIBYTE for e, size in result.peak_bytes.items()})
+        print(f"\n{name}\n  peak memory above the weights (MiB): {memory}")
+        print(f"  the back end's share of the first step (s): {_listed(result.own_cold_seconds)}")
+        print(f"  worst relative gap from eager's loss in {steps} steps: {result.loss_drift:.1e}")
+
+
+def _listed(figures: dict[str, float]) -> str:
+    return ", ".join(f"{engine} {figure:.2f}" for engine, figure in figures.items())
+
+
+def _measure(model: Model, engines: Sequence[str], device: str, steps: int) -> _Result:
+    result = _Result()
+    trainers = {engine: Trainer(model, engine) for engine in engines}
+    losses = {}
+    for engine, trainer in trainers.items():
+        torch.manual_seed(1)
+        before = back_end_seconds(engine)
+        losses[engine] = [trainer.step()]
+        if engine != "eager":
+            result.own_cold_seconds[engine] = back_end_seconds(engine) - before
+        if engine != "inductor":  # Its dropout has other numbers, so its loss goes another way.
+            losses[engine] += [trainer.step() for _ in range(steps - 1)]
+        result.peak_bytes[engine] = _peak_bytes(trainer.step, device)
+    if {"eager", "fusewire"} <= set(engines):
+        gaps = torch.stack(losses["fusewire"]) / torch.stack(losses["eager"]) - 1
+        result.loss_drift = gaps.abs().max().item()
+    contestants = {engine: Contestant(trainer.step) for engine, trainer in trainers.items()}
+    result.seconds = race(contestants, (), rounds=7)
+    return result
+
+
+def back_end_seconds(engine: str) -> float:
+    """The time so far in what `engine` does with AOTAutograd's graphs."""
+    timers = dynamo_utils.compilation_time_metrics
+    if engine == "inductor":
+        names = ("compile_fx.<locals>.fw_compiler_base", "compile_fx.<locals>.bw_compiler")
+        return sum(sum(timers.get(name, ())) for name in names)
+    return sum(timers.get("fusewire", ())) + fusewire.stats()["compile_seconds"]
+
+
+def _peak_bytes(step: Callable[[], Any], device: str) -> int:
+    """Of what one step takes from PyTorch's allocator."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+        step()
+    return 0
