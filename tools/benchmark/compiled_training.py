@@ -2,18 +2,16 @@
 
 import copy
 import dataclasses
-import statistics
-import time
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo import utils as dynamo_utils
-from torch.profiler import ProfilerActivity, profile
 
-import fusewire
 from benchmark import report
+from benchmark.back_end_share import measuring_share
 from benchmark.engines import Contestant
 from benchmark.models import Model
 from benchmark.timing import race
@@ -102,10 +100,10 @@ def _measure(model: Model, engines: Sequence[str], device: str, steps: int) -> _
     losses = {}
     for engine, trainer in trainers.items():
         torch.manual_seed(1)
-        before = back_end_seconds(engine)
-        losses[engine] = [trainer.step()]
+        with measuring_share() as share:
+            losses[engine] = [trainer.step()]
         if engine != "eager":
-            result.own_cold_seconds[engine] = back_end_seconds(engine) - before
+            result.own_cold_seconds[engine] = share.seconds
         if engine != "inductor":  # Its dropout has other numbers, so its loss goes another way.
             losses[engine] += [trainer.step() for _ in range(steps - 1)]
         result.peak_bytes[engine] = _peak_bytes(trainer.step, device)
@@ -117,15 +115,6 @@ def _measure(model: Model, engines: Sequence[str], device: str, steps: int) -> _
     return result
 
 
-def back_end_seconds(engine: str) -> float:
-    """The time so far in what `engine` does with AOTAutograd's graphs."""
-    timers = dynamo_utils.compilation_time_metrics
-    if engine == "inductor":
-        names = ("compile_fx.<locals>.fw_compiler_base", "compile_fx.<locals>.bw_compiler")
-        return sum(sum(timers.get(name, ())) for name in names)
-    return sum(timers.get("fusewire", ())) + fusewire.stats()["compile_seconds"]
-
-
 def _peak_bytes(step: Callable[[], Any], device: str) -> int:
     """Of what one step takes from PyTorch's allocator."""
     if device == "cuda":
@@ -133,6 +122,14 @@ def _peak_bytes(step: Callable[[], Any], device: str) -> int:
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+    with ThreadPoolExecutor(1) as fresh_thread:  # It has no workspace yet, so that counts too.
+        return fresh_thread.submit(_peak_cpu_bytes, step).result()
+
+
+def _peak_cpu_bytes(step: Callable[[], Any]) -> int:
+    with torch.autograd.profiler.profile(profile_memory=True) as record:
         step()
-    return 0
+    assert record.kineto_results is not None
+    events = [event for event in record.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return int(max(itertools.accumulate(event.nbytes() for event in events)))
