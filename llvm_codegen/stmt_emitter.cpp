@@ -105,6 +105,9 @@ class StmtEmitter {
   }
 
   void emitKind(const Block& block) {
+    for (const Expr& load : earlyLoadsOf(block)) {
+      exprs_.emit(load);
+    }
     for (const Stmt& stmt : block.statements) {
       emit(stmt);
     }

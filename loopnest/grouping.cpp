@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "loopnest/cost.h"
+#include "loopnest/kinship.h"
 #include "loopnest/stage_group.h"
 #include "loopnest/stage_points.h"
 #include "loopnest/transforms/compute_at.h"
@@ -44,7 +45,7 @@ class Grouper {
  public:
   Grouper(const std::vector<Stage>& stages, const std::unordered_set<std::string>& outputs,
           const TargetOf& targetOf, Assumptions& assume)
-      : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume) {
+      : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume), kinship_(stages) {
     for (const Stage& stage : stages) {
       costs_[stage.buffer.name] = stage.isPointwise() ? costWithProducers(stage) : costOf(Op::Load);
       if (isStatistic(stage)) {
@@ -337,6 +338,11 @@ class Grouper {
     if (group.isSealed || (stage.isCheck ? group.writesInput() : group.update.has_value())) {
       return false;
     }
+    // Writes that read one another's inputs need one kernel, so strangers must not take its room.
+    const Stage& first = *group.members.front().stage;
+    if (stage.write && !product(stage.sizes).is(1) && !kinship_.areKin(stage, first)) {
+      return false;
+    }
     return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
            group.evaluations < kMaxEvaluationsPerRegion;
   }
@@ -436,6 +442,7 @@ class Grouper {
   const std::unordered_set<std::string>* outputs_;
   const TargetOf* targetOf_;
   Assumptions* assume_;
+  Kinship kinship_;
   std::unordered_map<std::string, double> costs_;
   std::unordered_map<std::string, Expr> statistics_;  ///< With their numbers of elements.
   std::unordered_map<std::string, std::vector<Read>> reads_;

@@ -5,57 +5,32 @@
 
 #include "loopnest/in_place.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
 
-bool loads(const Stmt& stmt, const std::string& buffer) {
-  return std::ranges::any_of(allNodesOf(stmt),
-                             [&](const Expr& node) { return node->buffer.name == buffer; });
-}
-
-/// `statements`, in an order in which none loads a buffer that an earlier one stored to.
-std::optional<Stmts> withLoadsFirst(Stmts statements) {
-  Stmts ordered;
-  while (!statements.empty()) {
-    const auto next = std::ranges::find_if(statements, [&](const Stmt& candidate) {
-      const auto* store = candidate.as<Store>();
-      return store == nullptr || std::ranges::none_of(statements, [&](const Stmt& other) {
-               return &other != &candidate && loads(other, store->buffer.name);
-             });
-    });
-    if (next == statements.end()) {
-      return std::nullopt;
-    }
-    ordered.push_back(*next);
-    statements.erase(next);
-  }
-  return ordered;
-}
+using BufferNames = std::unordered_set<std::string>;
 
 /// Has `nest` load from the buffer of `stage` what it loads from the input that this is part of.
 /// Fails unless that is only the element that it stores.
 bool readThroughTarget(Stmt& nest, const Stage& stage, const InputWrite& write) {
-  Nest parts = Nest::of(nest);
   Expr target;
-  for (const Access& access : accessesOf(parts.body)) {
+  for (const Access& access : accessesOf(nest)) {
     if (access.isStore() && access.buffer == stage.buffer) {
-      target = load(stage.buffer, access.indices);
+      target = load(stage.buffer, access.indices, boolConstant(true), /*version=*/1);
     }
   }
-  const std::optional<Stmt> body = redirectLoads(parts.body, write.input, write.offset, target);
-  const std::optional<Stmts> ordered = body ? withLoadsFirst(statementsOf(*body)) : std::nullopt;
-  if (ordered) {
-    parts.body = Block{*ordered};
-    nest = parts.toStmt();
-  }
-  return ordered.has_value();
+  const std::optional<Stmt> redirected = redirectLoads(nest, write.input, write.offset, target);
+  nest = redirected.value_or(nest);
+  return redirected.has_value();
 }
 
-/// Returns false if some kernel would read an element after it is overwritten.
-bool keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
-  std::unordered_set<std::string> readLater;
+/// Returns the buffers of the writes that would overwrite an element before some kernel reads it.
+BufferNames keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
+  BufferNames tooEarly;
+  BufferNames readLater;
   for (KernelGroup& group : std::views::reverse(groups)) {
     const std::vector<std::string> read = buffersReadBy(group);
     for (const Stage* stage : group.stored) {
@@ -67,12 +42,20 @@ bool keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
       const bool isRead = std::ranges::count(read, write.input) > 0;
       if (readLater.contains(write.input) || (isRead && !group.reductions.empty()) ||
           !std::ranges::all_of(group.nests, readsInPlace)) {
-        return false;
+        tooEarly.insert(stage->buffer.name);
       }
     }
     readLater.insert(read.begin(), read.end());
   }
-  return true;
+  return tooEarly;
+}
+
+/// Those that more kernels read come later: a counter of steps, say, and one that only copies.
+int turnOf(const Stage& stage) {
+  if (!stage.write) {
+    return 0;
+  }
+  return stage.write->standsAlone ? 3 : (product(stage.sizes).is(1) ? 2 : 1);
 }
 
 }  // namespace
@@ -80,16 +63,25 @@ bool keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
 std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages,
                                            const std::unordered_set<std::string>& outputs,
                                            const TargetOf& targetOf, Assumptions& assume) {
-  std::vector<KernelGroup> groups = groupStages(stages, outputs, targetOf, assume);
-  if (stages.empty() || !stages.back().write || keepReadsBeforeWrites(groups)) {
-    return groups;
+  if (stages.empty() || !stages.back().write) {
+    return groupStages(stages, outputs, targetOf, assume);
   }
-  for (Stage& stage : stages) {
-    if (stage.write) {
-      stage.write->standsAlone = true;
+  // A write that stands alone can be in the way of others. So that this ends soon, all then do.
+  constexpr int kAttempts = 3;
+  for (int attempt = 1;; ++attempt) {
+    std::ranges::stable_sort(stages, {}, turnOf);
+    std::vector<KernelGroup> groups = groupStages(stages, outputs, targetOf, assume);
+    const BufferNames tooEarly = keepReadsBeforeWrites(groups);
+    if (tooEarly.empty()) {
+      return groups;
+    }
+    ensure(attempt < kAttempts, "writes that only copy come after all reads");
+    for (Stage& stage : stages) {
+      if (stage.write && (attempt + 1 == kAttempts || tooEarly.contains(stage.buffer.name))) {
+        stage.write->standsAlone = true;
+      }
     }
   }
-  return groupStages(stages, outputs, targetOf, assume);
 }
 
 }  // namespace fusewire

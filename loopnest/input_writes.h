@@ -7,7 +7,7 @@
 namespace fusewire {
 
 /// As `groupStages`. A write computes its own value if that reads the input only at the element
-/// that it writes, and no later kernel reads the input. If any cannot, all values are stored first.
+/// that it writes, and no later kernel reads the input. Otherwise its value is stored first.
 std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages,
                                            const std::unordered_set<std::string>& outputs,
                                            const TargetOf& targetOf, Assumptions& assume);

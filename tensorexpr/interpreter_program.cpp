@@ -33,6 +33,9 @@ class Preparer {
   Program takeProgram() && { return std::move(program_); }
 
   void operator()(const Block& block) {
+    for (const Expr& load : earlyLoadsOf(block)) {
+      compute(load);
+    }
     for (const Stmt& stmt : block.statements) {
       stmt.visit(*this);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -8,6 +9,19 @@
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
+
+/// Those that a back end makes before any statement of `block`.
+inline Exprs earlyLoadsOf(const Block& block) {
+  Exprs values;
+  for (const Stmt& stmt : block.statements) {
+    if (stmt.as<Store>() != nullptr || stmt.as<Check>() != nullptr) {
+      std::ranges::copy(expressionsOf(stmt), std::back_inserter(values));
+    }
+  }
+  Exprs loads = postOrder(values);
+  std::erase_if(loads, [](const Expr& node) { return node->version == 0; });
+  return loads;
+}
 
 /// For back ends: which expressions are already computed at this point of a kernel, and as what.
 /// It makes shared nodes cost nothing, also from one statement to the next.
@@ -60,7 +74,7 @@ class ValueScopes {
   void forgetReadersOf(const std::string& buffer) {
     ExprSet stale;
     for (const Expr& node : postOrder(order_)) {
-      bool isStale = node.op() == Op::Load && node->buffer.name == buffer;
+      bool isStale = node.op() == Op::Load && node->buffer.name == buffer && node->version == 0;
       for (const Expr& operand : node->operands) {
         isStale = isStale || stale.contains(operand);
       }

@@ -188,7 +188,6 @@ void Lowering::replaceContents(const Tensor& target, const Tensor& contents) {
 
 void Lowering::writeInput(const Tensor& target, const Tensor& contents) {
   Storage& storage = target.storage();
-  refuseUnless(!storage.hostValue.defined(), "it writes to a number that the host holds");
   if (!storage.written) {
     writtenInputs_.push_back(target.base());
   } else if (storage.written->layout != target.layout()) {

@@ -162,3 +162,17 @@ def test_random_programs(backend, seed):
             lines.append(f"{left}.{chooser.choice(['add_', 'sub_', 'copy_'])}({right} * 2)")
     source = "\n".join([*lines, f"return {', '.join(names)}"])
     check(source, (sample(8, 8), sample(8, 8, seed=1)), exact=True, unfused=["aten::add_"])
+
+
+def test_inputs_that_read_one_another_are_written_by_one_kernel(backend):
+    """As in an optimiser's step, with a counter and two parameters of one shape."""
+    lines = [
+        "step = e + 1",
+        "p, q, r, s = a + b * step, b - a, c + d * step, d - c",
+        "return a.copy_(p), c.copy_(r), b.copy_(q), d.copy_(s), e.copy_(step) * 2",
+    ]
+    calls = [
+        (*(sample(3, size, seed=seed) for seed in range(4)), torch.tensor(2.0)) for size in (16, 37)
+    ]
+    report = check("\n".join(lines), *calls, exact=True)
+    assert all(call.kernel_launches <= 3 for call in report.calls)

@@ -1,4 +1,4 @@
-"""Training steps through `torch.compile`: speed, the loss over many steps, memory and cold start."""
+"""Training steps through `torch.compile`: speed, loss, memory and cold start."""
 
 import copy
 import dataclasses
