@@ -92,7 +92,8 @@ Value rmsNorm(Call& call) {
 Tensor batchOf(Call& call) {
   Tensor input = call.tensor("input");
   refuseUnless(input.rank() >= 2, "the input is not a batch");
-  refuseUnless(!hasNoElements(call.assume(), input.sizes()), "the input is empty");
+  refuseUnless(!hasNoElements(call.assume(), lastOf(input.sizes(), input.rank() - 1)),
+               "the samples are empty");
   return input;
 }
 
@@ -171,6 +172,7 @@ Value::List normaliseChannels(Call& call, const std::vector<int64_t>& dims, Expr
   const Expr eps = call.scalar("eps");
   refuseUnless(call.assume().holds(gt(eps, 0)), "eps is not positive");
   const Tensor input = batchOf(call);
+  refuseUnless(!hasNoElements(call.assume(), input.sizes()), "the batch is empty");
   const Affine affine(call, input, {input.sizes()[1]}, Affine::Mixing::Everywhere);
 
   const Rows rows(lowering, input, dims, /*keepsDims=*/false);

@@ -10,21 +10,32 @@ import torch
 
 from conformance.cases import Case
 from conformance.judging import AS_STOCK, Judge
+from conformance.tolerances import TOLERANCES
 from conformance.variants import PLAIN, VARIANTS
 from harness import backends, environment, sample
 
-COMMAND = Path(__file__).resolve().parents[2] / "tools/conformance"
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_seeded_part():
     # In processes of their own, since importing op_db changes torch's settings.
-    limits = ["--samples=1", "--variants=1", "--other-dtypes=1", "--workers=2"]
-    command = [sys.executable, COMMAND, *limits, f"--backends={backends.current().name}"]
+    limits = ["--samples=2", "--variants=1", "--other-dtypes=1", "--workers=2"]
+    command = [
+        sys.executable,
+        ROOT / "tools/conformance",
+        *limits,
+        f"--backends={backends.current().name}",
+    ]
     run = subprocess.run(command, capture_output=True, text=True)
     differences = [line for line in run.stdout.splitlines() if line.startswith("DIFFERS")]
     assert not differences
     assert run.returncode == 0, run.stderr
     assert int(re.search(r"eager raises for +(\d+)", run.stdout)[1]) > 100
+
+
+def test_the_manual_lists_every_exception():
+    manual = (ROOT / "docs/conformance.md").read_text().lower()
+    assert [each.reason for each in TOLERANCES if each.reason.lower() not in manual] == []
 
 
 def judged(function, variant):

@@ -52,7 +52,8 @@ TOLERANCES = (
         Rule.ERROR_BOUND,
         "eager rounds more steps of a half-precision reduction, or adds in another order",
         """
-        logsumexp masked.logsumexp native_layer_norm
+        log_softmax logsumexp masked.log_softmax masked.logsumexp native_layer_norm
+        nn.functional.cross_entropy nn.functional.linear_cross_entropy
         """,
         dtypes=_HALVES,
     ),

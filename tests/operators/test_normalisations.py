@@ -110,9 +110,9 @@ def test_special_values(backend):
 @sweep
 def test_empty_batch(backend):
     call = with_parameters(sample(0, CHANNELS, WIDTH))
-    check_together(LAYER + RMS, call)
-    unfused = ["aten::group_norm", "aten::batch_norm", "aten::instance_norm"]
-    check_together((*GROUP, BATCH[-1], *INSTANCE), call, must_fuse=False, unfused=unfused)
+    check_together(LAYER + RMS + GROUP, call)
+    unfused = ["aten::batch_norm", "aten::instance_norm"]
+    check_together((BATCH[-1], *INSTANCE), call, must_fuse=False, unfused=unfused)
 
 
 @sweep
