@@ -16,10 +16,11 @@ Fusewire compiles these operators for bool, uint8, int8, int16, int32, int64, fl
 float32 and float64 tensors. Anything else runs in ATen, between the compiled parts.
 
 Names are ATen's, as a TorchScript graph shows them, with other spellings in brackets. Each covers
-its tensor and number overloads, and two more forms wherever PyTorch has them:
+its tensor and number overloads, and three more forms wherever PyTorch has them:
 
 - the in-place form, such as `add_` for `add`, and `__iand__` for `__and__`
 - a view's `_copy` form, such as `permute_copy`, which gives a contiguous copy of the view
+- the `_foreach_` form, such as `_foreach_add` and `_foreach_add_`, which takes lists of tensors
 
 A call of a listed operator still runs in ATen if it has an `out=` argument, if eager would raise or
 warn, if the result's sizes depend on the data, or in some cases where ATen is faster.

@@ -35,6 +35,17 @@ at::Tensor convolve(const Sliding& sliding, const std::optional<CudnnSwitches>& 
                           cudnn->benchmark, cudnn->deterministic, cudnn->enabled, cudnn->allowTf32);
 }
 
+/// `own` is the operand whose gradient is wanted.
+at::Tensor convolutionGradient(const Sliding& sliding, const at::Tensor& first,
+                               const at::Tensor& second, const at::Tensor& own) {
+  const bool isOfSource = sliding.pass == Pass::SourceGradient;
+  const auto gradients = at::convolution_backward(
+      isOfSource ? first : second, isOfSource ? own : first, isOfSource ? second : own,
+      std::nullopt, sliding.stride, sliding.padding, sliding.dilation, sliding.isTransposed,
+      sliding.outputPadding, sliding.groups, {isOfSource, !isOfSource, false});
+  return isOfSource ? std::get<0>(gradients) : std::get<1>(gradients);
+}
+
 at::Tensor multiply(const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
   return bias.defined() ? at::addmm(bias, source, weights) : at::matmul(source, weights);
 }
@@ -44,6 +55,9 @@ at::Tensor combine(const Routine& routine, const at::Tensor& source,
                    std::span<const ArrayView> operands) {
   const Device device = fromTorch(source.device());
   const at::Tensor weights = borrow(operands[Routine::kWeights], device);
+  if (routine.sliding && routine.sliding->pass != Pass::Forward) {
+    return convolutionGradient(*routine.sliding, source, weights, borrow(operands.back(), device));
+  }
   const at::Tensor bias = routine.hasBias ? borrow(operands[Routine::kBias], device) : at::Tensor();
   return routine.sliding ? convolve(*routine.sliding, routine.cudnn, source, weights, bias)
                          : multiply(source, weights, bias);

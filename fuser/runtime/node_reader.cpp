@@ -70,7 +70,7 @@ void readOperator(const Node* node, const Options& options, Instruction& instruc
   for (const c10::Argument& argument : schema->arguments()) {
     instruction.inputNames.push_back(argument.name());
   }
-  instruction.unpacksResult = schema->returns().size() > 1;
+  instruction.unpacksResult = schema->returns().size() != 1;
 }
 
 /// For the nodes that take any types and have no attributes.

@@ -78,7 +78,7 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
     // Asking for a mutable pointer would copy a copy-on-write tensor, which a read does not need.
     addresses_.push_back(const_cast<void*>(input->const_data_ptr()));
   }
-  if (!std::ranges::all_of(plan.writes, [&](const auto& write) { return mayWrite(plan, write); })) {
+  if (!plan.writes.empty() && !mayWrite(plan)) {
     return false;
   }
   allocate(plan, offers);
@@ -107,20 +107,31 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
   return passed;
 }
 
-bool PlanRunner::mayWrite(const Plan& plan, const PlannedWrite& write) const {
-  const at::Tensor& target = *inputs_[write.input];
-  if (target.is_inference() && !c10::InferenceMode::is_enabled()) {
-    return false;
-  }
+bool PlanRunner::mayWrite(const Plan& plan) {
   const auto startOf = [&](MemoryId input) {
     return reinterpret_cast<intptr_t>(addresses_[input]);
   };
-  const intptr_t begin = startOf(write.input) + hostInteger(write.byteOffset);
-  const intptr_t end = begin + hostInteger(write.bytes);
-  for (MemoryId other = 0; other < inputs_.size(); ++other) {
-    const intptr_t otherEnd = startOf(other) + hostInteger(plan.inputBytes + other);
-    if (other != write.input && startOf(other) < end && begin < otherEnd) {
+  written_.clear();
+  for (const PlannedWrite& write : plan.writes) {
+    if (inputs_[write.input]->is_inference() && !c10::InferenceMode::is_enabled()) {
       return false;
+    }
+    const intptr_t begin = startOf(write.input) + hostInteger(write.byteOffset);
+    written_.push_back({begin, begin + hostInteger(write.bytes), write.input});
+  }
+  std::ranges::sort(written_, {}, &WrittenBytes::begin);
+  const auto overlap = [](const WrittenBytes& a, const WrittenBytes& b) { return b.begin < a.end; };
+  if (std::ranges::adjacent_find(written_, overlap) != written_.end()) {
+    return false;
+  }
+  // Their ends are then in order too.
+  for (MemoryId input = 0; input < inputs_.size(); ++input) {
+    const intptr_t end = startOf(input) + hostInteger(plan.inputBytes + input);
+    auto met = std::ranges::upper_bound(written_, startOf(input), {}, &WrittenBytes::end);
+    for (; met != written_.end() && met->begin < end; ++met) {
+      if (met->input != input) {
+        return false;
+      }
     }
   }
   return true;

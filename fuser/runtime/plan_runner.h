@@ -33,10 +33,17 @@ class PlanRunner {
   void clear();
 
  private:
+  struct WrittenBytes {
+    intptr_t begin = 0;
+    intptr_t end = 0;
+    MemoryId input = 0;
+  };
+
   int64_t hostInteger(HostSlot slot) const { return host_[slot].bits; }
   c10::IntArrayRef hostIntegers(HostSlot first, size_t count) const;
 
-  bool mayWrite(const Plan& plan, const PlannedWrite& write) const;
+  /// Whether the inputs take writes, and none overlaps what is written of another.
+  bool mayWrite(const Plan& plan);
   at::Tensor findOffer(const Plan& plan, MemoryId memory, const OutputOffers& offers) const;
   void allocate(const Plan& plan, const OutputOffers* offers);
   bool perform(const Plan& plan, const PlannedStep& step);
@@ -54,6 +61,7 @@ class PlanRunner {
   std::vector<at::Tensor> allocations_;
   std::vector<c10::DataPtr> workspaces_;
   std::vector<void*> addresses_;  ///< By `MemoryId`.
+  std::vector<WrittenBytes> written_;
   std::vector<void*> kernelBuffers_;
   std::vector<ArrayView> operands_;
   std::vector<at::Tensor> views_;

@@ -35,7 +35,9 @@ class Folder {
   bool fold() {
     const Expr& value = epilogue_->value();
     const Expr& result = epilogue_->result;
-    if (call_->routine.library != Library::OneDnn || result.dtype() != DType::Float32) {
+    const Routine& routine = call_->routine;
+    if (routine.library != Library::OneDnn || result.dtype() != DType::Float32 ||
+        (routine.sliding && routine.sliding->pass != Pass::Forward)) {
       return false;
     }
     if (value == hardswish(result) || (relaxed_ && value == relu(result))) {

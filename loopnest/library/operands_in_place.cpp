@@ -68,7 +68,8 @@ bool suits(const LibraryCall& call, size_t position, const StridedView& view, As
   }
   if (routine.sliding) {
     // ATen would let the weights' layout choose that of the result.
-    return routine.library == Library::OneDnn && isPaddedArray(view, assume);
+    return routine.library == Library::OneDnn && routine.sliding->pass != Pass::WeightsGradient &&
+           isPaddedArray(view, assume);
   }
   return isPaddedArray(view, assume) && hasDenseLines(view, assume);
 }

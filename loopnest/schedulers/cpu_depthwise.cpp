@@ -214,8 +214,9 @@ class DepthwiseScheduler {
 bool suitsDepthwiseKernel(const LibraryCall& call, const Target& target) {
   const std::optional<Sliding>& sliding = call.routine.sliding;
   const Exprs& kernel = call.operands[Routine::kWeights].sizes;
-  return !target.isGpu && sliding && !sliding->isTransposed && kernel.size() == kWidth + 1 &&
-         kernel[0].is(sliding->groups) && kernel[1].is(1) && sliding->groups >= lanesFor(target) &&
+  return !target.isGpu && sliding && sliding->pass == Pass::Forward && !sliding->isTransposed &&
+         kernel.size() == kWidth + 1 && kernel[0].is(sliding->groups) && kernel[1].is(1) &&
+         sliding->groups >= lanesFor(target) &&
          kernel[kWidth].integer().value_or(kMaxTaps + 1) <= kMaxTaps;
 }
 

@@ -200,7 +200,10 @@ std::vector<Stage> Lowering::inputWrites() const {
   std::vector<Stage> writes;
   for (const Tensor& input : writtenInputs_) {
     const Storage& storage = input.storage();
-    const PendingWrite& written = storage.written.value();
+    if (!storage.written) {
+      continue;  // A refused operator took its write back.
+    }
+    const PendingWrite& written = *storage.written;
     const Layout& layout = written.layout;
     const auto element = [&](const Exprs& indices) { return load(written.contents, indices); };
     writes.push_back(

@@ -1,31 +1,25 @@
 // Batch normalisation, with running statistics or with those of the batch.
 
+#include "tensorexpr/operators/batch_norm.h"
+
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/normalisations.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/standardisation.h"
 
 namespace fusewire {
 namespace {
 
 bool isTraining(Call& call) {
   return call.has("training") && call.flag("training");
-}
-
-std::optional<MemoryFormat> contiguousFormat(Assumptions& assume, const Tensor& input) {
-  for (const MemoryFormat format :
-       {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d}) {
-    if (isContiguous(assume, input.layout(), format)) {
-      return format;
-    }
-  }
-  return std::nullopt;
 }
 
 /// The strides that ATen's own kernel gives the result.
@@ -189,9 +183,7 @@ std::pair<Tensor, Tensor> BatchNorm::savedStatistics() const {
 /// The output, which has these `strides`, and the statistics that the native operators return.
 Value::List normaliseBatch(Call& call, Exprs strides) {
   if (isTraining(call)) {
-    std::vector<int64_t> dims = dimsBetween(0, call.tensor("input").rank());
-    std::erase(dims, 1);
-    return normaliseChannels(call, dims, std::move(strides));
+    return normaliseChannels(call, dimsOfChannel(call.tensor("input")), std::move(strides));
   }
   const BatchNorm norm(call);
   const auto [mean, inverseDeviation] = norm.savedStatistics();
@@ -206,7 +198,83 @@ Value nativeBatchNorm(Call& call) {
   return normaliseBatch(call, nativeStrides(call.assume(), call.tensor("input")));
 }
 
+/// A running statistic, moved towards that of the batch by `momentum`.
+Tensor movedTowards(Call& call, const Tensor& running, const Formula& ofBatch) {
+  const DType mathType = arithmeticType(running.dtype());
+  const Expr momentum = call.scalar("momentum");
+  const TensorType type{running.dtype(), running.device(), running.sizes(),
+                        stridesLike(call.assume(), running.layout())};
+  return call.lowering().compute(type, [&](const Exprs& channel) {
+    const Expr kept = cast(mathType, 1 - momentum) * elementsOf(running)(channel);
+    return multiplyAdd(cast(mathType, momentum), ofBatch(channel), kept);
+  });
+}
+
+/// As `normaliseBatch` in training, followed by the new running mean and variance.
+Value::List trainOnBatch(Call& call, const Tensor& input, Exprs strides) {
+  Lowering& lowering = call.lowering();
+  refuseUnless(input.rank() >= 2 && !hasNoElements(call.assume(), input.sizes()),
+               "the input is not a batch with elements");
+  const Exprs channels = {input.sizes()[1]};
+  const Affine affine(call, input, channels, Affine::Mixing::Everywhere);
+  const Tensor mean = parameterOf(call, "running_mean", input, channels).value();
+  const Tensor variance = parameterOf(call, "running_var", input, channels).value();
+  refuseUnless(mean.dtype() == affine.dtype() && variance.dtype() == affine.dtype(),
+               "the parameters differ in dtype");
+  const Expr eps = call.scalar("eps");
+  refuseUnless(call.assume().holds(gt(eps, 0)), "eps is not positive");
+
+  const Rows rows(lowering, input, dimsOfChannel(input), /*keepsDims=*/false);
+  refuseUnless(call.assume().holds(gt(rows.length(), 1)), "a channel has only one element");
+  const Formula value = elementsOf(input);
+  const Statistics statistics = statisticsOf(rows, input.dtype(), value, eps);
+  const Tensor newMean = movedTowards(call, mean, elementsOf(statistics.mean));
+  const Tensor newVariance = movedTowards(call, variance, [&](const Exprs& channel) {
+    const Expr squares = statistics.squaredDeviations.at(channel);
+    return squares / cast(squares.dtype(), rows.length() - 1);
+  });
+  const TensorType type{input.dtype(), input.device(), input.sizes(), std::move(strides)};
+  const Tensor output = lowering.compute(type, [&](const Exprs& element) {
+    return affine.apply(statistics.standardise(value(element), {element[1]}), {element[1]});
+  });
+  const DType savedType = input.device().isCpu() ? affine.dtype() : arithmeticType(input.dtype());
+  Value::List results = statistics.after(lowering, output, savedType);
+  results.insert(results.end(), {newMean, newVariance});
+  return results;
+}
+
+/// It returns the running statistics, which the other spellings write to.
+Value functionalBatchNorm(Call& call) {
+  const Tensor input = call.tensor("input");
+  Exprs strides = nativeStrides(call.assume(), input);
+  refuseUnless(call.has("running_mean") && call.has("running_var"), "a statistic is missing");
+  if (isTraining(call)) {
+    return trainOnBatch(call, input, std::move(strides));
+  }
+  Value::List results = normaliseBatch(call, std::move(strides));
+  for (const char* name : {"running_mean", "running_var"}) {
+    results.emplace_back(copyOf(call.lowering(), call.tensor(name), MemoryFormat::Preserve));
+  }
+  return results;
+}
+
 }  // namespace
+
+std::optional<MemoryFormat> contiguousFormat(Assumptions& assume, const Tensor& input) {
+  for (const MemoryFormat format :
+       {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d}) {
+    if (isContiguous(assume, input.layout(), format)) {
+      return format;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<int64_t> dimsOfChannel(const Tensor& batch) {
+  std::vector<int64_t> dims = dimsBetween(0, batch.rank());
+  std::erase(dims, 1);
+  return dims;
+}
 
 Operators batchNormOperators() {
   return {
@@ -214,6 +282,7 @@ Operators batchNormOperators() {
       {"aten::native_batch_norm", nativeBatchNorm},
       {"aten::_native_batch_norm_legit", nativeBatchNorm},
       {"aten::_native_batch_norm_legit_no_training", nativeBatchNorm},
+      {"aten::_native_batch_norm_legit_functional", functionalBatchNorm},
   };
 }
 

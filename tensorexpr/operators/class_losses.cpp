@@ -12,6 +12,7 @@
 #include "tensorexpr/operators/loss_reduction.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/reshapes.h"
+#include "tensorexpr/operators/scattering.h"
 #include "tensorexpr/operators/softmax.h"
 #include "tensorexpr/operators/standardisation.h"
 #include "tensorexpr/operators/sums.h"
@@ -219,14 +220,76 @@ Value crossEntropy(Call& call) {
                    : negativeLogLikelihood(arguments, labels, logProbabilities());
 }
 
+void requireRank(const Tensor& scores, int64_t lowest, int64_t highest) {
+  refuseUnless(scores.rank() >= lowest && scores.rank() <= highest, "the scores have another rank");
+}
+
 /// The form of `nll_loss` that takes scores of these ranks.
 Lower nllLoss(int64_t lowestRank, int64_t highestRank) {
   return widenedByAnyAutocast([=](Call& call) {
     const Arguments arguments(call);
-    const int64_t rank = arguments.scores.rank();
-    refuseUnless(rank >= lowestRank && rank <= highestRank, "the scores have another rank");
+    requireRank(arguments.scores, lowestRank, highestRank);
     return negativeLogLikelihood(arguments, Labels(arguments), arguments.scores);
   });
+}
+
+/// Likewise for `nll_loss_forward`, which also returns what a mean divides by.
+Lower nllLossAndTotalWeight(int64_t lowestRank, int64_t highestRank) {
+  return widenedByAnyAutocast([=](Call& call) {
+    const Arguments arguments(call);
+    const Tensor& scores = arguments.scores;
+    requireRank(scores, lowestRank, highestRank);
+    const Labels labels(arguments);
+    const bool isCounted = arguments.reduction != LossReduction::None || scores.rank() == 1;
+    const Formula total = isCounted ? elementsOf(labels.totalWeight())
+                                    : [](const Exprs& /*none*/) { return floatNumber(0); };
+    return Value::List{negativeLogLikelihood(arguments, labels, scores),
+                       call.lowering().compute({scores.dtype(), scores.device()}, total)};
+  });
+}
+
+/// The gradient of each sample's loss, before it is weighted.
+Formula gradientBySample(Call& call, const Arguments& arguments) {
+  const Tensor& scores = arguments.scores;
+  const Tensor gradient = sourceArgument(call, "grad_output", scores);
+  const Tensor totalWeight = sourceArgument(call, "total_weight", scores);
+  const bool isReduced = arguments.reduction != LossReduction::None;
+  const Exprs sizes = isReduced ? Exprs() : arguments.sampleSizes();
+  refuseUnless(sizesMatch(call.assume(), gradient.sizes(), sizes) && totalWeight.rank() == 0,
+               "the gradient or the total weight has the wrong sizes");
+  if (!isReduced) {
+    return elementsOf(gradient);
+  }
+  const Tensor share =
+      call.lowering().compute({scores.dtype(), scores.device()}, [&](const Exprs&) {
+        const Expr whole = elementsOf(gradient)({});
+        return arguments.reduction == LossReduction::Mean ? whole / elementsOf(totalWeight)({})
+                                                          : whole;
+      });
+  return [share](const Exprs& /*sample*/) { return elementsOf(share)({}); };
+}
+
+/// Each class is compared with the label. Unlike a scatter, that fuses with a softmax's gradient.
+Lower nllLossGradient(int64_t lowestRank, int64_t highestRank) {
+  return [=](Call& call) {
+    const Arguments arguments(call);
+    const Tensor& scores = arguments.scores;
+    requireRank(scores, lowestRank, highestRank);
+    refuseUnless(call.assume().holds(le(arguments.classCount(), INT32_MAX)), "too many classes");
+    const Labels labels(arguments);
+    const Formula gradient = gradientBySample(call, arguments);
+    const Tensor atLabel = labels.compute(scores.dtype(), [&](const Exprs& sample) {
+      return times(-gradient(sample), labels.weightOf(sample));
+    });
+    const TensorType type{scores.dtype(), scores.device(), scores.sizes(),
+                          stridesFor(call.assume(), scores.sizes())};
+    return call.lowering().compute(type, [&](Exprs sample) {
+      const Expr ownClass = cast(DType::Int32, sample[arguments.classDim]);
+      sample.erase(sample.begin() + arguments.classDim);
+      const Expr isLabel = eq(ownClass, cast(DType::Int32, arguments.target.at(sample)));
+      return select(isLabel, elementsOf(atLabel)(sample), 0);
+    });
+  };
 }
 
 }  // namespace
@@ -237,6 +300,10 @@ Operators classLossOperators() {
       {"aten::nll_loss", nllLoss(1, 2)},
       {"aten::nll_loss2d", nllLoss(4, 4)},
       {"aten::nll_loss_nd", nllLoss(1, INT64_MAX)},
+      {"aten::nll_loss_forward", nllLossAndTotalWeight(1, 2)},
+      {"aten::nll_loss2d_forward", nllLossAndTotalWeight(4, 4)},
+      {"aten::nll_loss_backward", nllLossGradient(1, 2)},
+      {"aten::nll_loss2d_backward", nllLossGradient(4, 4)},
   };
 }
 

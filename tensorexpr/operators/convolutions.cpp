@@ -1,9 +1,9 @@
 // Convolutions, plain and transposed.
 
 #include <algorithm>
-#include <numeric>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/convolution_layout.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -14,122 +14,12 @@
 namespace fusewire {
 namespace {
 
-/// The batch and the channels come before the spatial dimensions.
-constexpr int64_t kLeadingDims = 2;
-
-/// The taps of weights, or the pixels of an image.
-Expr areaOf(const Tensor& tensor) {
-  return product(std::span(tensor.sizes()).subspan(kLeadingDims));
-}
-
-/// An argument with one value for each spatial dimension, or one for all.
-std::vector<int64_t> perDimension(Call& call, std::string_view name, int64_t count, int64_t least) {
-  std::vector<int64_t> values = call.has(name) ? call.integers(name) : std::vector{least};
-  if (values.size() == 1) {
-    values.resize(count, values.front());
-  }
-  refuseUnless(std::ssize(values) == count && std::ranges::min(values) >= least,
-               "a stride, a padding or a dilation is out of range");
-  return values;
-}
-
-/// For "valid" and "same".
-std::vector<int64_t> namedPadding(Call& call, const Sliding& sliding, const Tensor& weights) {
-  const std::string& name = call.text("padding");
-  std::vector<int64_t> padding(sliding.stride.size(), 0);
-  if (name == "valid") {
-    return padding;
-  }
-  refuseUnless(name == "same" && std::ranges::max(sliding.stride) == 1, "the padding is invalid");
-  for (size_t dim = 0; dim < padding.size(); ++dim) {
-    const int64_t taps = call.assume().fix(weights.sizes()[kLeadingDims + dim]).bits;
-    const int64_t total = sliding.dilation[dim] * (taps - 1);
-    refuseUnless(total % 2 == 0, "eager warns of uneven padding");
-    padding[dim] = total / 2;
-  }
-  return padding;
-}
-
-Sliding slidingOf(Call& call, const Tensor& weights, bool isTransposed) {
-  const int64_t count = weights.rank() - kLeadingDims;
-  refuseUnless(count >= 1 && count <= 3, "the weight has the wrong rank");
-  Sliding sliding{.stride = perDimension(call, "stride", count, 1),
-                  .dilation = perDimension(call, "dilation", count, 1),
-                  .outputPadding = perDimension(call, "output_padding", count, 0),
-                  .groups = call.integer("groups"),
-                  .isTransposed = isTransposed};
-  sliding.padding = call.get("padding").is<std::string>() ? namedPadding(call, sliding, weights)
-                                                          : perDimension(call, "padding", count, 0);
-  refuseUnless(sliding.groups >= 1, "there are no groups");
-  for (int64_t dim = 0; dim < count; ++dim) {
-    refuseUnless(sliding.outputPadding[dim] < (isTransposed ? sliding.stride[dim] : 1),
-                 "the output padding is too large");
-  }
-  return sliding;
-}
-
 std::optional<CudnnSwitches> cudnnSwitchesOf(Call& call) {
   if (!call.has("benchmark")) {
     return std::nullopt;
   }
   return CudnnSwitches{call.flag("benchmark"), call.flag("deterministic"),
                        call.flag("cudnn_enabled"), call.flag("allow_tf32")};
-}
-
-Exprs resultSizes(Assumptions& assume, const Factors& factors, const Sliding& sliding) {
-  const Exprs& input = factors.source.sizes();
-  const Exprs& kernel = factors.weights.sizes();
-  refuseUnless(input.size() == kernel.size(), "the input has the wrong rank");
-  const Expr allGroups = kernel[1] * sliding.groups;
-  refuseUnless(assume.holds(eq(floorMod(kernel[0], sliding.groups), 0)) &&
-                   assume.match(input[1], sliding.isTransposed ? kernel[0] : allGroups),
-               "the channels do not match");
-  Exprs sizes = {input[0], sliding.isTransposed ? allGroups : kernel[0]};
-  refuseUnless(!factors.bias ||
-                   (factors.bias->rank() == 1 && assume.match(factors.bias->sizes()[0], sizes[1])),
-               "the bias does not have one element for each channel");
-
-  for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
-    const Expr& size = input[kLeadingDims + dim];
-    const Expr reach = (kernel[kLeadingDims + dim] - 1) * sliding.dilation[dim];
-    const int64_t padding = 2 * sliding.padding[dim];
-    const int64_t stride = sliding.stride[dim];
-    const Expr last = sliding.isTransposed
-                          ? (size - 1) * stride + reach - padding + sliding.outputPadding[dim]
-                          : floorDiv(size - 1 + padding - reach, stride);
-    refuseUnless(assume.holds(ge(last, 0)), "the input is smaller than the kernel");
-    sizes.push_back(assume.holds(eq(last, 0)) ? indexConstant(1) : last + 1);
-  }
-  return sizes;
-}
-
-/// That of eager's result. Refuses where it depends on which of its kernels eager picks.
-MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
-                         const std::optional<CudnnSwitches>& cudnn) {
-  Assumptions& assume = lowering.assume();
-  const Tensor& source = factors.source;
-  const auto isChannelsLast = [&](const Tensor& tensor) {
-    return suggestedFormat(assume, tensor.layout()) != MemoryFormat::Contiguous;
-  };
-  if (source.rank() == 3) {
-    refuseUnless(!isChannelsLast(unsqueezed(factors.weights, 2)), "the weight is channels-last");
-    return MemoryFormat::Contiguous;
-  }
-  if (!isChannelsLast(source) && !isChannelsLast(factors.weights)) {
-    return MemoryFormat::Contiguous;
-  }
-  const bool usesCudnn = source.dtype() != DType::Float64 && lowering.ambient().usesCudnn &&
-                         cudnn.value_or(CudnnSwitches()).enabled;
-  refuseUnless(source.rank() == 4 && (source.device().isCpu() || usesCudnn),
-               "the result's strides depend on the kernel that eager picks");
-  return MemoryFormat::ChannelsLast;
-}
-
-Exprs channelsLastStrides(const Exprs& sizes) {
-  std::vector<int64_t> order(sizes.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
-  return denseStrides(sizes, order);
 }
 
 /// A transposed convolution may have results that no tap reaches, and some of oneDNN's kernels then
@@ -145,26 +35,6 @@ bool mayLeaveGaps(const Tensor& weights, const Sliding& sliding) {
   return false;
 }
 
-/// oneDNN's channels-last kernels add all the terms of a sum in one run, while eager's contiguous
-/// ones add them in blocks. Longer runs than this would err by more than twice as much as eager.
-constexpr int64_t kMaxTermsInOneRun = 576;
-
-/// See `Sliding::parts`.
-int64_t partsFor(const Tensor& weights, const Sliding& sliding) {
-  constexpr int64_t kVectorChannels = 16;
-  const int64_t channels = weights.sizes()[1].integer().value_or(1);
-  const int64_t taps = areaOf(weights).integer().value_or(1);
-  if (weights.dtype() != DType::Float32 || sliding.isTransposed || sliding.groups > 1 ||
-      channels % kVectorChannels != 0) {
-    return 1;
-  }
-  int64_t width = channels;
-  while (width > kVectorChannels && (channels % width != 0 || width * taps > kMaxTermsInOneRun)) {
-    width -= kVectorChannels;
-  }
-  return channels / width;
-}
-
 /// `type` is that of eager's result, which has this `format`.
 Tensor calledConvolution(Lowering& lowering, const Factors& factors, Sliding sliding,
                          const std::optional<CudnnSwitches>& cudnn, const TensorType& type,
@@ -174,8 +44,9 @@ Tensor calledConvolution(Lowering& lowering, const Factors& factors, Sliding sli
   const Tensor& weights = factors.weights;
   const Library library =
       mayLeaveGaps(weights, sliding) ? Library::Aten : libraryFor(lowering, source);
-  if (library == Library::OneDnn && format == MemoryFormat::Contiguous) {
-    sliding.parts = partsFor(weights, sliding);
+  if (library == Library::OneDnn && format == MemoryFormat::Contiguous && !sliding.isTransposed &&
+      sliding.groups == 1) {
+    sliding.parts = partsOfSum(weights, 1);
   }
   const DType dtype = workingType(lowering, library, source);
   const auto stridesOf = [&](const Exprs& sizes) {
@@ -195,16 +66,11 @@ Tensor calledConvolution(Lowering& lowering, const Factors& factors, Sliding sli
   const Tensor parts = lowering.callLibrary({dtype, type.device, sizes, stridesOf(sizes)},
                                             {library, sliding, cudnn, passesBias}, operands);
 
-  return lowering.compute(type, [&](Exprs indices) {
-    const Expr channel = indices[1];
-    Expr sum = parts.at(indices);
-    for (int64_t part = 1; part < sliding.parts; ++part) {
-      indices[1] = channel + type.sizes[1] * part;
-      sum = sum + parts.at(indices);
-    }
+  return lowering.compute(type, [&](const Exprs& indices) {
+    const Expr sum = sumOfParts(parts, sliding.parts, indices);
     const DType mathType = arithmeticType(dtype);
     return factors.bias && !passesBias
-               ? cast(mathType, sum) + cast(mathType, factors.bias->at({channel}))
+               ? cast(mathType, sum) + cast(mathType, factors.bias->at({indices[1]}))
                : sum;
   });
 }

@@ -1,5 +1,8 @@
 #include "tensorexpr/operators/families.h"
 
+#include "tensorexpr/operators/gradients/families.h"
+#include "tensorexpr/operators/prims.h"
+
 namespace fusewire {
 
 std::vector<Family> families() {
@@ -49,6 +52,13 @@ std::vector<Family> families() {
       {"Products and convolutions", convolutionOperators()},
       {"Products and convolutions", attentionOperators()},
       {"Products and convolutions", transformerLayerOperators()},
+      {"Gradients", activationGradientOperators()},
+      {"Gradients", softmaxGradientOperators()},
+      {"Gradients", normalisationGradientOperators()},
+      {"Gradients", indexingGradientOperators()},
+      {"Gradients", windowGradientOperators()},
+      {"Gradients", convolutionGradientOperators()},
+      {"Primitives of decompositions", primOperators()},
       {"Random numbers", randomOperators()},
       {"Random numbers", dropoutOperators()},
       {"Quantisation", quantizationOperators()},

@@ -7,6 +7,7 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/promotion.h"
 #include "tensorexpr/operators/rows.h"
 
 namespace fusewire {
@@ -64,6 +65,12 @@ Tensor softmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype)
   return scaledExponentials(lowering, self, dim, dtype, [](const Expr& sum) { return 1 / sum; });
 }
 
+Tensor safeSoftmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype) {
+  refuseUnless(promoteTypes(self.dtype(), dtype) == dtype, "narrowing may give -infinity");
+  return scaledExponentials(lowering, self, dim, dtype,
+                            [](const Expr& sum) { return select(eq(sum, 0), 0, 1 / sum); });
+}
+
 DType requestedDType(Call& call, const Tensor& self) {
   if (call.has("half_to_float") && call.flag("half_to_float")) {
     refuseUnless(self.dtype() == DType::Float16 && !self.device().isCpu(),
@@ -112,8 +119,7 @@ Tensor logSoftmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dty
 }
 
 Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self) {
-  return scaledExponentials(lowering, self, self.rank() - 1, self.dtype(),
-                            [](const Expr& sum) { return select(eq(sum, 0), 0, 1 / sum); });
+  return safeSoftmax(lowering, self, self.rank() - 1, self.dtype());
 }
 
 Operators softmaxOperators() {
@@ -122,6 +128,7 @@ Operators softmaxOperators() {
       {"aten::log_softmax", widenedByAutocast(alongDim(logSoftmax))},
       {"aten::_softmax", alongDim(softmax)},
       {"aten::_log_softmax", alongDim(logSoftmax)},
+      {"aten::_safe_softmax", widenedByAutocast(alongDim(safeSoftmax))},
       {"aten::logsumexp", widenedByAutocast(logSumExp)},
   };
 }

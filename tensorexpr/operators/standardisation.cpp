@@ -52,7 +52,7 @@ Statistics statisticsOf(const Rows& rows, DType dtype, const Formula& value, con
     const Expr variance = over(moments.squaredDeviations.at(row), cast(mathType, rows.length()));
     return 1 / apply(Op::Sqrt, {variance + cast(mathType, eps)});
   });
-  return {moments.mean, inverseDeviation};
+  return {moments.mean, inverseDeviation, moments.squaredDeviations};
 }
 
 }  // namespace fusewire

@@ -37,6 +37,7 @@ class Affine {
 struct Statistics {
   Tensor mean;
   Tensor inverseDeviation;  ///< 1 / sqrt(variance + eps).
+  Tensor squaredDeviations;
 
   Expr standardise(const Expr& x, const Exprs& row) const;
 

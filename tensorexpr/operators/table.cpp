@@ -1,5 +1,6 @@
 #include "tensorexpr/operators/table.h"
 
+#include <deque>
 #include <map>
 #include <string>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/foreach.h"
 #include "tensorexpr/operators/lists.h"
 #include "tensorexpr/operators/overwrite.h"
 #include "tensorexpr/operators/promotion.h"
@@ -18,6 +20,21 @@ using Form = OperatorForm::Form;
 
 /// By name, and by whether the operator involves tensors.
 using Table = std::map<std::pair<std::string_view, bool>, Operator>;
+
+/// ATen has only some of these, and the others are never looked up.
+void addForeachForms(Table& table) {
+  constexpr std::string_view kNamespace = "aten::";
+  static auto& names = *new std::deque<std::string>;
+  Table forms;
+  for (const auto& [key, entry] : table) {
+    if (entry.kind == OperatorKind::Compute && entry.name.starts_with(kNamespace)) {
+      const std::string_view plain = entry.name.substr(kNamespace.size());
+      const std::string_view name = names.emplace_back("aten::_foreach_" + std::string(plain));
+      forms.emplace(std::pair(name, true), Operator{name, forEachItem(plain)});
+    }
+  }
+  table.merge(forms);
+}
 
 Table makeTable() {
   Table table;
@@ -33,6 +50,7 @@ Table makeTable() {
     entry.name = alias.name;
     table.emplace(std::pair(alias.name, true), std::move(entry));
   }
+  addForeachForms(table);
   return table;
 }
 
@@ -147,7 +165,8 @@ Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument
     if (op.form == Form::Copy) {
       return copiesOf(lowering, result);
     }
-    if (op.form == Form::InPlace) {
+    // A `_foreach_` operator has written each item by the in-place form of its own operator.
+    if (op.form == Form::InPlace && !op.entry->name.starts_with("aten::_foreach_")) {
       return applyInPlace(call, op.entry->kind, result.as<Tensor>());
     }
     return result;

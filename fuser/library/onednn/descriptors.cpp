@@ -9,6 +9,8 @@ namespace {
 using Desc = dnnl::memory::desc;
 using Dims = dnnl::memory::dims;
 
+constexpr bool kMayBeEmpty = true;
+
 dnnl::memory::data_type toOneDnn(DType dtype) {
   using enum dnnl::memory::data_type;
   if (dtype == DType::Float32) {
@@ -95,6 +97,37 @@ dnnl::primitive_attr attributesOf(const Routine& routine, const std::vector<Desc
   return attributes;
 }
 
+/// oneDNN counts the elements between two taps.
+Dims gapsOf(const Sliding& sliding) {
+  Dims gaps;
+  for (const int64_t dilation : sliding.dilation) {
+    gaps.push_back(dilation - 1);
+  }
+  return gaps;
+}
+
+dnnl::primitive_desc findGradientKernel(const Sliding& sliding, const std::vector<Desc>& layouts,
+                                        const dnnl::primitive_attr& attributes) {
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  const bool isOfSource = sliding.pass == Pass::SourceGradient;
+  const Desc& gradient = layouts[isOfSource ? Routine::kSource : Routine::kWeights];
+  const Desc& source = isOfSource ? layouts.back() : layouts[Routine::kSource];
+  const Desc& weights = isOfSource ? layouts[Routine::kWeights] : layouts.back();
+  const Dims gaps = gapsOf(sliding);
+  const auto open = [&](const Desc& layout) { return inAnyFormat(layout, source.get_data_type()); };
+  const dnnl::convolution_forward::primitive_desc forward(
+      cpuEngine(), dnnl::prop_kind::forward_training, kDirect, open(source), open(weights),
+      open(gradient), sliding.stride, gaps, sliding.padding, sliding.padding);
+  if (isOfSource) {
+    return dnnl::convolution_backward_data::primitive_desc(
+        cpuEngine(), kDirect, source, weights, gradient, sliding.stride, gaps, sliding.padding,
+        sliding.padding, forward, attributes, kMayBeEmpty);
+  }
+  return dnnl::convolution_backward_weights::primitive_desc(
+      cpuEngine(), kDirect, source, weights, gradient, sliding.stride, gaps, sliding.padding,
+      sliding.padding, forward, attributes, kMayBeEmpty);
+}
+
 }  // namespace
 
 const dnnl::engine& cpuEngine() {
@@ -112,6 +145,10 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
   const Routine& routine = *call.routine;
   const size_t rank = call.result.sizes.size();
   const size_t channelDim = routine.channelDim(rank);
+  if (routine.sliding && routine.sliding->pass != Pass::Forward) {
+    describeGradient(call, *routine.sliding);
+    return;
+  }
   auto operand = call.operands.begin();
   const auto add = [&](int role, Desc layout) {
     roles.push_back(role);
@@ -144,8 +181,19 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
   layouts.push_back(batchLayout(call.result));
 }
 
+void Descriptors::describeGradient(const OneDnnCall& call, const Sliding& sliding) {
+  const ArrayView& second = call.operands[Routine::kWeights];
+  layouts.push_back(layoutOf(call.operands[Routine::kSource], 1));
+  if (sliding.pass == Pass::SourceGradient) {
+    roles = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
+    layouts.insert(layouts.end(), {convolutionWeights(second, sliding), layoutOf(call.result, 1)});
+  } else {
+    roles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+    layouts.insert(layouts.end(), {layoutOf(second, 1), convolutionWeights(call.result, sliding)});
+  }
+}
+
 dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
-  constexpr bool kMayBeEmpty = true;
   const Routine& routine = *call.routine;
   const Desc& source = layouts[Routine::kSource];
   const Desc& weights = layouts[Routine::kWeights];
@@ -158,10 +206,12 @@ dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>&
   }
 
   const Sliding& sliding = *routine.sliding;
-  Dims gaps;
+  if (sliding.pass != Pass::Forward) {
+    return findGradientKernel(sliding, layouts, attributes);
+  }
+  const Dims gaps = gapsOf(sliding);
   Dims paddingAfter;
   for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
-    gaps.push_back(sliding.dilation[dim] - 1);
     paddingAfter.push_back(sliding.padding[dim] - sliding.outputPadding[dim]);
   }
   constexpr auto kInference = dnnl::prop_kind::forward_inference;

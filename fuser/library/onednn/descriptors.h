@@ -20,6 +20,9 @@ struct Descriptors {
   /// The operands in order, then the result.
   std::vector<dnnl::memory::desc> layouts;
   std::vector<int> roles;  ///< The `DNNL_ARG_` of each.
+
+ private:
+  void describeGradient(const OneDnnCall& call, const Sliding& sliding);
 };
 
 /// The best kernel for `call` that takes these `layouts`, of which some may be left open. It is

@@ -11,9 +11,19 @@ namespace {
 using Desc = dnnl::memory::desc;
 using Format = dnnl::memory::format_tag;
 
+Pass passOf(const OneDnnCall& call) {
+  const std::optional<Sliding>& sliding = call.routine->sliding;
+  return sliding ? sliding->pass : Pass::Forward;
+}
+
+/// Where the weights or their gradient are among a call's layouts.
+size_t weightsPosition(const OneDnnCall& call) {
+  return passOf(call) == Pass::WeightsGradient ? call.operands.size() : Routine::kWeights;
+}
+
 dnnl::primitive_desc kernelWithWeights(const OneDnnCall& call, std::vector<Desc> layouts,
                                        const Desc& weights) {
-  layouts[Routine::kWeights] = weights;
+  layouts[weightsPosition(call)] = weights;
   return findKernel(call, layouts);
 }
 
@@ -24,7 +34,7 @@ Format preferredFormat(const OneDnnCall& call) {
   constexpr int64_t kColours = 3;
   const std::span<const int64_t> sizes = call.operands[Routine::kWeights].sizes;
   if (call.result.dtype != DType::Float32 || !cpuHas(dnnl::cpu_isa::avx2) ||
-      cpuHas(dnnl::cpu_isa::avx512_core)) {
+      cpuHas(dnnl::cpu_isa::avx512_core) || passOf(call) != Pass::Forward) {
     return Format::any;
   }
   if (const std::optional<Sliding>& sliding = call.routine->sliding) {
@@ -41,7 +51,7 @@ Format preferredFormat(const OneDnnCall& call) {
 
 /// The fastest, if the weights may have any format.
 dnnl::primitive_desc bestKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
-  const Desc& weights = layouts[Routine::kWeights];
+  const Desc& weights = layouts[weightsPosition(call)];
   const auto dtype = layouts[Routine::kSource].get_data_type();
   if (const Format format = preferredFormat(call); format != Format::any) {
     dnnl::primitive_desc preferred =
@@ -70,7 +80,8 @@ dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>&
 
 int64_t imagesPerRun(const OneDnnCall& call) {
   const int64_t batch = call.result.sizes.front();
-  if (!call.routine->sliding || !call.constantWeights || batch == 1) {
+  if (!call.routine->sliding || !call.constantWeights || batch == 1 ||
+      passOf(call) != Pass::Forward) {
     return batch;
   }
   const auto formatFor = [&](int64_t images) {
@@ -87,7 +98,8 @@ int64_t imagesPerRun(const OneDnnCall& call) {
 dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layouts) {
   const auto dtype = layouts[Routine::kSource].get_data_type();
   dnnl::primitive_desc best = bestKernel(call, layouts);
-  if (call.constantWeights && isFast(best) && best.weights_desc().get_inner_nblks() > 0) {
+  if (call.constantWeights && passOf(call) == Pass::Forward && isFast(best) &&
+      best.weights_desc().get_inner_nblks() > 0) {
     return keepFormat(call, layouts, best);
   }
   // A product packs its weights piece by piece as it goes, which is faster than all at once.

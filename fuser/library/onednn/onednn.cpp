@@ -31,6 +31,7 @@ class Key {
     if (const std::optional<Sliding>& sliding = routine.sliding) {
       numbers_.push_back(sliding->isTransposed ? -sliding->groups : sliding->groups);
       numbers_.push_back(sliding->parts);
+      numbers_.push_back(static_cast<int64_t>(sliding->pass));
       add(sliding->stride);
       add(sliding->padding);
       add(sliding->dilation);

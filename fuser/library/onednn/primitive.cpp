@@ -46,8 +46,9 @@ Primitive::Primitive(const OneDnnCall& call) {
     }
     if (taken != array.given.get_desc()) {
       array.converted = withoutAddress(taken);
-      array.conversion = role == DNNL_ARG_DST ? dnnl::reorder(array.converted, array.given)
-                                              : dnnl::reorder(array.given, array.converted);
+      array.conversion = position == call.operands.size()
+                             ? dnnl::reorder(array.converted, array.given)
+                             : dnnl::reorder(array.given, array.converted);
       array.scratchOffset = reserveScratch(taken.get_size());
     }
     arguments_.push_back({role, (array.conversion ? array.converted : array.given).get()});

@@ -1,0 +1,36 @@
+#pragma once
+
+// What a convolution shares with its gradients: its arguments, and the sizes and layouts of its
+// arrays.
+
+#include "tensorexpr/operators/library_calls.h"
+#include "tensorexpr/operators/memory_format.h"
+
+namespace fusewire {
+
+/// The batch and the channels come before the spatial dimensions.
+constexpr int64_t kLeadingDims = 2;
+
+/// The taps of weights, or the pixels of an image.
+Expr areaOf(const Tensor& tensor);
+
+/// By the call's arguments. Refuses those that are out of range.
+Sliding slidingOf(Call& call, const Tensor& weights, bool isTransposed);
+
+/// Refuses factors that do not fit together.
+Exprs resultSizes(Assumptions& assume, const Factors& factors, const Sliding& sliding);
+
+/// That of eager's result. Refuses where it depends on which of its kernels eager picks.
+MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
+                         const std::optional<CudnnSwitches>& cudnn);
+
+Exprs channelsLastStrides(const Exprs& sizes);
+
+/// Into how many parts oneDNN must split a sum over the taps of `weights` and their `channelDim`,
+/// to be about as accurate as eager is for contiguous tensors.
+int64_t partsOfSum(const Tensor& weights, int64_t channelDim);
+
+/// An element of the whole sum, from `sums` that have the channels of each part in turn.
+Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices);
+
+}  // namespace fusewire

@@ -1,0 +1,16 @@
+#pragma once
+
+// The parts of the lowering table for the operators of a backward pass.
+
+#include "tensorexpr/operators/table.h"
+
+namespace fusewire {
+
+Operators activationGradientOperators();
+Operators convolutionGradientOperators();
+Operators indexingGradientOperators();
+Operators normalisationGradientOperators();
+Operators softmaxGradientOperators();
+Operators windowGradientOperators();
+
+}  // namespace fusewire
