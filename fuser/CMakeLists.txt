@@ -14,6 +14,9 @@ if(FUSEWIRE_ONEDNN)
   file(GLOB onednn_sources CONFIGURE_DEPENDS library/onednn/*.cpp)
   target_sources(fuser_core PRIVATE ${onednn_sources})
   target_link_libraries(fuser_core PUBLIC OneDnn::OneDnn)
+  # At -O2 GCC leaves its loops scalar.
+  set_source_files_properties(library/onednn/gemm.cpp PROPERTIES
+    COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 else()
   target_sources(fuser_core PRIVATE library/without_onednn.cpp)
 endif()

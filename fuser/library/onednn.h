@@ -6,6 +6,7 @@
 
 #include "fuser/library/array_view.h"
 #include "fuser/library/packed_weights.h"
+#include "tensorexpr/backend.h"
 #include "tensorexpr/routine.h"
 
 namespace fusewire {
@@ -23,6 +24,8 @@ struct OneDnnCall {
   std::span<const ArrayView> operands;
   ArrayView result;
   int threads = 1;  ///< Of OpenMP, which oneDNN shares with ATen.
+  ParallelFor parallelFor = nullptr;
+  bool hasSymbolicSizes = false;  ///< So the next call may well have others.
   std::optional<ConstantWeights> constantWeights;
 };
 

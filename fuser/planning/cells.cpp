@@ -119,6 +119,15 @@ Expr Cells::areSame(CellId a, CellId b) {
   return boolConstant(first.isSameObject(second));
 }
 
+bool Cells::isDefined(CellId gradient) {
+  if (isReference(gradient)) {
+    return assume_->holds(inputs_.isDefined(readOf(gradient)));
+  }
+  const Value value = valueOf(gradient);
+  return value.is<Value::List>() ? std::ranges::any_of(value.as<Value::List>(), &Value::is<Tensor>)
+                                 : value.is<Tensor>();
+}
+
 Expr Cells::lengthOf(CellId list) {
   const int64_t appended = std::ssize(appendedTo(list));
   return inputs_.length(readOf(list)) + appended;

@@ -44,6 +44,8 @@ class Cells {
   Value valueOf(CellId cell);
   /// Python's `is`.
   Expr areSame(CellId a, CellId b);
+  /// Whether it is, or is a list with, a defined tensor. In a plan, `None` is an undefined one.
+  bool isDefined(CellId gradient);
 
   /// Whether it was there before the plan, and is no literal.
   bool isReference(CellId cell) const { return cells_[cell].isOutside && !cells_[cell].value; }

@@ -78,6 +78,7 @@ struct PlannedCall {
   std::vector<PlannedOperand> operands;
   PlannedOperand result;
   HostSlot scalars = 0;
+  bool hasSymbolicSizes = false;
   /// Set if the weights are the same part of a constant in every call.
   std::shared_ptr<PackedWeightsSlot> packedWeights;
 

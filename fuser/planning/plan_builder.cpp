@@ -21,8 +21,11 @@ Expr spanOf(const Layout& layout) {
   return span;
 }
 
+bool isNumber(const Expr& value) {
+  return value.integer().has_value();
+}
+
 bool isStatic(const StridedView& view) {
-  const auto isNumber = [](const Expr& value) { return value.integer().has_value(); };
   return isNumber(view.offset) && std::ranges::all_of(view.sizes, isNumber) &&
          std::ranges::all_of(view.strides, isNumber);
 }
@@ -178,6 +181,7 @@ PlannedCall PlanBuilder::plannedCall(const CallStep& step) {
                       .scalars = onHost(call.scalars)};
   for (const StridedView& operand : call.operands) {
     planned.operands.push_back(plannedOperand(operand));
+    planned.hasSymbolicSizes |= !std::ranges::all_of(operand.sizes, isNumber);
   }
   if (call.routine.allocatesResult()) {
     plan_->allocations[planned.result.memory - plan_->inputTensorCount].isMadeByAten = true;

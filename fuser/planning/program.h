@@ -37,11 +37,15 @@ struct Instruction {
     Is,
     IsNot,
     GradMode,
-    Forward,     ///< The outputs are the inputs: a cast, or the end of a block.
-    Branch,      ///< Its first block follows it.
-    Loop,        ///< Its body follows it. No plan ends within that.
-    Decomposed,  ///< An operator whose definition follows it. No plan ends within that either.
-    Unknown,     ///< A node, or a whole block of a `Branch`, that only ATen runs.
+    // Autodiff writes a gradient of zero as an undefined tensor.
+    ZeroGradient,
+    AnyGradient,   ///< Whether any input is defined.
+    AddGradients,  ///< Either may be undefined.
+    Forward,       ///< The outputs are the inputs: a cast, or the end of a block.
+    Branch,        ///< Its first block follows it.
+    Loop,          ///< Its body follows it. No plan ends within that.
+    Decomposed,    ///< An operator whose definition follows it. No plan ends within that either.
+    Unknown,       ///< A node, or a whole block of a `Branch`, that only ATen runs.
   };
 
   Kind kind = Kind::Unknown;

@@ -25,6 +25,7 @@ struct Read {
     Length,    ///< Of the list `subject`.
     Identity,  ///< Whether `subject` is the very value that the read `detail` gave.
     GradMode,  ///< Whether gradients are enabled.
+    Defined,   ///< Whether `subject` is, or is a list with, a defined tensor.
     Describe,  ///< Adds `subject` to the description, with the key `detail`.
   };
 

@@ -63,6 +63,11 @@ Expr SegmentInputs::isGradEnabled(ValueId id) {
   return bind(performOnce({.kind = Read::Kind::GradMode, .id = id})).as<Expr>();
 }
 
+Expr SegmentInputs::isDefined(ReadId gradient) {
+  const Read read{.kind = Read::Kind::Defined, .id = readAt(gradient).id, .subject = gradient};
+  return bind(performOnce(read)).as<Expr>();
+}
+
 const Value& SegmentInputs::bind(ReadId read) {
   if (!bound_.contains(read)) {
     call_->perform(describing(read, readAt(read)));

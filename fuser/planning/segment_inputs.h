@@ -25,6 +25,7 @@ class SegmentInputs {
   Expr length(ReadId list);
   Expr areSame(ReadId a, ReadId b);
   Expr isGradEnabled(ValueId id);
+  Expr isDefined(ReadId gradient);
   const Value& bind(ReadId read);
 
   /// Does what is left of `earlier`, with which the reads so far agree.

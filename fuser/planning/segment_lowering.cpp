@@ -1,8 +1,11 @@
 #include "fuser/planning/segment_lowering.h"
 
+#include <algorithm>
+
 #include "fuser/planning/fresh_results.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/lists.h"
 
 namespace fusewire {
@@ -10,7 +13,7 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// Of a loop over dimensions.
+/// Of a loop over dimensions or over a list.
 constexpr int64_t kMaxIterations = 64;
 
 /// A hash of a sequence of choices.
@@ -95,6 +98,12 @@ size_t SegmentLowering::lower(size_t position) {
     case Kind::GradMode:
       define(instruction.outputs, {cells_.inputs().isGradEnabled(instruction.outputs.front())});
       break;
+    case Kind::ZeroGradient:
+      define(instruction.outputs, {Value()});
+      break;
+    case Kind::AddGradients:
+      addGradients(instruction);
+      break;
     case Kind::MakeList:
       define(instruction.outputs, Value::List(1, Value(valuesOf(instruction.inputs))));
       break;
@@ -123,8 +132,10 @@ void SegmentLowering::followLoop(size_t position) {
   const size_t bodyEnd = loop.end - 1;
   Assumptions& assume = lowering_.assume();
 
+  refuseUnless(!choices_->keepsChanging(position), "its count of iterations keeps changing");
   std::vector<CellId> state = cellsOf(loop.inputs);
   const int64_t count = assume.fix(cells_.valueOf(state.front()).as<Expr>()).bits;
+  choices_->note(position, count);
   refuseUnless(count <= kMaxIterations, "it has too many iterations");
   state.erase(state.begin());
   const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };
@@ -202,6 +213,19 @@ void SegmentLowering::lowerListItem(size_t position) {
   }
 }
 
+void SegmentLowering::addGradients(const Instruction& instruction) {
+  std::vector<CellId> terms = cellsOf(instruction.inputs);
+  std::erase_if(terms, [&](CellId term) { return !cells_.isDefined(term); });
+  if (terms.empty()) {
+    define(instruction.outputs, {Value()});
+  } else if (terms.size() == 1) {
+    name(instruction.outputs, terms);
+  } else {
+    const Value::List values = valuesOf(instruction.inputs);
+    define(instruction.outputs, {Composer(lowering_)("add", values[0].as<Tensor>(), values[1])});
+  }
+}
+
 /// The instructions for which it matters which object a value is.
 void SegmentLowering::lowerOnCells(const Instruction& instruction) {
   const std::vector<CellId> inputs = cellsOf(instruction.inputs);
@@ -234,6 +258,11 @@ void SegmentLowering::lowerOnCells(const Instruction& instruction) {
     case Kind::IsNot:
       define(outputs, {~cells_.areSame(inputs[0], inputs[1])});
       break;
+    case Kind::AnyGradient: {
+      const auto isDefined = [&](CellId gradient) { return cells_.isDefined(gradient); };
+      define(outputs, {boolConstant(std::ranges::any_of(inputs, isDefined))});
+      break;
+    }
     default:
       name(outputs, inputs);
   }

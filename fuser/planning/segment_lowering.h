@@ -38,6 +38,7 @@ class SegmentLowering {
   void followDefinition(size_t position);
   Value::List lowerOperator(size_t position);
   void lowerListItem(size_t position);
+  void addGradients(const Instruction& instruction);
   void lowerOnCells(const Instruction& instruction);
 
   std::vector<CellId> cellsOf(const std::vector<ValueId>& ids);

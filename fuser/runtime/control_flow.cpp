@@ -16,11 +16,12 @@ bool anyNodeIn(const torch::jit::Block* block, bool (*test)(const torch::jit::No
 }
 
 /// A group runs its blocks in an interpreter of its own, which cannot suspend the caller's. And
-/// `strict_fusion` is looked for only outside groups.
+/// `strict_fusion` is looked for only outside groups, as is the fallback of a backward graph, which
+/// TorchScript has yet to turn into a function.
 bool mustStayOutside(const torch::jit::Node* node) {
   static const std::unordered_set<std::string_view> kNames = {
-      "aten::wait",      "prim::CallFunction",   "prim::CallMethod", "prim::Enter",
-      "prim::awaitable", "prim::awaitable_wait", "prim::fork"};
+      "aten::wait",          "prim::CallFunction", "prim::CallMethod",     "prim::Enter",
+      "prim::FallbackGraph", "prim::awaitable",    "prim::awaitable_wait", "prim::fork"};
   return kNames.contains(node->kind().toQualString());
 }
 
@@ -39,7 +40,8 @@ bool followsFromRanks(const torch::jit::Value* value, int depth) {
     return true;
   }
   if (kind == c10::aten::len) {
-    return *node->input()->type() == *c10::ListType::ofInts();
+    const c10::Type& list = *node->input()->type();
+    return list == *c10::ListType::ofInts() || list == *c10::ListType::ofTensors();
   }
   return depth > 0 && kind.is_aten() &&
          std::ranges::all_of(node->inputs(), [depth](const torch::jit::Value* input) {

@@ -2,6 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
 namespace fusewire {
 namespace {
 
@@ -17,6 +19,11 @@ c10::IValue memberOf(const c10::IValue& owner, size_t slot) {
 
 c10::ArrayRef<c10::IValue> itemsOf(const c10::IValue& list) {
   return list.isList() ? list.toListRef() : c10::ArrayRef<c10::IValue>();
+}
+
+bool holdsDefinedTensor(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor().defined()
+                          : std::ranges::any_of(itemsOf(value), holdsDefinedTensor);
 }
 
 }  // namespace
@@ -58,6 +65,9 @@ void InputReader::perform(const Read& read) {
       break;
     case Read::Kind::GradMode:
       value = &keep(c10::GradMode::is_enabled());
+      break;
+    case Read::Kind::Defined:
+      value = &keep(holdsDefinedTensor(*values_[read.subject]));
       break;
     case Read::Kind::Describe:
       describer_.add(*values_[read.subject], read.origin, read.detail);

@@ -80,6 +80,10 @@ std::optional<Instruction::Kind> structuralKindOf(const Node* node) {
       {c10::prim::TupleConstruct, Kind::MakeTuple},
       {c10::prim::TupleUnpack, Kind::UnpackTuple},
       {c10::prim::unchecked_cast, Kind::Forward},
+      {c10::prim::unchecked_unwrap_optional, Kind::Forward},
+      {c10::prim::AutogradZero, Kind::ZeroGradient},
+      {c10::prim::AutogradAnyNonZero, Kind::AnyGradient},
+      {c10::prim::AutogradAdd, Kind::AddGradients},
       {c10::aten::__is__, Kind::Is},
       {c10::aten::__isnot__, Kind::IsNot},
       {c10::aten::append, Kind::Append},
@@ -177,7 +181,8 @@ NodeRole roleOf(const Node* node, const Options& options) {
     return fuses ? NodeRole::Composite : NodeRole::Unfusible;
   }
   const bool works =
-      instruction.kind == Instruction::Kind::Operator && instruction.op.touchesData();
+      instruction.kind == Instruction::Kind::AddGradients ||
+      (instruction.kind == Instruction::Kind::Operator && instruction.op.touchesData());
   return works ? NodeRole::Work : NodeRole::Free;
 }
 

@@ -49,6 +49,12 @@ c10::IValue noneOf(const c10::TypePtr& type) {
   return type->kind() == c10::TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
 }
 
+/// Of a list, which may be optional.
+c10::TypePtr itemTypeOf(const c10::TypePtr& type) {
+  const c10::TypePtr contained = type->containedType(0);
+  return type->kind() == c10::TypeKind::OptionalType ? itemTypeOf(contained) : contained;
+}
+
 c10::IValue toNumber(DType dtype, Scalar value) {
   if (dtype == DType::Bool) {
     return value.bits != 0;
@@ -145,7 +151,7 @@ std::span<c10::IValue> PlanRunner::results(const Plan& plan, const Subgraph& sub
     const PlannedResult& result = plan.results[position];
     const torch::jit::Value* output = subgraph.values[plan.resultIds[position]];
     if (result.kind == PlannedResult::Kind::List) {
-      c10::impl::GenericList list(output->type()->containedType(0));
+      c10::impl::GenericList list(itemTypeOf(output->type()));
       for (const PlannedResult& item : result.items) {
         list.push_back(item.kind == PlannedResult::Kind::None ? noneOf(list.elementType())
                                                               : makeValue(item));
@@ -250,7 +256,12 @@ ArrayView PlanRunner::viewOf(const PlannedOperand& operand) const {
 }
 
 void PlanRunner::callOneDnn(const PlannedCall& call) {
-  OneDnnCall arguments{&call.routine, operands_, viewOf(call.result), at::get_num_threads()};
+  OneDnnCall arguments{.routine = &call.routine,
+                       .operands = operands_,
+                       .result = viewOf(call.result),
+                       .threads = at::get_num_threads(),
+                       .parallelFor = runOnAtenThreads,
+                       .hasSymbolicSizes = call.hasSymbolicSizes};
   if (call.packedWeights) {
     const at::Tensor& weights = tensorOf(call.operands[Routine::kWeights].memory);
     arguments.constantWeights = {

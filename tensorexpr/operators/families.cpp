@@ -1,5 +1,6 @@
 #include "tensorexpr/operators/families.h"
 
+#include "tensorexpr/operators/autodiff.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/prims.h"
 
@@ -63,6 +64,7 @@ std::vector<Family> families() {
       {"Random numbers", dropoutOperators()},
       {"Quantisation", quantizationOperators()},
       {"Quantisation", decomposedQuantizationOperators()},
+      {"Gradients", autodiffOperators()},
       {"Sizes, numbers and lists", queryOperators()},
       {"Sizes, numbers and lists", scalarOperators()},
       {"Sizes, numbers and lists", listOperators()},

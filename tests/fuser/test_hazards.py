@@ -8,7 +8,6 @@ from harness import check
 # The operators of each case that ATen still runs. A case fails if its entry says too much or too
 # little, so the list can only shrink.
 NOT_FUSED_YET = {
-    "gradient_of_broadcast_operand": "_grad_sum_to_size",
     "requires_grad_flips": "mul",
     "view_leaves_and_is_written_later": "nonzero select",
     "write_is_the_only_effect": "nonzero",

@@ -124,6 +124,31 @@ def test_any_other_epilogue_is_one_kernel(backend, source):
     assert steps(source, *PRODUCT) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(a @ b + c) * c + d",
+        "F.linear(a, b.t().contiguous(), c) * d",
+        "a.t() @ d + b",
+        "d[:, :40].t() @ d[:, 5:]",
+        "F.hardswish(d + a @ b)",
+    ],
+)
+def test_products_of_changing_sizes(backend, source):
+    """Most of these need no primitive. The last size has threads share the epilogue."""
+    calls = [whole_operands((rows, 24), *PRODUCT[1:3], (rows, 70)) for rows in (17, 9, 40, 1100)]
+    report = check(source, *calls, signed_zeros=False)
+    assert [call.library_calls for call in report.calls] == [1] * len(calls)
+
+
+def test_many_rows_of_a_changing_count_need_no_packed_weights(backend):
+    model = nn.Sequential(nn.Linear(24, 70), nn.Tanh())
+    compiled = frozen(model)
+    for rows in (300, 300, 301):
+        activity = run(compiled, model, sample(rows, 24))
+    assert (activity.library_calls, activity.weights_packed) == (1, 0)
+
+
 def test_relaxed_numerics_fold_a_relu(backend):
     with environment(FUSEWIRE_NUMERICS="relaxed"):
         assert steps("(a @ b + c).relu()", *PRODUCT) == (1, 0)

@@ -139,3 +139,17 @@ def test_functions_of_a_list_of_numbers(items):
     source = "copy = b.copy()\ncopy.append(b[0])\nreturn a * 2, sum(b), all(b), any(b), copy, b"
     # From 3.12 on, Python's own sum makes up for rounding.
     check(source, (sample(5), items), (sample(5), items[:1]), reference=stock(source))
+
+
+def test_a_loop_over_the_sizes_of_a_list_of_tensors(backend):
+    source = """
+        rows = 0
+        for x in a:
+            rows += x.size(0)
+        return (b * rows).tanh()
+    """
+    calls = [([sample(2 + count, 3)] * count, sample(5) / 100) for count in range(1, 17)]
+    report = check(source, *calls, unfused=["prim::Loop"])
+    assert not any(call.refusals for call in report.calls[:10])
+    assert all(call.kernel_launches == 1 for call in report.calls)
+    assert report.calls[-1].plans == 0

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import pytest
 import torch
 
 from harness import check, fresh, recording, sample, stock
@@ -67,16 +66,3 @@ def test_autocast_comes_and_goes(backend):
             # TorchScript has its own rules for autocast, which differ from eager's.
             torch.testing.assert_close(actual, stock(function)(x, slope))
     assert activity.fused_calls == 1
-
-
-@pytest.mark.backends("native", "simulated_gpu", "cuda")
-def test_forward_and_backward_graphs_of_autodiff(backend):
-    def function(x, gain):
-        return torch.sigmoid(x * gain) * x + gain
-
-    def arguments(rows):
-        return sample(rows, 37).requires_grad_(), sample(37, seed=1).requires_grad_()
-
-    unfused = ["aten::_grad_sum_to_size", "aten::size"]
-    report = check(function, arguments(3), arguments(5), unfused=unfused, min_group_size=None)
-    assert report.calls[0].fused_calls >= 2

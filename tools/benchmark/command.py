@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from benchmark import model_memory, model_race, operator_sweep, report, row_sweep
+from benchmark import model_memory, model_race, operator_sweep, report, row_sweep, script_training
 from benchmark.engines import ENGINES
 from benchmark.measurement import measure
 from benchmark.model_engines import MODEL_ENGINES
@@ -52,6 +52,8 @@ def _run(options: argparse.Namespace) -> None:
     dtype = getattr(torch, options.dtype)
     if options.sweep:
         _sweep(options, dtype)
+    elif options.training:
+        script_training.run(options.device, dtype)
     elif options.models:
         _run_models(options, dtype)
     else:
@@ -99,6 +101,11 @@ def _parse_options() -> argparse.Namespace:
         "--sweep",
         choices=("rows", *operator_sweep.SWEEPS),
         help="instead of the workloads, time lone operators over many row lengths, or many shapes",
+    )
+    parser.add_argument(
+        "--training",
+        action="store_true",
+        help="instead of the workloads, time scripted models that take derivatives",
     )
     lists = {
         "--sizes": list(SIZES["cpu"]),
@@ -148,6 +155,8 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _default_engines(options: argparse.Namespace) -> list[str]:
+    if options.training:
+        return list(script_training.ENGINES)
     if not options.models:
         return list(ENGINES)
     if options.memory or not set(options.models) <= set(MODELS):

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fuser/library/onednn/gemm.h"
 #include "fuser/library/onednn/primitive.h"
 #include "tensorexpr/errors.h"
 
@@ -122,7 +123,11 @@ OneDnnSupport findOneDnnSupport() {
 void runOneDnn(const OneDnnCall& call) {
   try {
     thread_local ThreadState state;
-    state.run(call);
+    if (suitsGemm(call)) {
+      runGemm(call);
+    } else {
+      state.run(call);
+    }
   } catch (const dnnl::error& failure) {
     throw InternalError("oneDNN failed in " + nameOf(*call.routine) + ": " + failure.what());
   }

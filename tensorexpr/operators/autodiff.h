@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tensorexpr/operators/table.h"
+
+namespace fusewire {
+
+/// Those that only TorchScript's derivative formulas use.
+Operators autodiffOperators();
+
+}  // namespace fusewire
