@@ -19,7 +19,7 @@ bool readThroughTarget(Stmt& nest, const Stage& stage, const InputWrite& write) 
   Expr target;
   for (const Access& access : accessesOf(nest)) {
     if (access.isStore() && access.buffer == stage.buffer) {
-      target = load(stage.buffer, access.indices, boolConstant(true), /*version=*/1);
+      target = load(stage.buffer, access.indices, boolConstant(true), /*early=*/true);
     }
   }
   const std::optional<Stmt> redirected = redirectLoads(nest, write.input, write.offset, target);

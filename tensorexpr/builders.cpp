@@ -106,7 +106,7 @@ Expr placeholder(std::string name, DType dtype) {
   return Expr::intern({.op = Op::Variable, .dtype = dtype, .name = std::move(name)});
 }
 
-Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate, int version) {
+Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate, bool early) {
   ensure(indices.size() == buffer.strides.size(), "a load has one index for each stride");
   for (const Expr& index : indices) {
     ensure(index.dtype() == DType::Index, "a load's indices are of dtype index");
@@ -117,7 +117,7 @@ Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate, int versio
                      .dtype = buffer.dtype,
                      .operands = std::move(indices),
                      .buffer = buffer,
-                     .version = version});
+                     .early = early});
 }
 
 Expr cast(DType dtype, const Expr& value) {

@@ -37,7 +37,7 @@ Expr loopVariable(std::string name, const Expr& limit);
 Expr placeholder(std::string name, DType dtype);
 
 Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate = boolConstant(true),
-          int version = 0);
+          bool early = false);
 
 Expr cast(DType dtype, const Expr& value);
 Expr bitcast(DType dtype, const Expr& value);

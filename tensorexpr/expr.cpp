@@ -41,13 +41,13 @@ uint64_t hashOf(const ExprNode& node) {
   hasher.add(node.name);
   hasher.add(node.limit.defined() ? node.limit->hash : 0);
   hasher.add(node.buffer.name);
-  hasher.add(node.version);
+  hasher.add(node.early);
   return hasher.result();
 }
 
 bool sameContents(const ExprNode& a, const ExprNode& b) {
   return a.op == b.op && a.dtype == b.dtype && a.operands == b.operands && a.value == b.value &&
-         a.name == b.name && a.limit == b.limit && a.buffer == b.buffer && a.version == b.version &&
+         a.name == b.name && a.limit == b.limit && a.buffer == b.buffer && a.early == b.early &&
          a.aligned == b.aligned && a.bounds == b.bounds;
 }
 

@@ -76,8 +76,9 @@ struct ExprNode {
   std::string name;  ///< Of a `Symbol` or `Variable`; a C identifier.
   Expr limit;        ///< A loop's `Variable` lies in [0, limit). Uniform, and not an operand.
 
-  Buffer buffer;    ///< Of a `Load`.
-  int version = 0;  ///< Keeps a `Load` before a write to its buffer apart from one after it.
+  Buffer buffer;  ///< Of a `Load`.
+  /// This `Load` is made before any statement of its block, since one may write to its buffer.
+  bool early = false;
   /// In a vector loop, this `Load` is dense and starts at a multiple of the vector's bytes.
   bool aligned = false;
 

@@ -141,8 +141,8 @@ ExprText spellCall(std::string_view function, std::span<const ExprText> operands
 
 ExprText spellLoad(const Expr& load, std::span<const ExprText> operands) {
   std::string text = load->buffer.name;
-  if (load->version != 0) {
-    text += "@" + std::to_string(load->version);
+  if (load->early) {
+    text += ".early";
   }
   text += (load->aligned ? ".aligned[" : "[") + listOf(operands.first(operands.size() - 1));
   if (!load->loadPredicate().is(1)) {

@@ -9,7 +9,7 @@
 //     }
 //   }
 //
-// `x@1[i if p]` is version 1 of `x`, loaded under the predicate `p`. `for (j < e of 16)` shows a
+// `x.early[i if p]` is an early load of `x` under the predicate `p`. `for (j < e of 16)` shows a
 // variable's limit where that is not the extent. On an `Index`, `/` and `%` round down.
 
 #include "tensorexpr/printer.h"

@@ -19,7 +19,7 @@ inline Exprs earlyLoadsOf(const Block& block) {
     }
   }
   Exprs loads = postOrder(values);
-  std::erase_if(loads, [](const Expr& node) { return node->version == 0; });
+  std::erase_if(loads, [](const Expr& node) { return !node->early; });
   return loads;
 }
 

@@ -138,7 +138,7 @@ Stmt flattenBuffers(const Stmt& stmt) {
     }
     const Expr address = linearIndex(node->loadIndices(), node->buffer.strides);
     return load(Buffer::flat(node->buffer.name, node.dtype()), {address}, node->loadPredicate(),
-                node->version);
+                node->early);
   });
   return rewriteStmts(rewriteExprs(stmt, flattenLoads), [](const Stmt& inner) -> Stmt {
     if (inner.as<Store>() == nullptr) {

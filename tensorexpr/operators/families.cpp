@@ -1,8 +1,6 @@
 #include "tensorexpr/operators/families.h"
 
-#include "tensorexpr/operators/autodiff.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/prims.h"
 
 namespace fusewire {
 
@@ -59,12 +57,12 @@ std::vector<Family> families() {
       {"Gradients", indexingGradientOperators()},
       {"Gradients", windowGradientOperators()},
       {"Gradients", convolutionGradientOperators()},
+      {"Gradients", autodiffOperators()},
       {"Primitives of decompositions", primOperators()},
       {"Random numbers", randomOperators()},
       {"Random numbers", dropoutOperators()},
       {"Quantisation", quantizationOperators()},
       {"Quantisation", decomposedQuantizationOperators()},
-      {"Gradients", autodiffOperators()},
       {"Sizes, numbers and lists", queryOperators()},
       {"Sizes, numbers and lists", scalarOperators()},
       {"Sizes, numbers and lists", listOperators()},

@@ -67,6 +67,8 @@ Operators convolutionOperators();
 Operators productOperators();
 Operators vectorProductOperators();
 
+Operators primOperators();
+
 struct Family {
   std::string_view heading;  ///< Under which the manual lists it. Families may share one.
   Operators operators;

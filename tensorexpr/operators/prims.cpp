@@ -1,10 +1,9 @@
-#include "tensorexpr/operators/prims.h"
-
 #include <algorithm>
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/composer.h"
+#include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/library_calls.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/views.h"

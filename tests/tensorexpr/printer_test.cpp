@@ -60,7 +60,7 @@ TEST_F(Printer, SpellsCallsAndLoads) {
   EXPECT_EQ(toString(apply(Op::Pow, {a, b})), "pow(a, b)");
   EXPECT_EQ(toString(floorDiv(cast(DType::Int8, a), 2)), "floor_div(int8(a), 2i8)");
   EXPECT_EQ(toString(bitcast(DType::Int32, a)), "bitcast<int32>(a)");
-  EXPECT_EQ(toString(load({"m", DType::Int8, {n, n}}, {i, j}, p, 2)), "m@2[i, j if p]");
+  EXPECT_EQ(toString(load({"m", DType::Int8, {n, n}}, {i, j}, p, true)), "m.early[i, j if p]");
 }
 
 TEST_F(Printer, NamesASharedValueInTheScopeThatFirstNeedsIt) {

@@ -7,6 +7,7 @@
 namespace fusewire {
 
 Operators activationGradientOperators();
+Operators autodiffOperators();
 Operators convolutionGradientOperators();
 Operators indexingGradientOperators();
 Operators normalisationGradientOperators();

@@ -1,9 +1,8 @@
-#include "tensorexpr/operators/autodiff.h"
-
 #include <algorithm>
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/reshapes.h"
 #include "tensorexpr/operators/sums.h"
 
