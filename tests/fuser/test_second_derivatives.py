@@ -1,6 +1,5 @@
 """Derivatives of fused derivatives are eager's."""
 
-
 import pytest
 import torch
 from autodiff_formulas import FORMULAS

@@ -14,8 +14,16 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from benchmark import model_memory, model_race, operator_sweep, report, row_sweep, script_training
-from benchmark.engines import ENGINES
+from benchmark import (
+    compiled_training,
+    model_memory,
+    model_race,
+    operator_sweep,
+    report,
+    row_sweep,
+    script_training,
+)
+from benchmark.engines import ENGINES, TORCH_COMPILE_ENGINES
 from benchmark.measurement import measure
 from benchmark.model_engines import MODEL_ENGINES
 from benchmark.models import MODELS
@@ -52,6 +60,9 @@ def _run(options: argparse.Namespace) -> None:
     dtype = getattr(torch, options.dtype)
     if options.sweep:
         _sweep(options, dtype)
+    elif options.training and options.torch_compile:
+        models = {name: MODELS[name] for name in options.models or compiled_training.MODEL_NAMES}
+        compiled_training.run(models, options.engines, options.device, dtype)
     elif options.training:
         script_training.run(options.device, dtype)
     elif options.models:
@@ -69,6 +80,8 @@ def _run_models(options: argparse.Namespace, dtype: torch.dtype) -> None:
 
 
 def _run_workloads(options: argparse.Namespace, dtype: torch.dtype) -> None:
+    known = TORCH_COMPILE_ENGINES if options.torch_compile else ENGINES
+    engines = {name: known[name] for name in options.engines}
     for family, size in itertools.product(options.families, options.sizes):
         names = [name for name in options.workloads if WORKLOADS[name].family == family]
         if not names:
@@ -79,7 +92,7 @@ def _run_workloads(options: argparse.Namespace, dtype: torch.dtype) -> None:
             torch.manual_seed(0)
             workload = WORKLOADS[name]
             inputs = workload.make_inputs(SIZES[options.device][size], options.device, dtype)
-            table[name] = measure(workload.function, inputs, options.engines)
+            table[name] = measure(workload.function, inputs, engines, options.torch_compile)
             report.print_measurement(name, table[name])
         report.print_summary(table, options.engines)
 
@@ -105,7 +118,13 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--training",
         action="store_true",
-        help="instead of the workloads, time scripted models that take derivatives",
+        help="instead of the workloads, time models that take derivatives",
+    )
+    parser.add_argument(
+        "--torch-compile",
+        action="store_true",
+        help="run Fusewire as the back end of torch.compile, for the workloads or for --training; "
+        "a cold start then leaves out Dynamo and AOTAutograd",
     )
     lists = {
         "--sizes": list(SIZES["cpu"]),
@@ -129,6 +148,11 @@ def _parse_options() -> argparse.Namespace:
     options.engines = options.engines or _default_engines(options)
     if not options.models and not set(options.engines) <= set(ENGINES):
         parser.error(f"without --models, the engines are {', '.join(ENGINES)}")
+    if options.torch_compile:
+        if options.sweep or (options.models and not options.training):
+            parser.error("--torch-compile is for the workloads or for --training")
+        if not set(options.engines) <= set(TORCH_COMPILE_ENGINES):
+            parser.error(f"its engines are {', '.join(TORCH_COMPILE_ENGINES)}")
     if options.memory and (not options.models or options.device != "cpu"):
         parser.error("--memory needs --models or --zoo, on the CPU")
     if options.device == "cuda" and not torch.cuda.is_available():
@@ -155,6 +179,8 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _default_engines(options: argparse.Namespace) -> list[str]:
+    if options.torch_compile:
+        return list(TORCH_COMPILE_ENGINES)
     if options.training:
         return list(script_training.ENGINES)
     if not options.models:

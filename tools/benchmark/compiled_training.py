@@ -18,9 +18,9 @@ from benchmark.timing import race
 from fusewire import _testing
 
 MODEL_NAMES = ("bert", "llama", "resnet18")
-ENGINES = ("eager", "inductor", "fusewire")
 
 _BATCH = 8
+_LOSS_STEPS = 50
 _LEARNING_RATE = 1e-2
 _MEBIBYTE = 2**20
 
@@ -67,16 +67,19 @@ class _Result:
 
 
 def run(
-    models: Mapping[str, Callable[[], Model]], engines: Sequence[str], device: str, steps: int
+    models: Mapping[str, Callable[[], Model]],
+    engines: Sequence[str],
+    device: str,
+    dtype: torch.dtype,
 ) -> None:
     report.print_heading(f"training step, batch {_BATCH}", engines, with_kernels=False)
     results = {}
     for name, make in models.items():
         torch.manual_seed(0)
         torch.compiler.reset()
-        model = batched(make()).to(device, torch.float32)
+        model = batched(make()).to(device, dtype)
         _testing.take_log()
-        results[name] = _measure(model, engines, device, steps)
+        results[name] = _measure(model, engines, device)
         refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
         report.print_times(name, results[name].seconds, ", ".join(refused))
 
@@ -87,14 +90,14 @@ def run(
         memory = _listed({e: size / _MEBIBYTE for e, size in result.peak_bytes.items()})
         print(f"\n{name}\n  peak memory above the weights (MiB): {memory}")
         print(f"  the back end's share of the first step (s): {_listed(result.own_cold_seconds)}")
-        print(f"  worst relative gap from eager's loss in {steps} steps: {result.loss_drift:.1e}")
+        print(f"  worst gap from eager's loss in {_LOSS_STEPS} steps: {result.loss_drift:.1e}")
 
 
 def _listed(figures: dict[str, float]) -> str:
     return ", ".join(f"{engine} {figure:.2f}" for engine, figure in figures.items())
 
 
-def _measure(model: Model, engines: Sequence[str], device: str, steps: int) -> _Result:
+def _measure(model: Model, engines: Sequence[str], device: str) -> _Result:
     result = _Result()
     trainers = {engine: Trainer(model, engine) for engine in engines}
     losses = {}
@@ -105,7 +108,7 @@ def _measure(model: Model, engines: Sequence[str], device: str, steps: int) -> _
         if engine != "eager":
             result.own_cold_seconds[engine] = share.seconds
         if engine != "inductor":  # Its dropout has other numbers, so its loss goes another way.
-            losses[engine] += [trainer.step() for _ in range(steps - 1)]
+            losses[engine] += [trainer.step() for _ in range(_LOSS_STEPS - 1)]
         result.peak_bytes[engine] = _peak_bytes(trainer.step, device)
     if {"eager", "fusewire"} <= set(engines):
         gaps = torch.stack(losses["fusewire"]) / torch.stack(losses["eager"]) - 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import types
 from collections.abc import Callable
 
@@ -30,18 +31,25 @@ def _stock(function: Function) -> Contestant:
     return Contestant(torch.jit.script(_own_copy(function)), lambda: fusewire.enabled(False))
 
 
-def _inductor(function: Function) -> Contestant:
+def _compiled(backend: str, function: Function) -> Contestant:
     torch.compiler.reset()  # Or the second size of a workload would get dynamic shapes.
-    return Contestant(torch.compile(_own_copy(function)))
+    return Contestant(torch.compile(_own_copy(function), backend=backend))
 
 
 def _fusewire(function: Function) -> Contestant:
     return Contestant(torch.jit.script(_own_copy(function)), lambda: fusewire.enabled(True))
 
 
-ENGINES: dict[str, Callable[[Function], Contestant]] = {
+Engines = dict[str, Callable[[Function], Contestant]]
+
+ENGINES: Engines = {
     "eager": Contestant,
     "stock": _stock,
-    "inductor": _inductor,
+    "inductor": functools.partial(_compiled, "inductor"),
     "fusewire": _fusewire,
+}
+TORCH_COMPILE_ENGINES: Engines = {
+    "eager": Contestant,
+    "inductor": ENGINES["inductor"],
+    "fusewire": functools.partial(_compiled, "fusewire"),
 }

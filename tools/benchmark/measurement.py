@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 import fusewire
-from benchmark.engines import ENGINES, Contestant
+from benchmark.back_end_share import measuring_share
+from benchmark.engines import Contestant, Engines
 from benchmark.timing import race, time_calls
 from benchmark.workloads import Arguments, Function
 from fusewire import _testing
@@ -26,15 +27,21 @@ class Measurement:
     refused: list[str]  # The operators that Fusewire left to ATen.
 
 
-def measure(function: Function, arguments: Arguments, engines: Sequence[str]) -> Measurement:
-    """Raises AssertionError, before any race, if an engine's result is wrong."""
+def measure(
+    function: Function, arguments: Arguments, engines: Engines, only_back_ends: bool
+) -> Measurement:
+    """Raises AssertionError, before any race, if an engine's result is wrong.
+
+    With `only_back_ends`, a cold start leaves out Dynamo and AOTAutograd.
+    """
     expected = outputs(Contestant(function), arguments)
-    contestants = {name: ENGINES[name](function) for name in engines}
+    contestants = {name: make(function) for name, make in engines.items()}
 
     _testing.take_log()
     compiled_before = fusewire.stats()["kernels_compiled"]
+    time_first_calls = _time_back_end if only_back_ends else _time_first_calls
     first_calls = {
-        name: time_calls(contestant, arguments, COLD_CALLS)
+        name: time_first_calls(contestant, arguments)
         for name, contestant in contestants.items()
         if name != "eager"
     }
@@ -47,8 +54,19 @@ def measure(function: Function, arguments: Arguments, engines: Sequence[str]) ->
     kernel_launches = _testing.take_log()["kernel_launches"]
 
     seconds = race(contestants, arguments)
-    cold = {name: total - COLD_CALLS * seconds[name] for name, total in first_calls.items()}
+    calls = 0 if only_back_ends else COLD_CALLS
+    cold = {name: total - calls * seconds[name] for name, total in first_calls.items()}
     return Measurement(seconds, cold, kernel_launches, refused)
+
+
+def _time_first_calls(contestant: Contestant, arguments: Arguments) -> float:
+    return time_calls(contestant, arguments, COLD_CALLS)
+
+
+def _time_back_end(contestant: Contestant, arguments: Arguments) -> float:
+    with measuring_share() as share:
+        time_calls(contestant, arguments, 1)
+    return share.seconds
 
 
 def outputs(contestant: Contestant, arguments: Arguments) -> tuple[Tensor, ...]:

@@ -48,11 +48,12 @@ def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
 
 def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
     """`options` are what `torch.compile` passes on, such as `mode`. None has any effect."""
+    decompositions: Any = get_decompositions(_DECOMPOSED)
     compiler = aot_autograd(
         fw_compiler=compile_graph,
         bw_compiler=functools.partial(compile_graph, frees_inputs=True),
         partition_fn=_partition,
-        decompositions=get_decompositions(_DECOMPOSED),
+        decompositions=decompositions,
         keep_inference_input_mutations=True,
     )
     return compiler(graph, inputs, **options)

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import _C, fx
@@ -109,7 +109,7 @@ class FunctionBuilder:
             item_types = [results[0].type().getElementType()] * len(example)
             results = self._insert("prim::ListUnpack", results, item_types)
         for item in items_of(node):
-            self._define(item, results[item.args[1]])
+            self._define(item, results[cast(int, item.args[1])])
 
     def finish(self, outputs: Sequence[fx.Node]) -> Any:
         """A function from `inputs` to a tuple of `outputs`."""
@@ -132,7 +132,7 @@ class FunctionBuilder:
         self.nodes.append(node)
 
     def _call_operator(self, target: OpOverload, node: fx.Node) -> list[Any]:
-        schema = target._schema
+        schema: Any = target._schema
         given = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
         given |= node.kwargs
         operands = []
