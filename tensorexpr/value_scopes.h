@@ -74,7 +74,7 @@ class ValueScopes {
   void forgetReadersOf(const std::string& buffer) {
     ExprSet stale;
     for (const Expr& node : postOrder(order_)) {
-      bool isStale = node.op() == Op::Load && node->buffer.name == buffer && node->version == 0;
+      bool isStale = node.op() == Op::Load && node->buffer.name == buffer && !node->early;
       for (const Expr& operand : node->operands) {
         isStale = isStale || stale.contains(operand);
       }
