@@ -20,3 +20,5 @@ choose_tools() {
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 choose_tools
+# PyTorch is installed without bytecode, which each process would otherwise take seconds to make.
+unset PYTHONDONTWRITEBYTECODE

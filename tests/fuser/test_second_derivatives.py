@@ -17,11 +17,19 @@ def smooth(x, gain):
 
 
 @pytest.mark.backends("interpreter", "cuda")
-@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("name", sorted(FORMULAS.keys() - {"vector_products"}))
 def test_each_formula(backend, name):
     arguments = leaves((4, 6), (6,), (6, 6), dtype=torch.float64)
     eager, compiled = prepare(FORMULAS[name], arguments)
     train(compiled, eager, arguments, backend.device, order=2)
+
+
+@pytest.mark.backends("interpreter", "cuda")
+def test_a_backward_graph_that_torchscript_does_not_differentiate_runs_in_aten(backend):
+    arguments = leaves((4, 6), (6,), (6, 6), dtype=torch.float64)
+    eager, compiled = prepare(FORMULAS["vector_products"], arguments)
+    calls = [compare(compiled, eager, arguments, backend.device, order=2) for _ in range(4)]
+    assert calls[-1].fused_calls >= 2
 
 
 def test_all_four_graphs_fuse(backend):

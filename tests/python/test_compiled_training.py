@@ -128,7 +128,7 @@ def test_a_compiled_optimiser_step(kind, options, backend):
             fused()
         torch.testing.assert_close(ours, theirs)
     assert (activity.fused_calls, activity.fallback_calls) == (1, 0)
-    assert 1 <= activity.kernel_launches <= len(ours)
+    assert 1 <= activity.kernel_launches <= len(ours) + 1  # One more counts the steps.
 
 
 def test_a_backward_pass_frees_activations_as_it_goes():
@@ -160,19 +160,24 @@ def test_a_backward_pass_frees_activations_as_it_goes():
 
 
 TWO_PROCESSES = """
-import copy, os, sys, tempfile, torch
+import os, sys, tempfile, torch
 from torch import distributed, nn
 
-def model():
-    torch.manual_seed(0)
-    layers = [nn.Linear(8, 600), nn.GELU(), nn.LayerNorm(600), nn.Linear(600, 600), nn.Tanh()]
-    return nn.Sequential(*layers, nn.Linear(600, 2))
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        layers = [nn.Linear(8, 600), nn.GELU(), nn.LayerNorm(600), nn.Linear(600, 600), nn.Tanh()]
+        self.layers = nn.Sequential(*layers, nn.Linear(600, 2))
+
+    def forward(self, x):  # Dynamo starts at no code of PyTorch's own.
+        return self.layers(x)
 
 meeting_place = os.path.join(tempfile.mkdtemp(), "store")
 child = os.fork()
 rank = int(child == 0)
 distributed.init_process_group("gloo", f"file://{meeting_place}", rank=rank, world_size=2)
-alone, shared = model(), model()
+alone, shared = Model(), Model()
 # Small buckets make Dynamo split the graph, so that communication overlaps the backward pass.
 parallel = nn.parallel.DistributedDataParallel(shared, bucket_cap_mb=1)
 fused = torch.compile(parallel, backend="fusewire")

@@ -23,7 +23,6 @@ aten = torch.ops.aten
 _DECOMPOSED = (
     aten._euclidean_dist,
     aten.addr,
-    aten.binary_cross_entropy,
     aten.binary_cross_entropy_backward,
     aten.diagonal_backward,
     aten.glu_backward,
@@ -32,13 +31,19 @@ _DECOMPOSED = (
     aten.log_sigmoid_forward,
     aten.logit_backward,
     aten.mish_backward,
-    aten.nll_loss2d_backward,
-    aten.nll_loss2d_forward,
     aten._prelu_kernel,
     aten._prelu_kernel_backward,
     aten.smooth_l1_loss_backward,
     aten._weight_norm_interface,
 )
+
+
+def _decompositions() -> Any:
+    table = get_decompositions(_DECOMPOSED)
+    # Dynamo writes `addcmul_` and its kin with this, and registers it only once it has.
+    if hasattr(torch.ops.prims, "fma"):
+        table[torch.ops.prims.fma.default] = lambda a, b, c: a * b + c
+    return table
 
 
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
@@ -48,12 +53,11 @@ def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
 
 def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
     """`options` are what `torch.compile` passes on, such as `mode`. None has any effect."""
-    decompositions: Any = get_decompositions(_DECOMPOSED)
     compiler = aot_autograd(
         fw_compiler=compile_graph,
         bw_compiler=functools.partial(compile_graph, frees_inputs=True),
         partition_fn=_partition,
-        decompositions=decompositions,
+        decompositions=_decompositions(),
         keep_inference_input_mutations=True,
     )
     return compiler(graph, inputs, **options)

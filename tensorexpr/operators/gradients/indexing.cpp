@@ -43,10 +43,9 @@ Lower gradientOfView(std::string_view name, std::vector<std::string> parameters)
   };
 }
 
-Value embeddingGradient(Call& call) {
+Value denseEmbeddingGradient(Call& call, const Tensor& gradient) {
   Lowering& lowering = call.lowering();
   Assumptions& assume = call.assume();
-  const Tensor gradient = call.tensor("grad_output");
   const Tensor indices = indexArgument(call, "indices", gradient);
   const Device device = gradient.device();
   refuseUnless(device.isCpu() || !lowering.ambient().isDeterministic,
@@ -76,13 +75,20 @@ Value embeddingGradient(Call& call) {
   return converted(lowering, sums, gradient.dtype());
 }
 
+Value embeddingGradient(Call& call) {
+  refuseUnless(!call.flag("sparse"), "the gradient is sparse");
+  return denseEmbeddingGradient(call, call.tensor("grad"));
+}
+
 }  // namespace
 
 Operators indexingGradientOperators() {
   return {
       {"aten::select_backward", gradientOfView("select", {"dim", "index"})},
       {"aten::slice_backward", gradientOfView("slice", {"dim", "start", "end", "step"})},
-      {"aten::embedding_dense_backward", embeddingGradient},
+      {"aten::embedding_backward", embeddingGradient},
+      {"aten::embedding_dense_backward",
+       [](Call& call) { return denseEmbeddingGradient(call, call.tensor("grad_output")); }},
   };
 }
 
