@@ -1,6 +1,7 @@
 #include "fuser/planning/segment_lowering.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "fuser/planning/fresh_results.h"
 #include "tensorexpr/builders.h"
@@ -135,7 +136,8 @@ void SegmentLowering::followLoop(size_t position) {
   refuseUnless(!choices_->keepsChanging(position), "its count of iterations keeps changing");
   std::vector<CellId> state = cellsOf(loop.inputs);
   const int64_t count = assume.fix(cells_.valueOf(state.front()).as<Expr>()).bits;
-  choices_->note(position, count);
+  // TorchScript unrolls a loop into two, whose counts change together.
+  choices_->note(position, followedBy(std::exchange(lastLoopCount_, count), count));
   refuseUnless(count <= kMaxIterations, "it has too many iterations");
   state.erase(state.begin());
   const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };

@@ -51,6 +51,7 @@ class SegmentLowering {
   Choices* choices_;
   Cells cells_;
   Lowering lowering_;
+  uint64_t lastLoopCount_ = 0;
   uint64_t path_ = 0;
   std::optional<RefusedNode> refusal_;
 };

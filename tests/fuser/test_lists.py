@@ -148,7 +148,7 @@ def test_a_loop_over_the_sizes_of_a_list_of_tensors(backend):
             rows += x.size(0)
         return (b * rows).tanh()
     """
-    calls = [([sample(2 + count, 3)] * count, sample(5) / 100) for count in range(1, 17)]
+    calls = [([sample(2 + count, 3)] * count, sample(5) / 100) for count in range(1, 24)]
     report = check(source, *calls, unfused=["prim::Loop"])
     assert not any(call.refusals for call in report.calls[:10])
     assert all(call.kernel_launches == 1 for call in report.calls)

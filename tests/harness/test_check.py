@@ -31,7 +31,7 @@ def touched(x):
         ("a * 2", lambda x: (x * 2).requires_grad_(), "requires_grad"),
         ("a * 2", lambda x: x.view(7), "only eager raised"),
         ("a.view(7) * 2", lambda x: x * 2, "only the fused function raised"),
-        ("torch.rot90(a * 2)", lambda x: torch.rot90(x * 2), "aten::rot90"),
+        ("torch.median(a * 2)", lambda x: torch.median(x * 2), "aten::median"),
     ],
 )
 def test_a_difference_fails(source, reference, complaint):

@@ -5,8 +5,11 @@ import torch
 from gradient_checks import check_raises
 from pointwise import check_together
 from reduction_checks import sweep
+from torch.autograd.graph import increment_version
 
 from harness import LAYOUTS, check, sample
+from harness.outcome import tensors_in
+from harness.scripting import prepare
 
 SIZES = [(3, 37), (5,), (1,)]
 
@@ -39,6 +42,19 @@ def spelled(calls):
     return [f"torch.ops.aten._foreach_{call}" for call in calls]
 
 
+def check_in_place(source, call):
+    """Some of eager's GPU kernels forget to bump versions. Fusewire bumps them all."""
+    eager, _ = prepare(source, call)
+
+    def with_versions(*arguments):
+        before = [(tensor, tensor.clone()) for tensor in tensors_in(arguments)]
+        result = eager(*arguments)
+        increment_version([tensor for tensor, old in before if not torch.equal(tensor, old)])
+        return result
+
+    return check(source, call, reference=with_versions)
+
+
 def tensors(seed, sizes=SIZES, dtype=torch.float32):
     return [(sample(*s, seed=seed + 10 * n).abs() + 0.5).to(dtype) for n, s in enumerate(sizes)]
 
@@ -59,7 +75,7 @@ def test_each_overload(backend):
 @sweep
 def test_each_overload_in_place(backend):
     for call in spelled(WITH_IN_PLACE_FORM):
-        check(f"{call.replace('(', '_(', 1)}\nreturn 1", operands())
+        check_in_place(f"{call.replace('(', '_(', 1)}\nreturn 1", operands())
 
 
 @sweep
@@ -78,13 +94,13 @@ def test_layouts(backend):
 
 
 def test_an_optimiser_step(backend):
-    check(ADAM, adam_state())
+    check_in_place(ADAM, adam_state())
 
 
 @pytest.mark.backends("native", "cuda")
 def test_a_step_takes_at_most_one_kernel_for_each_parameter(backend):
     sizes = [(8, 5), (8,), (3, 2, 7)] * 20
-    assert check(ADAM, adam_state(sizes)).calls[0].kernel_launches <= len(sizes)
+    assert check_in_place(ADAM, adam_state(sizes)).calls[0].kernel_launches <= len(sizes)
 
 
 @pytest.mark.backends("native", "cuda")

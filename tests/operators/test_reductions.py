@@ -256,7 +256,7 @@ def test_distances(backend, dtypes):
     check_together(sources, (a, b), (a.t().contiguous().t(), b[:1]))
 
 
-@sweep
+@pytest.mark.backends("native")  # A GPU cannot even compare such tensors.
 def test_more_dimensions_than_eager_takes(backend):
     for source in ("a.amax(-1)", "a.sum([0])", "a.flip(0)"):
         check(source, (torch.ones([1] * 65),), must_fuse=False)

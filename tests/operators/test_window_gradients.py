@@ -62,8 +62,8 @@ def one_of_each(images):
     ]
 
 
-def check_formats(source, call):
-    check(source, *in_both_formats(*call), signed_zeros=False)
+def check_formats(source, call, **options):
+    check(source, *in_both_formats(*call), signed_zeros=False, **options)
 
 
 def test_on_every_backend(backend):
@@ -76,9 +76,10 @@ def test_on_every_backend(backend):
 def test_sliding_windows(backend, window):
     images = small_numbers(2, 3, 7, 9)
     check_formats(*max_pool(images, *window))
-    check_formats(*average_pool(images, *window))
-    check_formats(*average_pool(images, *window, counts_padding=False))
-    check_formats(*average_pool(images, *window, divisor=3))
+    # A GPU leaves padded channels-last images to ATen.
+    unfused = ["aten::avg_pool2d_backward"] if backend.device != "cpu" and any(window[2]) else []
+    for options in ({}, {"counts_padding": False}, {"divisor": 3}):
+        check_formats(*average_pool(images, *window, **options), unfused=unfused)
 
 
 @sweep

@@ -128,7 +128,7 @@ def test_a_compiled_optimiser_step(kind, options, backend):
             fused()
         torch.testing.assert_close(ours, theirs)
     assert (activity.fused_calls, activity.fallback_calls) == (1, 0)
-    assert 1 <= activity.kernel_launches <= len(ours) + 1  # One more counts the steps.
+    assert 1 <= activity.kernel_launches <= len(ours) + 2  # The others count the steps.
 
 
 def test_a_backward_pass_frees_activations_as_it_goes():

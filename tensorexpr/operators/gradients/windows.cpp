@@ -136,6 +136,9 @@ Formula sharesOf(const Planes& planes, const std::vector<WindowAxis>& axes,
 Value averagePoolGradient(Call& call) {
   const Planes planes(call);
   const Pooling pooling = slidingPooling(call, planes);
+  const bool isPadded = itemFor(call, "padding", 0) != 0 || itemFor(call, "padding", 1) != 0;
+  refuseUnless(planes.isCpu() || !isPadded || formatOfSelf(call) == MemoryFormat::Contiguous,
+               "eager's channels-last kernel ignores the padding in some versions of PyTorch");
   Formula share = sharesOf(
       planes, pooling.axes,
       call.flag("count_include_pad") ? &WindowAxis::paddedElementsIn : &WindowAxis::elementsIn);
