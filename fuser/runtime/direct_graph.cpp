@@ -5,6 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "fuser/runtime/memory.h"
+
 namespace fusewire {
 namespace {
 
@@ -32,7 +34,9 @@ std::shared_ptr<torch::jit::Code> codeOfDirectGraph(const torch::jit::Node* node
 }  // namespace
 
 torch::jit::Operation makeDirectOperation(const torch::jit::Node* node, GraphPass makeGroups) {
-  return [code = codeOfDirectGraph(node, makeGroups)](torch::jit::Stack& stack) {
+  const bool trains = node->i(c10::attr::train) != 0;
+  return [code = codeOfDirectGraph(node, makeGroups), trains](torch::jit::Stack& stack) {
+    const KeepsWorkspace keeps(!trains);  // It would add to the peak of a step's memory.
     torch::jit::InterpreterState(*code).run(stack);
   };
 }

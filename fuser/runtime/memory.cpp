@@ -5,12 +5,16 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <utility>
+
 #include "fuser/runtime/conversions.h"
 
 namespace fusewire {
 namespace {
 
 constexpr size_t kMaxKeptWorkspaceBytes = size_t{64} << 20;
+
+thread_local bool keepsWorkspace = true;
 
 /// It allocates on the current device.
 c10::Allocator* cudaAllocator() {
@@ -19,7 +23,7 @@ c10::Allocator* cudaAllocator() {
 }
 
 c10::DataPtr borrowCpuWorkspace(size_t bytes) {
-  if (bytes > kMaxKeptWorkspaceBytes) {
+  if (!keepsWorkspace || bytes > kMaxKeptWorkspaceBytes) {
     return c10::GetCPUAllocator()->allocate(bytes);
   }
   thread_local c10::DataPtr kept;
@@ -51,6 +55,12 @@ at::Tensor tensorOn(c10::Storage storage, DType dtype, c10::IntArrayRef sizes,
       std::move(storage), keys, c10::scalarTypeToTypeMeta(toTorch(dtype)));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
   return tensor;
+}
+
+KeepsWorkspace::KeepsWorkspace(bool keeps) : before_(std::exchange(keepsWorkspace, keeps)) {}
+
+KeepsWorkspace::~KeepsWorkspace() {
+  keepsWorkspace = before_;
 }
 
 c10::DataPtr borrowWorkspace(Device device, size_t bytes) {

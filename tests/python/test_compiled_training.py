@@ -159,6 +159,24 @@ def test_a_backward_pass_frees_activations_as_it_goes():
     assert alive[0] <= 2
 
 
+def test_the_positions_of_maxima_are_saved_in_32_bits(backend):
+    dtypes = []
+
+    def remember(tensor):
+        dtypes.append(tensor.dtype)
+        return tensor
+
+    def pooled(x):
+        return F.max_pool2d(x * 2, 3, 2).sin().sum()
+
+    x = images(2, backend.device)
+    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
+        loss = torch.compile(pooled, backend="fusewire")(x)
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(pooled(x), x))
+    assert torch.int32 in dtypes
+    assert torch.int64 not in dtypes
+
+
 TWO_PROCESSES = """
 import os, sys, tempfile, torch
 from torch import distributed, nn

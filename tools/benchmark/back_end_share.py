@@ -54,7 +54,7 @@ def measuring_share() -> Iterator[Share]:
     with mock.patch.multiple(
         _compile,
         compile_graph=share._with_timed_first_call(_compile.compile_graph),
-        keep_images_channels_last=share._timed(_compile.keep_images_channels_last),
+        _prepare=share._timed(_compile._prepare),
     ):
         yield share
     share.seconds += _inductor_seconds() - before

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ MODEL_NAMES = ("bert", "llama", "resnet18")
 
 _BATCH = 8
 _LOSS_STEPS = 50
-_LEARNING_RATE = 1e-2
+_LEARNING_RATE = 1e-3  # At 1e-2 llama is chaotic: even eager parts from its own float64 run.
 _MEBIBYTE = 2**20
 
 
@@ -125,11 +124,6 @@ def _peak_bytes(step: Callable[[], Any], device: str) -> int:
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
-    with ThreadPoolExecutor(1) as fresh_thread:  # It has no workspace yet, so that counts too.
-        return fresh_thread.submit(_peak_cpu_bytes, step).result()
-
-
-def _peak_cpu_bytes(step: Callable[[], Any]) -> int:
     with torch.autograd.profiler.profile(profile_memory=True) as record:
         step()
     assert record.kineto_results is not None

@@ -15,6 +15,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fusewire._compile.channels_last import keep_images_channels_last
+from fusewire._compile.narrow_positions import narrow_positions_of_maxima
 from fusewire._compile.pieces import compile_graph
 
 aten = torch.ops.aten
@@ -46,16 +47,22 @@ def _decompositions() -> Any:
     return table
 
 
+def _prepare(joint: fx.Graph) -> None:
+    narrow_positions_of_maxima(joint)
+    keep_images_channels_last(joint)
+
+
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
-    keep_images_channels_last(joint.graph)
+    _prepare(joint.graph)
     return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
     """`options` are what `torch.compile` passes on, such as `mode`. None has any effect."""
     compiler = aot_autograd(
-        fw_compiler=compile_graph,
-        bw_compiler=functools.partial(compile_graph, frees_inputs=True),
+        inference_compiler=functools.partial(compile_graph, role="inference"),
+        fw_compiler=functools.partial(compile_graph, role="forward"),
+        bw_compiler=functools.partial(compile_graph, role="backward"),
         partition_fn=_partition,
         decompositions=_decompositions(),
         keep_inference_input_mutations=True,

@@ -62,7 +62,7 @@ def keep_images_channels_last(graph: fx.Graph) -> None:
             continue
         position = _CONVOLUTIONS.get(node.target)
         source = None if position is None else node.args[position]
-        if isinstance(source, fx.Node) and source not in changed and _is_plain_image(source):
+        if isinstance(source, fx.Node) and source not in changed and _repays_a_copy(source, node):
             node.update_arg(position, copy_of(source, torch.channels_last))
         elif changed.isdisjoint(node.all_input_nodes):
             continue
@@ -86,8 +86,10 @@ def _is_contiguous(tensor: torch.Tensor) -> bool:
     return bool(torch._prims_common.is_contiguous_or_false(tensor))
 
 
-def _is_plain_image(node: fx.Node) -> bool:
-    (image,) = _results_of(node)
+def _repays_a_copy(source: fx.Node, convolution: fx.Node) -> bool:
+    if source.op == "placeholder" and convolution.target is aten.convolution_backward.default:
+        return False  # The copy would be saved, while the caller holds the original.
+    (image,) = _results_of(source)
     return image.is_cpu and image.dim() == 4 and _is_contiguous(image)
 
 

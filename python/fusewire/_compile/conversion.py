@@ -111,7 +111,7 @@ class FunctionBuilder:
         for item in items_of(node):
             self._define(item, results[cast(int, item.args[1])])
 
-    def finish(self, outputs: Sequence[fx.Node]) -> Any:
+    def finish(self, outputs: Sequence[fx.Node], trains: bool) -> Any:
         """A function from `inputs` to a tuple of `outputs`."""
         for node in outputs:
             self._graph.registerOutput(self._values[node])
@@ -119,7 +119,7 @@ class FunctionBuilder:
         wrapper: Any = _C.Graph()
         inputs = [wrapper.addInput().setType(value.type()) for value in self._graph.inputs()]
         call = wrapper.insertNode(wrapper.create("fusewire::DirectGraph", inputs, len(outputs)))
-        call.g_("Subgraph", self._graph).i_("value", next(_function_numbers))
+        call.g_("Subgraph", self._graph).i_("value", next(_function_numbers)).i_("train", trains)
         for inner, outer in zip(self._graph.outputs(), call.outputs(), strict=True):
             outer.setType(inner.type())
         together = wrapper.insertNode(wrapper.create("prim::TupleConstruct", list(call.outputs())))

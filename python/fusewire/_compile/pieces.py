@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import fx
@@ -12,21 +12,27 @@ from fusewire._compile.conversion import FunctionBuilder, Inconvertible, items_o
 
 aten = torch.ops.aten
 
-# A piece holds its inputs until it ends. So that a backward pass gives back the saved activations
-# as it goes, as eager's does, it is cut into this many pieces, if each then frees this much.
-_MOST_CUTS = 12
-_FEWEST_BYTES_TO_FREE = 1 << 20
+# A piece holds its inputs and its outputs for as long as it runs. So that a backward pass trades
+# saved activations for gradients as it goes, as eager's does, it is cut into about this many
+# pieces, if each is then large enough to hide the cost of a call.
+_MOST_CUTS = 48
+_FEWEST_BYTES_IN_A_PIECE = 1 << 18
 
-# Their operands go through memory in any case, so a cut before one loses no fusion.
-_LIBRARY_CALLS = (aten.convolution_backward.default, aten.mm.default, aten.bmm.default)
+# Their operands mostly go through memory in any case, so a cut before one loses little fusion.
+_PLACES_TO_CUT = (
+    aten.bmm.default,
+    aten.convolution_backward.default,
+    aten.embedding_dense_backward.default,
+    aten.mm.default,
+)
 
 
 def compile_graph(
-    module: fx.GraphModule, _examples: Any, frees_inputs: bool = False
+    module: fx.GraphModule, _examples: Any, role: Literal["inference", "forward", "backward"]
 ) -> Callable[[list[Any]], Any]:
     """The result takes a list of the graph's inputs, and empties it."""
-    outer = _OuterGraph(module)
-    cuts = set(_find_cuts(module.graph)) if frees_inputs else set()
+    outer = _OuterGraph(module, trains=role != "inference")
+    cuts = set(_find_cuts(module.graph)) if role == "backward" else set()
     for node in module.graph.nodes:
         if node in cuts:
             outer.end_piece()
@@ -37,8 +43,9 @@ def compile_graph(
 class _OuterGraph:
     """Calls the pieces, and runs between them the nodes that TorchScript cannot express."""
 
-    def __init__(self, module: fx.GraphModule) -> None:
+    def __init__(self, module: fx.GraphModule, trains: bool) -> None:
         self._module = module
+        self._trains = trains
         self._graph = fx.Graph()
         self._piece = FunctionBuilder(module)
         self._converted: set[fx.Node] = set()
@@ -73,7 +80,7 @@ class _OuterGraph:
         outputs = [node for node in piece.nodes if not self._converted.issuperset(node.users)]
         name = f"fusewire_piece_{self._piece_count}"
         self._piece_count += 1
-        setattr(self._module, name, piece.finish(outputs))
+        setattr(self._module, name, piece.finish(outputs, self._trains))
         inputs = [self._copies[node] for node in piece.inputs]
         results = self._graph.call_method("__call__", (self._graph.get_attr(name), *inputs))
         for position, node in enumerate(outputs):
@@ -107,19 +114,28 @@ def _find_cuts(graph: fx.Graph) -> Iterator[fx.Node]:
         for node in graph.find_nodes(op="placeholder")
         if not node.name.startswith("primals")
     }
-    enough = max(sum(saved.values()) // _MOST_CUTS, _FEWEST_BYTES_TO_FREE)
+    made = {
+        node: _bytes_of(node.meta.get("val"))
+        for node in graph.nodes
+        if node.target in _PLACES_TO_CUT
+    }
+    enough = max(sum((saved | made).values()) // _MOST_CUTS, _FEWEST_BYTES_IN_A_PIECE)
     uses_left = {node: len(node.users) for node in saved}
-    freeable = 0
+    held = 0
     for node in graph.nodes:
-        if freeable >= enough and node.target in _LIBRARY_CALLS:
-            freeable = 0
-            yield node
+        if node in made:
+            if held + made[node] >= enough:
+                held = 0
+                yield node
+            held += made[node]
         for used in filter(saved.__contains__, node.all_input_nodes):
             uses_left[used] -= 1
-            freeable += saved[used] if uses_left[used] == 0 else 0
+            held += saved[used] if uses_left[used] == 0 else 0
 
 
 def _bytes_of(example: object) -> int:
+    if isinstance(example, tuple | list):
+        return sum(map(_bytes_of, example))
     if not isinstance(example, torch.Tensor):
         return 0
     elements: Any = example.numel()
