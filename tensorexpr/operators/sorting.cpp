@@ -20,7 +20,7 @@ struct Limits {
   int64_t gpu;
 };
 constexpr Limits kSortLimits = {.cpu = kLongestSortedLine, .gpu = 128};
-constexpr Limits kTopLimits = {.cpu = 64, .gpu = 256};
+constexpr Limits kTopLimits = {.cpu = 64, .gpu = 128};
 /// For fewer than one element in this many, ATen's CPU `topk` is a quick pass with a heap.
 constexpr int64_t kRareShare = 64;
 

@@ -106,6 +106,9 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
     return target;
   }
   refuseUnless(canCast(result.dtype(), target.dtype()), "the result does not fit the dtype");
+  refuseUnless(target.device().isCpu() || isFloat(target.dtype()) ||
+                   byteSize(result.dtype()) <= byteSize(target.dtype()),
+               "some of eager's GPU kernels narrow the operands, and others the result");
   refuseUnless(result.device() == target.device(), "the result is on another device");
   refuseUnless(result.rank() == target.rank(), "the result does not fit the sizes");
   for (int64_t dim = 0; dim < target.rank(); ++dim) {

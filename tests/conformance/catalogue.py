@@ -14,7 +14,11 @@ from harness.outcome import tensors_in
 # Random entries seed the generator themselves, which a graph would not repeat. The harness does it.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
-ENTRIES = {entry.full_name: entry for entry in common_methods_invocations.op_db}
+ENTRIES = {
+    entry.full_name: entry
+    for entry in common_methods_invocations.op_db
+    if not entry.name.startswith("jiterator")  # These launch kernels that no graph can hold.
+}
 
 # With a dtype that the entry does not take, all samples tend to raise for that one reason.
 _SAMPLES_OF_UNSUPPORTED_DTYPE = 6

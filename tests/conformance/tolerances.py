@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import torch
 
-from harness import FLOAT_DTYPES
+from harness import FLOAT_DTYPES, INTEGER_DTYPES
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -56,6 +56,20 @@ TOLERANCES = (
         nn.functional.cross_entropy nn.functional.linear_cross_entropy
         """,
         dtypes=_HALVES,
+    ),
+    Tolerance(
+        Rule.ERROR_BOUND,
+        "eager's GPU kernels round the statistics of a half-precision reduction",
+        "nn.functional.group_norm nn.functional.triplet_margin_loss",
+        dtypes=_HALVES,
+        device="cuda",
+    ),
+    Tolerance(
+        Rule.ANY_VALUES,
+        "the samples divide integers by 0, for which a GPU may give any value",
+        "__rmod__",
+        dtypes=INTEGER_DTYPES,
+        device="cuda",
     ),
     Tolerance(
         Rule.EITHER_ZERO,

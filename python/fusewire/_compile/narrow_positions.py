@@ -22,7 +22,9 @@ def narrow_positions_of_maxima(graph: fx.Graph) -> None:
                 narrow = _converted(positions, torch.int32, beside=positions)
             narrow.meta["recompute"] = CheckpointPolicy.MUST_SAVE
             with graph.inserting_before(node):
-                node.update_arg(_POSITIONS_ARGUMENT, _converted(narrow, torch.int64, beside=node))
+                wide = _converted(narrow, torch.int64, beside=node)
+            wide.meta["partitioner_tag"] = "must_be_in_backward"
+            node.update_arg(_POSITIONS_ARGUMENT, wide)
 
 
 def _converted(node: fx.Node, dtype: torch.dtype, beside: fx.Node) -> fx.Node:
