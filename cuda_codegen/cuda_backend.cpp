@@ -11,11 +11,16 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int deviceIndex) : device_(Device::at(deviceIndex)) {}
 
-  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
-    const std::vector<char> image =
-        nvrtc_.compile(generateCuda(kernel), device_.capability(), kernel.allowContraction);
-    return loadKernel(device_, kernel, image);
+  std::string generate(const Kernel& kernel) const override {
+    return nvrtc_.compile(generateCuda(kernel), device_.capability(), kernel.allowContraction);
   }
+
+  std::unique_ptr<CompiledKernel> load(const Kernel& kernel,
+                                       const std::string& code) const override {
+    return loadKernel(device_, kernel, code);
+  }
+
+  std::string identity() const override { return nvrtc_.identityFor(device_.capability()); }
 
   std::vector<Listing> listings(const Kernel& kernel) const override {
     return {{"cuda", generateCuda(kernel)}};
@@ -37,8 +42,8 @@ ComputeCapability capabilityOf(int deviceIndex) {
   return cuda::Device::at(deviceIndex).capability();
 }
 
-std::vector<char> compileCuda(const std::string& source, ComputeCapability capability,
-                              bool allowContraction) {
+std::string compileCuda(const std::string& source, ComputeCapability capability,
+                        bool allowContraction) {
   return cuda::Nvrtc().compile(source, capability, allowContraction);
 }
 

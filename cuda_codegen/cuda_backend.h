@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "tensorexpr/backend.h"
 
@@ -27,7 +26,7 @@ struct ComputeCapability {
 ComputeCapability capabilityOf(int deviceIndex);
 
 /// A cubin, or PTX for a device that this NVRTC does not know. It needs no driver and no GPU.
-std::vector<char> compileCuda(const std::string& source, ComputeCapability capability,
-                              bool allowContraction);
+std::string compileCuda(const std::string& source, ComputeCapability capability,
+                        bool allowContraction);
 
 }  // namespace fusewire

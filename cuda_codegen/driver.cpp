@@ -18,6 +18,7 @@ Driver Driver::start(const SharedLibrary& library) {
   library.resolve(driver.moduleGetFunction, "cuModuleGetFunction");
   library.resolve(driver.moduleUnload, "cuModuleUnload");
   library.resolve(driver.streamIsCapturing, "cuStreamIsCapturing");
+  library.resolve(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
   library.resolve(driver.launchKernel, "cuLaunchKernel");
 
   Status (*initialise)(unsigned flags) = nullptr;

@@ -38,6 +38,7 @@ struct Driver {
   Status (*moduleGetFunction)(Function*, Module, const char* name) = nullptr;
   Status (*moduleUnload)(Module) = nullptr;
   Status (*streamIsCapturing)(void* stream, int* captureStatus) = nullptr;
+  Status (*exchangeCaptureMode)(int* mode) = nullptr;
   Status (*launchKernel)(Function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
                          unsigned blockY, unsigned blockZ, unsigned sharedBytes, void* stream,
                          const void* const* parameters, void** extra) = nullptr;

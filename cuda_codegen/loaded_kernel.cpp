@@ -18,7 +18,7 @@ constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 
 class LoadedKernel final : public CompiledKernel {
  public:
-  LoadedKernel(Device& device, const Kernel& kernel, const std::vector<char>& image)
+  LoadedKernel(Device& device, const Kernel& kernel, const std::string& image)
       : device_(device),
         blockCount_(kernel.scalars, {}, {&blockLoopOf(kernel)->extent, 1}),
         threads_(threadsPerBlock(kernel)),
@@ -55,7 +55,9 @@ class LoadedKernel final : public CompiledKernel {
     }
 
     const ContextScope scope(device_);
-    noteCapture(launch.stream);
+    if (device_.isCapturing(launch.stream)) {
+      captured_ = true;
+    }
     driver().check(driver().launchKernel(function_, blocks.bits, 1, 1, threads_, 1, 1, 0,
                                          launch.stream, parameters.data(), nullptr),
                    "launch a kernel");
@@ -70,17 +72,6 @@ class LoadedKernel final : public CompiledKernel {
 
   const Driver& driver() const { return device_.driver(); }
 
-  void noteCapture(void* stream) const {
-    if (stream == nullptr) {  // The default stream cannot be captured.
-      return;
-    }
-    int capturing = 0;
-    driver().check(driver().streamIsCapturing(stream, &capturing), "query the stream");
-    if (capturing != 0) {
-      captured_ = true;
-    }
-  }
-
   Device& device_;
   HostProgram blockCount_;
   unsigned threads_;
@@ -94,9 +85,10 @@ class LoadedKernel final : public CompiledKernel {
 }  // namespace
 
 std::unique_ptr<CompiledKernel> loadKernel(Device& device, const Kernel& kernel,
-                                           const std::vector<char>& image) {
+                                           const std::string& image) {
   ensure(kernel.buffers.size() + kernel.scalars.size() <= kMaxParameters,
          "a kernel's parameters are within CUDA's limit");
+  const RelaxedCaptureScope relaxed(device.driver());
   return std::make_unique<LoadedKernel>(device, kernel, image);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <string>
 
 #include "cuda_codegen/device.h"
 
@@ -10,6 +10,6 @@ namespace fusewire::cuda {
 /// Loads `image`, the compiled form of `kernel`. Running the result takes no lock, allocates
 /// nothing, and leaves the calling thread's context as it was.
 std::unique_ptr<CompiledKernel> loadKernel(Device& device, const Kernel& kernel,
-                                           const std::vector<char>& image);
+                                           const std::string& image);
 
 }  // namespace fusewire::cuda

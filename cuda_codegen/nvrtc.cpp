@@ -42,14 +42,19 @@ Nvrtc::Nvrtc() {
   architectures_.resize(count);
   check(listArchitectures(architectures_.data()), "list its architectures");
 
+  // Its version leaves out the patch level, which the size of its file stands for.
+  std::error_code unknown;
+  identity_ = "NVRTC " + dotted(version_.first, version_.second) + " (" +
+              std::to_string(std::filesystem::file_size(library.path(), unknown)) + " bytes)";
+
   // NVRTC opens this by file name alone, which outside the system's folders finds only a library
   // that is already loaded. If it is not here either, compiling reports that.
   SharedLibrary::open(library.path().parent_path() /
                       ("libnvrtc-builtins.so." + dotted(version_.first, version_.second)));
 }
 
-std::vector<char> Nvrtc::compile(const std::string& source, ComputeCapability capability,
-                                 bool allowContraction) const {
+std::string Nvrtc::compile(const std::string& source, ComputeCapability capability,
+                           bool allowContraction) const {
   const int wanted = capability.major * 10 + capability.minor;
   const int architecture = closestArchitecture(wanted);
   const bool native = architecture == wanted;
@@ -76,16 +81,20 @@ std::vector<char> Nvrtc::compile(const std::string& source, ComputeCapability ca
   return read(program, native ? cubin_ : ptx_);
 }
 
+std::string Nvrtc::identityFor(ComputeCapability capability) const {
+  return identity_ + " for compute capability " + dotted(capability.major, capability.minor);
+}
+
 void Nvrtc::check(Status status, const char* action) const {
   if (status != 0) {
     throw InternalError(std::string("NVRTC could not ") + action + ": " + errorString_(status));
   }
 }
 
-std::vector<char> Nvrtc::read(Program program, const Output& output) const {
+std::string Nvrtc::read(Program program, const Output& output) const {
   size_t size = 0;
   check(output.size(program, &size), "measure its output");
-  std::vector<char> bytes(size);
+  std::string bytes(size, '\0');
   check(output.copy(program, bytes.data()), "copy its output");
   return bytes;
 }

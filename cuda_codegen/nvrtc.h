@@ -15,8 +15,10 @@ class Nvrtc {
   Nvrtc();
 
   /// As `compileCuda`.
-  std::vector<char> compile(const std::string& source, ComputeCapability capability,
-                            bool allowContraction) const;
+  std::string compile(const std::string& source, ComputeCapability capability,
+                      bool allowContraction) const;
+
+  std::string identityFor(ComputeCapability capability) const;
 
  private:
   struct ProgramState;
@@ -30,7 +32,7 @@ class Nvrtc {
   };
 
   void check(Status status, const char* action) const;
-  std::vector<char> read(Program program, const Output& output) const;
+  std::string read(Program program, const Output& output) const;
   /// The newest that is not past `wanted`, both as `10 * major + minor`.
   int closestArchitecture(int wanted) const;
 
@@ -44,6 +46,7 @@ class Nvrtc {
   Output ptx_;
 
   std::pair<int, int> version_;
+  std::string identity_;
   std::vector<int> architectures_;  ///< Ascending.
 };
 

@@ -1,8 +1,9 @@
-# Options, records and planning, which see no torch header.
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp planning/*.cpp)
+# Options, records, caches and planning, which see no torch header.
+file(GLOB core_sources CONFIGURE_DEPENDS *.cpp cache/*.cpp planning/*.cpp)
 add_library(fuser_core OBJECT ${core_sources})
 target_include_directories(fuser_core PUBLIC include)
 target_link_libraries(fuser_core PUBLIC loopnest cuda_codegen)
+target_link_options(fuser_core INTERFACE LINKER:--build-id=sha1) # For the disk cache's keys.
 if(FUSEWIRE_LLVM)
   target_link_libraries(fuser_core PUBLIC llvm_codegen)
   set_source_files_properties(planning/backends.cpp PROPERTIES COMPILE_DEFINITIONS FUSEWIRE_LLVM)
@@ -19,6 +20,10 @@ if(FUSEWIRE_ONEDNN)
     COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 else()
   target_sources(fuser_core PRIVATE library/without_onednn.cpp)
+endif()
+
+if(NOT FUSEWIRE_TORCH)
+  return()
 endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)

@@ -1,9 +1,9 @@
 #include "fuser/activity.h"
 
 #include <deque>
-#include <mutex>
 
 #include "fusewire/controls.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kRefusalsKept = 256;
 
 struct RefusalLog {
-  std::mutex mutex;
+  Mutex mutex;
   std::deque<RefusedNode> entries;
 };
 
@@ -42,6 +42,7 @@ std::vector<RefusedNode> takeRefusals() {
 Stats stats() {
   return {.groups = counters.groups.value(),
           .kernelsCompiled = counters.kernelsCompiled.value(),
+          .diskCacheHits = counters.diskCacheHits.value(),
           .fusedCalls = counters.fusedCalls.value(),
           .fallbackCalls = counters.fallbackCalls.value(),
           .compileSeconds = static_cast<double>(counters.compileNanoseconds.value()) * 1e-9};

@@ -23,6 +23,7 @@ struct Counters {
   Counter groups;
   Counter plans;
   Counter kernelsCompiled;
+  Counter diskCacheHits;
   Counter kernelLaunches;
   Counter libraryCalls;
   Counter weightsPacked;

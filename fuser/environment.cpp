@@ -64,6 +64,20 @@ std::optional<int64_t> Environment::integer(const char* name, int64_t least, int
   return std::nullopt;
 }
 
+std::optional<std::filesystem::path> Environment::path(const char* name) {
+  constexpr const char* kSpaces = " \t\r\n";
+  const char* const value = std::getenv(name);
+  std::string text = value == nullptr ? "" : value;
+  text.erase(text.find_last_not_of(kSpaces) + 1).erase(0, text.find_first_not_of(kSpaces));
+  if (const char* const home = std::getenv("HOME");
+      home != nullptr && (text + "/").starts_with("~/")) {
+    text.replace(0, 1, home);
+  }
+  std::error_code failure;
+  const std::filesystem::path absolute = std::filesystem::absolute(text, failure);
+  return text.empty() || failure ? std::nullopt : std::optional(absolute);
+}
+
 std::vector<std::string> Environment::words(const char* name) {
   const char* const value = std::getenv(name);
   std::string text = value == nullptr ? "" : value;

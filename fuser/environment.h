@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,9 @@ class Environment {
   /// A position in `choices`.
   std::optional<size_t> choice(const char* name, const Choices& choices);
   std::optional<int64_t> integer(const char* name, int64_t least, int64_t most);
+
+  /// Absolute, and with a leading `~` expanded.
+  static std::optional<std::filesystem::path> path(const char* name);
 
   /// In lower case.
   static std::vector<std::string> words(const char* name);

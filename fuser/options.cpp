@@ -1,12 +1,13 @@
 #include "fuser/options.h"
 
+#include <cstdlib>
 #include <limits>
-#include <mutex>
 #include <random>
 #include <utility>
 
 #include "fuser/environment.h"
 #include "fusewire/controls.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 constexpr int64_t kLargestSeed = std::numeric_limits<int64_t>::max();
 
 struct Settings {
-  std::mutex mutex;
+  Mutex mutex;
   Options options;
   std::vector<std::string> warnings;
 };
@@ -72,6 +73,26 @@ std::optional<uint64_t> readRandomTransformSeed(Environment& environment) {
   return seed == -1 ? std::random_device()() : seed;
 }
 
+std::optional<std::string> readCacheFolder() {
+  constexpr const char* kVariable = "FUSEWIRE_CACHE_DIR";
+  const std::optional<std::filesystem::path> given = Environment::path(kVariable);
+  // Read apart, since a path is no nonsense.
+  const std::optional<bool> isOn = Environment().flag(kVariable);
+  if (isOn == false) {
+    return std::nullopt;
+  }
+  if (given && !isOn) {
+    return *given;
+  }
+  // The XDG specification has a relative path ignored.
+  if (const char* const caches = std::getenv("XDG_CACHE_HOME");
+      caches != nullptr && *caches == '/') {
+    return std::filesystem::path(caches) / "fusewire";
+  }
+  const std::optional<std::filesystem::path> home = Environment::path("HOME");
+  return home ? std::optional<std::string>(*home / ".cache" / "fusewire") : std::nullopt;
+}
+
 Options readOptions(Environment& environment) {
   Options options;
   options.useInterpreter = readUseInterpreter(environment);
@@ -85,6 +106,8 @@ Options readOptions(Environment& environment) {
   const std::vector<std::string> dumps =
       environment.anyOf("FUSEWIRE_DUMP", {"graph", "expr", "loops", "llvm", "asm", "cuda", "time"});
   options.dumps.insert(dumps.begin(), dumps.end());
+  options.cacheFolder = readCacheFolder();
+  options.compilesInBackground = environment.flag("FUSEWIRE_ASYNC").value_or(false);
   return options;
 }
 

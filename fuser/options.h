@@ -34,6 +34,8 @@ struct Options {
   /// A lone operator has no intermediate to save, so ATen's own kernel serves as well.
   int minGroupSize = 2;
   std::set<std::string> dumps;
+  std::optional<std::string> cacheFolder;  ///< An absolute path.
+  bool compilesInBackground = false;
   CpuTarget cpuTarget = CpuTarget::Native;
 };
 

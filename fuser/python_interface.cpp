@@ -1,15 +1,18 @@
 // What the Python package calls through ctypes, and so without depending on Python's version. None
-// of it is public. A returned string lasts until the thread's next call.
+// of it is public. A returned string is JSON, and lasts until the thread's next call.
 
-#include <iomanip>
-#include <locale>
+#include <functional>
 #include <map>
-#include <sstream>
 
 #include "cuda_codegen/library_lookup.h"
 #include "fuser/activity.h"
+#include "fuser/cache/disk_cache.h"
+#include "fuser/faults.h"
+#include "fuser/json.h"
+#include "fuser/library/onednn.h"
 #include "fuser/options.h"
 #include "fuser/planning/backends.h"
+#include "fuser/process.h"
 #include "fuser/switches.h"
 #include "fusewire/controls.h"
 #include "tensorexpr/operators/families.h"
@@ -17,17 +20,10 @@
 namespace fusewire {
 namespace {
 
-/// Writes numbers as JSON needs them, whatever the program's locale is.
-std::ostringstream plainStream() {
-  std::ostringstream stream;
-  stream.imbue(std::locale::classic());
-  return stream;
-}
-
-const char* handOver(const std::ostringstream& stream) {
-  thread_local std::string text;
-  text = stream.str();
-  return text.c_str();
+const char* handOver(Json json) {
+  thread_local Json kept;
+  kept = std::move(json);
+  return kept.text().c_str();
 }
 
 }  // namespace
@@ -38,6 +34,10 @@ FUSEWIRE_API void fusewire_set_enabled(int on) {
   setEnabled(on != 0);
 }
 
+FUSEWIRE_API int fusewire_is_enabled() {
+  return isEnabled() ? 1 : 0;
+}
+
 /// Takes and returns 0, 1, or -1 to follow the process.
 FUSEWIRE_API int fusewire_set_thread_enabled(int on) {
   const std::optional<bool> previous =
@@ -45,26 +45,58 @@ FUSEWIRE_API int fusewire_set_thread_enabled(int on) {
   return previous ? static_cast<int>(*previous) : -1;
 }
 
-FUSEWIRE_API const char* fusewire_stats_json() {
+FUSEWIRE_API const char* fusewire_stats() {
   const Stats totals = stats();
-  std::ostringstream json = plainStream();
-  json << R"({"groups": )" << totals.groups;
-  json << R"(, "kernels_compiled": )" << totals.kernelsCompiled;
-  json << R"(, "disk_cache_hits": )" << totals.diskCacheHits;
-  json << R"(, "fused_calls": )" << totals.fusedCalls;
-  json << R"(, "fallback_calls": )" << totals.fallbackCalls;
-  json << R"(, "compile_seconds": )" << std::fixed << totals.compileSeconds << "}";
-  return handOver(json);
+  return handOver(Json::object({{"groups", totals.groups},
+                                {"kernels_compiled", totals.kernelsCompiled},
+                                {"disk_cache_hits", totals.diskCacheHits},
+                                {"fused_calls", totals.fusedCalls},
+                                {"fallback_calls", totals.fallbackCalls},
+                                {"compile_seconds", totals.compileSeconds}}));
 }
 
-/// Returns the warnings, one a line.
+/// Returns the warnings.
 FUSEWIRE_API const char* fusewire_read_environment() {
   readEnvironment();
-  std::ostringstream lines;
-  for (const std::string& warning : takeEnvironmentWarnings()) {
-    lines << warning << "\n";
+  return handOver(Json::array(takeEnvironmentWarnings(), std::identity()));
+}
+
+/// Null if the disk cache is off.
+FUSEWIRE_API const char* fusewire_describe_cache() {
+  const std::optional<std::string> folder = currentOptions().cacheFolder;
+  if (!folder) {
+    return handOver({});
   }
-  return handOver(lines);
+  const DiskCache cache(*folder);
+  const DiskCache::Usage usage = cache.usage();
+  return handOver(Json::object({{"folder", *folder},
+                                {"entries", usage.entries},
+                                {"bytes", usage.bytes},
+                                {"max_bytes", DiskCache::kDefaultMaxBytes},
+                                {"obstacle", cache.findObstacle().value_or("")}}));
+}
+
+FUSEWIRE_API void fusewire_clear_cache() {
+  if (const std::optional<std::string> folder = currentOptions().cacheFolder) {
+    DiskCache(*folder).clear();
+  }
+}
+
+/// Takes a GPU's index, or -1 for the CPU.
+FUSEWIRE_API const char* fusewire_describe_backend(int gpu) {
+  const Device device = gpu < 0 ? Device() : Device{Device::Kind::Cuda, gpu};
+  const Options options = currentOptions();
+  try {
+    if (!hasBackend(device, options)) {
+      throw InternalError("this build has no LLVM; build it again with FUSEWIRE_LLVM on");
+    }
+    const std::string identity = backendFor(device, options).identity();
+    const bool usesOneDnn = device.isCpu() && findOneDnnSupport().isBuiltIn;
+    return handOver(Json::object({{"compiler", identity.empty() ? "the interpreter" : identity},
+                                  {"library", usesOneDnn ? "oneDNN" : "ATen"}}));
+  } catch (const InternalError& failure) {
+    return handOver(Json::object({{"failure", failure.what()}}));
+  }
 }
 
 FUSEWIRE_API int fusewire_testing_set_target(const char* name) {
@@ -89,42 +121,39 @@ FUSEWIRE_API void fusewire_testing_hide_cuda_library(int library) {
   cuda::hideLibrary(static_cast<cuda::HiddenLibrary>(library));
 }
 
-FUSEWIRE_API const char* fusewire_testing_take_log_json() {
-  std::ostringstream json = plainStream();
-  json << R"({"plans": )" << counters.plans.take();
-  json << R"(, "kernel_launches": )" << counters.kernelLaunches.take();
-  json << R"(, "library_calls": )" << counters.libraryCalls.take();
-  json << R"(, "weights_packed": )" << counters.weightsPacked.take();
-  json << R"(, "refusals": [)";
-  const char* separator = "";
-  for (const RefusedNode& refusal : takeRefusals()) {
-    json << separator << R"({"op": )" << std::quoted(refusal.op);
-    json << R"(, "reason": )" << std::quoted(refusal.reason) << "}";
-    separator = ", ";
-  }
-  json << "]}";
-  return handOver(json);
+/// Takes a `Fault`.
+FUSEWIRE_API void fusewire_testing_inject_fault(int fault) {
+  injectedFault = static_cast<Fault>(fault);
 }
 
-FUSEWIRE_API const char* fusewire_testing_table_json() {
-  std::ostringstream json = plainStream();
-  json << R"({"operators": [)";
-  const char* separator = "";
+FUSEWIRE_API void fusewire_testing_finish_background_jobs() {
+  finishBackgroundJobs();
+}
+
+FUSEWIRE_API const char* fusewire_testing_take_log() {
+  const Json refusals = Json::array(takeRefusals(), [](const RefusedNode& refusal) {
+    return Json::object({{"op", refusal.op}, {"reason", refusal.reason}});
+  });
+  return handOver(Json::object({{"plans", counters.plans.take()},
+                                {"kernel_launches", counters.kernelLaunches.take()},
+                                {"library_calls", counters.libraryCalls.take()},
+                                {"weights_packed", counters.weightsPacked.take()},
+                                {"refusals", refusals}}));
+}
+
+FUSEWIRE_API const char* fusewire_testing_table() {
+  std::vector<Json> operators;
   for (const Family& family : families()) {
     for (const Operator& entry : family.operators) {
-      json << separator << R"({"name": )" << std::quoted(entry.name);
-      json << R"(, "heading": )" << std::quoted(family.heading) << "}";
-      separator = ", ";
+      operators.push_back(Json::object({{"name", entry.name}, {"heading", family.heading}}));
     }
   }
-  json << R"(], "aliases": {)";
-  separator = "";
+  std::vector<Json::Member> originals;
   for (const Alias& alias : aliases()) {
-    json << separator << std::quoted(alias.name) << ": " << std::quoted(alias.original);
-    separator = ", ";
+    originals.emplace_back(alias.name, alias.original);
   }
-  json << "}}";
-  return handOver(json);
+  return handOver(Json::object({{"operators", Json::array(operators, std::identity())},
+                                {"aliases", Json::object(originals)}}));
 }
 
 }  // extern "C"

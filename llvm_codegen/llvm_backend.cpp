@@ -1,11 +1,10 @@
 #include "llvm_codegen/llvm_backend.h"
 
-#include <mutex>
-
 #include "llvm_codegen/loaded_object.h"
 #include "llvm_codegen/object_compiler.h"
 #include "llvm_codegen/stmt_emitter.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -28,13 +27,20 @@ class LlvmBackend final : public Backend {
  public:
   explicit LlvmBackend(VectorIsa isa) : target_(Target::onHost(isa)) {}
 
-  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
+  std::string generate(const Kernel& kernel) const override {
     // A compiler that throws is dropped, as its state is unknown.
     std::unique_ptr<ObjectCompiler> compiler = borrowCompiler();
-    const std::string object = compiler->compile(kernel);
+    std::string object = compiler->compile(kernel);
     giveBack(std::move(compiler));
-    return std::make_unique<LlvmKernel>(object);
+    return object;
   }
+
+  std::unique_ptr<CompiledKernel> load(const Kernel& /*kernel*/,
+                                       const std::string& code) const override {
+    return std::make_unique<LlvmKernel>(code);
+  }
+
+  std::string identity() const override { return identity_; }
 
   std::vector<Listing> listings(const Kernel& kernel) const override {
     return ObjectCompiler(target_).listings(kernel);
@@ -57,7 +63,8 @@ class LlvmBackend final : public Backend {
   }
 
   Target target_;
-  mutable std::mutex mutex_;
+  std::string identity_ = ObjectCompiler::identityFor(target_);
+  mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<ObjectCompiler>> idle_;
 };
 

@@ -3,12 +3,12 @@
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 #include <llvm/Support/Process.h>
 
-#include <mutex>
 #include <string>
 
 #include "llvm_codegen/llvm_versions.h"
 #include "llvm_codegen/runtime_symbols.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -74,7 +74,7 @@ class Linker {
     require(runtime_.define(orc::absoluteSymbols(std::move(symbols))));
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   orc::ExecutionSession session_;
   orc::ObjectLinkingLayer layer_;
   orc::JITDylib& runtime_;

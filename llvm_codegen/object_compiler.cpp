@@ -111,6 +111,11 @@ ObjectCompiler::ObjectCompiler(const Target& target) : target_(target) {
 
 ObjectCompiler::~ObjectCompiler() = default;
 
+std::string ObjectCompiler::identityFor(const Target& target) {
+  return std::string("LLVM " LLVM_VERSION_STRING " for ") + processorLevel(target.isa) +
+         (target.hasVbmi ? " with VBMI" : "") + ", tuned for " + llvm::sys::getHostCPUName().str();
+}
+
 std::string ObjectCompiler::compile(const Kernel& kernel) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);

@@ -20,6 +20,9 @@ class ObjectCompiler {
   explicit ObjectCompiler(const Target& target);
   ~ObjectCompiler();
 
+  /// LLVM's version, and all that the code takes from this host.
+  static std::string identityFor(const Target& target);
+
   /// A position-independent object file, which exports `kEntryName` and imports only
   /// `runtimeSymbols`.
   std::string compile(const Kernel& kernel);

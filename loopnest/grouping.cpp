@@ -63,7 +63,7 @@ class Grouper {
       KernelGroup& added = result.emplace_back(group.toKernelGroup(*assume_));
       for (const Stage* stage : added.stored) {
         if (const auto found = obstacles_.find(stage); found != obstacles_.end()) {
-          added.splits.push_back(stage->buffer.name + " goes through memory: " + found->second);
+          added.splits.push_back({stage->buffer.name, found->second});
         }
       }
     }

@@ -25,6 +25,12 @@
 
 namespace fusewire {
 
+/// A stored stage that a later kernel loads, and why that kernel does not compute it.
+struct Split {
+  std::string stage;
+  const char* reason = nullptr;
+};
+
 /// The work of one kernel, or else one stored stage that is a library call.
 struct KernelGroup {
   Device device;
@@ -35,8 +41,8 @@ struct KernelGroup {
   /// is all in `reductions`, with or without folds.
   bool scatters = false;
   std::vector<const Stage*> stored;
-  /// For each of those that a later kernel loads, why that kernel does not compute it.
-  std::vector<std::string> splits;
+  std::vector<std::string> computed;  ///< All stages that it works out, stored or not.
+  std::vector<Split> splits;
 };
 
 /// In the order of their first loads.

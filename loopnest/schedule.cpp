@@ -154,8 +154,21 @@ class ScheduleBuilder {
     steps_.push_back(std::move(step));
   }
 
+  /// Says that the steps since the last call do the work of `group`.
+  void explainNewSteps(const KernelGroup& group) {
+    if (purposes_.size() == steps_.size()) {
+      return;
+    }
+    StepPurpose purpose{.computed = group.computed};
+    for (const Stage* stage : group.stored) {
+      purpose.stored.push_back(stage->buffer.name);
+    }
+    purposes_.resize(steps_.size(), purpose);
+    purposes_.back().splits = group.splits;
+  }
+
   Schedule finish(const Assumptions& assume) && {
-    Schedule result{.steps = std::move(steps_)};
+    Schedule result{.steps = std::move(steps_), .purposes = std::move(purposes_)};
     std::vector<Temporary> pooled;
     for (size_t position = 0; position < temporaries_.size(); ++position) {
       (isMadeByAten_[position] ? result.madeByAten : pooled).push_back(temporaries_[position]);
@@ -174,6 +187,7 @@ class ScheduleBuilder {
   const BufferNames* outputs_;
   Homes homes_;
   std::vector<Step> steps_;
+  std::vector<StepPurpose> purposes_;
   std::vector<Temporary> temporaries_;
   std::vector<bool> isMadeByAten_;
   std::unordered_map<std::string, size_t> positions_;
@@ -210,7 +224,6 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
   std::vector<KernelGroup> groups = groupAroundWrites(stages, outputs, options.targetOf, assume);
 
   ScheduleBuilder builder(outputs, reuseInPlace(groups, outputs));
-  std::vector<std::string> splits;
   for (const KernelGroup& group : groups) {
     if (const Stage& stage = *group.stored.front();
         stage.call && stage.call->routine.library != Library::Generated) {
@@ -220,10 +233,14 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
     } else {
       addKernels(group, options, assume, builder);
     }
-    splits.insert(splits.end(), group.splits.begin(), group.splits.end());
+    builder.explainNewSteps(group);
   }
   Schedule result = std::move(builder).finish(assume);
-  result.splits = std::move(splits);
+  for (const Stage& stage : stages) {
+    if (stage.pieces.empty() && !stage.call) {
+      result.absorbed.insert(stage.buffer.name);
+    }
+  }
   return result;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loopnest/extract_kernel.h"
+#include "loopnest/grouping.h"
 #include "loopnest/schedulers/gpu_alignment.h"
 #include "loopnest/target.h"
 #include "loopnest/workspace_plan.h"
@@ -43,13 +44,22 @@ struct CallStep {
 
 using Step = std::variant<KernelStep, CallStep>;
 
+/// What a step is for, alone or with its neighbours.
+struct StepPurpose {
+  std::vector<std::string> stored;  ///< The stages that it stores or checks.
+  std::vector<std::string> computed;
+  std::vector<Split> splits;
+};
+
 /// Its steps use inputs, outputs and temporaries, by their buffers' names.
 struct Schedule {
   std::vector<Step> steps;
   std::vector<Workspace> workspaces;
   /// The temporaries that ATen allocates, as results of its calls. The rest are in the workspaces.
   std::vector<Temporary> madeByAten;
-  std::vector<std::string> splits;  ///< Why each stage that goes through memory does so.
+  std::vector<StepPurpose> purposes;  ///< By step.
+  /// The stages whose work has moved into the one that read them, and their call with it.
+  std::unordered_set<std::string> absorbed;
 };
 
 /// From tensor expressions to verified kernels and library calls that fill the buffers named in

@@ -130,6 +130,12 @@ bool StageGroup::hasRoomToSweep(const Stage& stage) const {
 KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
   KernelGroup result{.device = device, .scatters = update.has_value()};
   std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
+  for (const auto& [name, stage] : computed) {
+    result.computed.push_back(name);
+  }
+  for (const Stage* stage : reductions) {
+    result.computed.push_back(stage->buffer.name);
+  }
   if (members.front().stage->call) {
     return result;
   }

@@ -53,7 +53,7 @@ c10::Symbol conservativeGroupKind();
 /// calls, and without them PyTorch's own fusers leave the rest of the graph alone.
 ///
 /// Throws `torch::jit::ErrorReport`, meant for the user, if a `torch.jit.strict_fusion` block does
-/// not become one group.
+/// not become one group. After any other exception the graph still computes what it did.
 size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy);
 
 }  // namespace fusewire

@@ -47,9 +47,19 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const = 0;
+  /// The slow step: code that any process may load, if its back end has the same `identity`.
+  virtual std::string generate(const Kernel& kernel) const = 0;
+  virtual std::unique_ptr<CompiledKernel> load(const Kernel& kernel,
+                                               const std::string& code) const = 0;
 
-  /// The code that `compile` generates, from the earliest stage to the last.
+  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const {
+    return load(kernel, generate(kernel));
+  }
+
+  /// The target and the tools, for people and for keys. Empty if it generates no code.
+  virtual std::string identity() const = 0;
+
+  /// The code that it generates, from the earliest stage to the last.
   virtual std::vector<Listing> listings(const Kernel& kernel) const = 0;
 };
 

@@ -1,12 +1,12 @@
 #include "tensorexpr/expr.h"
 
 #include <algorithm>
-#include <mutex>
 #include <string_view>
 #include <unordered_map>
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/clamped_index.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -154,7 +154,7 @@ class InternTable {
     entries_.erase(entry);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_multimap<uint64_t, Entry> entries_;
 };
 

@@ -289,10 +289,15 @@ class InterpretedKernel final : public CompiledKernel {
 
 class Interpreter final : public Backend {
  public:
-  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
+  std::string generate(const Kernel& /*kernel*/) const override { return ""; }
+
+  std::unique_ptr<CompiledKernel> load(const Kernel& kernel,
+                                       const std::string& /*code*/) const override {
     verify(kernel);
     return std::make_unique<InterpretedKernel>(kernel);
   }
+
+  std::string identity() const override { return ""; }
 
   std::vector<Listing> listings(const Kernel& kernel) const override {
     return {{"loops", toString(kernel)}};

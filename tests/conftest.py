@@ -1,8 +1,12 @@
 """The `backend` fixture, which runs a test once on each back end that this machine has."""
 
+import os
+
 import pytest
 import torch
 
+# Tests count compiled kernels, and must not fill the user's cache.
+os.environ["FUSEWIRE_CACHE_DIR"] = "off"
 pytest.register_assert_rewrite("harness")
 
 from harness import backends  # noqa: E402

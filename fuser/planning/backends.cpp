@@ -1,12 +1,12 @@
 #include "fuser/planning/backends.h"
 
 #include <map>
-#include <mutex>
 
 #include "cuda_codegen/cuda_backend.h"
 #include "cuda_codegen/library_lookup.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/interpreter.h"
+#include "tensorexpr/mutex.h"
 
 #ifdef FUSEWIRE_LLVM
 #include "llvm_codegen/llvm_backend.h"
@@ -75,10 +75,16 @@ std::unique_ptr<Backend> makeCpuBackend(CpuTarget /*target*/) {
 /// Shows without a GPU that a kernel compiles for one, and that its schedule is right.
 class NvrtcThenInterpreter final : public Backend {
  public:
-  std::unique_ptr<CompiledKernel> compile(const Kernel& kernel) const override {
-    compileCuda(generateCuda(kernel), kSimulatedCapability, kernel.allowContraction);
+  std::string generate(const Kernel& kernel) const override {
+    return compileCuda(generateCuda(kernel), kSimulatedCapability, kernel.allowContraction);
+  }
+
+  std::unique_ptr<CompiledKernel> load(const Kernel& kernel,
+                                       const std::string& /*code*/) const override {
     return interpreter_->compile(kernel);
   }
+
+  std::string identity() const override { return ""; }
 
   std::vector<Listing> listings(const Kernel& kernel) const override {
     return {{"cuda", generateCuda(kernel)}};
@@ -135,7 +141,7 @@ Target targetFor(Device device, const Options& options) {
 const Backend& backendFor(Device device, const Options& options) {
   using Key = std::tuple<int, CpuTarget, bool>;
   struct Backends {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<Key, std::unique_ptr<Backend>> byKey;
   };
   static Backends& backends = *new Backends;  // Threads may outlive static objects.

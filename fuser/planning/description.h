@@ -3,6 +3,7 @@
 // The inputs of one call, in plain values. A plan serves the calls that have its signature and
 // whose numbers meet its assumptions.
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -40,6 +41,13 @@ struct Token {
   /// A 0-dim CPU tensor is passed to kernels by value.
   bool hasHostValue() const { return count == 0 && device.isCpu(); }
 
+  Token from(Origin origin) const {
+    Token token = *this;
+    token.isConstant = origin == Origin::Constant;
+    token.isAttribute = origin == Origin::Attribute;
+    return token;
+  }
+
   bool operator==(const Token&) const = default;
 };
 
@@ -62,7 +70,10 @@ struct Signature {
   Ambient ambient;
   std::vector<Token> tokens;
 
-  bool operator==(const Signature&) const = default;
+  bool startsWith(const Signature& prefix) const {
+    return prefix.ambient == ambient && prefix.tokens.size() <= tokens.size() &&
+           std::equal(prefix.tokens.begin(), prefix.tokens.end(), tokens.begin());
+  }
 };
 
 struct Description {

@@ -84,6 +84,14 @@ void dumpStages(const Options& options, const std::vector<Stage>& stages) {
   dump(options, "expr", text);
 }
 
+void dumpSplits(const Options& options, const Schedule& schedule) {
+  for (const StepPurpose& purpose : schedule.purposes) {
+    for (const Split& split : purpose.splits) {
+      dump(options, "expr", split.stage + " goes through memory: " + split.reason);
+    }
+  }
+}
+
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend) {
   if (options.dumps.contains("loops")) {
     dump(options, "loops", toString(kernel));

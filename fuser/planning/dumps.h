@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "fuser/options.h"
+#include "loopnest/schedule.h"
 #include "tensorexpr/backend.h"
 #include "tensorexpr/stage.h"
 
@@ -16,6 +17,7 @@ namespace fusewire {
 void dump(const Options& options, const std::string& kind, const std::string& text);
 
 void dumpStages(const Options& options, const std::vector<Stage>& stages);
+void dumpSplits(const Options& options, const Schedule& schedule);
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend);
 
 /// Times the phases of making a plan, for the `time` dump and for `stats`.

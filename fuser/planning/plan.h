@@ -7,11 +7,12 @@
 #include <variant>
 #include <vector>
 
+#include "fuser/cache/kernel_cache.h"
 #include "fuser/library/packed_weights.h"
 #include "fuser/planning/description.h"
 #include "fuser/planning/handover.h"
-#include "fuser/planning/kernel_cache.h"
 #include "fuser/planning/program.h"
+#include "fuser/planning/provenance.h"
 #include "tensorexpr/host_program.h"
 
 namespace fusewire {
@@ -91,6 +92,8 @@ struct PlannedCall {
 struct PlannedStep {
   std::variant<PlannedLaunch, PlannedCall> work;
   std::vector<MemoryId> released;  ///< The allocations that nothing needs afterwards.
+  bool writesInput = false;
+  Provenance provenance;
 };
 
 /// A view of an input or of an allocation.
@@ -127,6 +130,7 @@ struct Plan {
   Program::Range compiled;
   /// ATen then runs these, and what follows them has plans of its own.
   Program::Range refused;
+  std::string refusal;   ///< Why it runs the first of them.
   bool hasBets = false;  ///< See `Lowering::bet`.
 
   size_t inputTensorCount = 0;

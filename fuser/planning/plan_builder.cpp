@@ -30,10 +30,10 @@ bool isStatic(const StridedView& view) {
          std::ranges::all_of(view.strides, isNumber);
 }
 
-/// On a GPU a failed check is a device assertion instead.
+/// Whether ATen may have to start over. On a GPU a failed check is a device assertion instead.
 bool mayFail(const PlannedStep& step) {
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
-    return call->checksOperand();
+    return call->checksOperand() || call->routine.library == Library::OneDnn;
   }
   const auto& launch = std::get<PlannedLaunch>(step.work);
   bool hasCheck = false;
@@ -121,10 +121,12 @@ void PlanBuilder::addWrite(const Stage& stage, const InputWrite& write) {
   plan_->writes.push_back(
       {memoryIds_.at(write.input), onHost(write.offset * size), onHost(elements * size)});
   writtenBuffers_.emplace_back(stage.buffer.name, elements);
+  writtenNames_.insert(stage.buffer.name);
   outputBuffers_.insert(stage.buffer.name);
 }
 
-void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) {
+void PlanBuilder::addSchedule(const Schedule& schedule, std::vector<Provenance> provenances,
+                              const Options& options) {
   addTemporaries(schedule);
   const auto kernels = findOrCompile(requestsOf(schedule, options), options);
   auto kernel = kernels.begin();
@@ -140,6 +142,12 @@ void PlanBuilder::addSchedule(const Schedule& schedule, const Options& options) 
       launch.variants.back().kernel = *kernel++;
     }
     plan_->steps.push_back({std::move(launch)});
+  }
+  for (size_t position = 0; position < schedule.steps.size(); ++position) {
+    plan_->steps[position].provenance = std::move(provenances[position]);
+    plan_->steps[position].writesInput = std::ranges::any_of(
+        schedule.purposes[position].stored,
+        [&](const std::string& stage) { return writtenNames_.contains(stage); });
   }
   for (const Temporary& temporary : schedule.madeByAten) {
     plan_->steps[temporary.lastStep].released.push_back(memoryIds_.at(temporary.buffer.name));

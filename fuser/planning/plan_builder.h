@@ -24,7 +24,8 @@ class PlanBuilder {
   void addWrite(const Stage& stage, const InputWrite& write);
 
   /// After all results and writes. Compiles the kernels.
-  void addSchedule(const Schedule& schedule, const Options& options);
+  void addSchedule(const Schedule& schedule, std::vector<Provenance> provenances,
+                   const Options& options);
 
   /// By `HostSlot`.
   const Exprs& hostValues() const { return hostValues_; }
@@ -51,6 +52,7 @@ class PlanBuilder {
   std::unordered_set<std::string> constantBuffers_;
   Exprs inputBytes_;
   std::vector<std::pair<std::string, Expr>> writtenBuffers_;  ///< With their elements.
+  std::unordered_set<std::string> writtenNames_;
   std::vector<Tensor> views_;
 };
 

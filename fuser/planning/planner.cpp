@@ -1,5 +1,6 @@
 #include "fuser/planning/planner.h"
 
+#include "fuser/faults.h"
 #include "fuser/planning/backends.h"
 #include "fuser/planning/dumps.h"
 #include "fuser/planning/obstacles.h"
@@ -64,6 +65,7 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
               const Options& options) {
   PhaseTimer timer(options);
 
+  failIfInjected(Fault::Lowering);
   Assumptions assume;
   SegmentLowering lowered = lowerUntilStable(program, begin, call, history, assume, options);
   dumpStages(options, lowered.stages());
@@ -72,9 +74,10 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   Plan plan{.compiled = lowered.range(), .refused = {lowered.range().end, lowered.range().end}};
   if (lowered.refusal()) {
     recordRefusal(*lowered.refusal());
+    plan.refusal = lowered.refusal()->reason;
     const Signature& signature = call.description().signature;
     if (lowered.stages().empty() && suitsOnlyAten(program, begin, call, options)) {
-      return makeAtenPlan(program, begin, signature);
+      return makeAtenPlan(program, begin, signature, plan.refusal);
     }
     plan.refused.end =
         needsGradient(signature) ? program.size() : program.instructions[plan.refused.begin].end;
@@ -83,6 +86,7 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   PlanBuilder builder(plan, lowered.binder().tensors());
   addResults(lowered, plan, builder);
 
+  failIfInjected(Fault::Scheduling);
   ScheduleOptions scheduleOptions{
       .targetOf = [&](Device device) { return targetFor(device, options); },
       .misalignments = lowered.binder().misalignments(),
@@ -92,21 +96,24 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
       .randomTransformSeed = options.randomTransformSeed};
   std::vector<Stage> stages = lowered.stages();
   addWrites(lowered, stages, scheduleOptions.misalignments, builder);
-  const Schedule scheduled =
-      schedule(std::move(stages), builder.outputBuffers(), scheduleOptions, assume);
-  for (const std::string& split : scheduled.splits) {
-    dump(options, "expr", split);
-  }
+  Schedule scheduled = schedule(stages, builder.outputBuffers(), scheduleOptions, assume);
+  std::vector<Provenance> provenances = traceSteps(scheduled, stages, lowered.origins());
+  nameKernels(scheduled, provenances, program);
+  dumpSplits(options, scheduled);
   timer.finish("schedule");
 
-  builder.addSchedule(scheduled, options);
+  builder.addSchedule(scheduled, std::move(provenances), options);
   addCheck(call.description(), lowered, assume, builder.hostValues(), plan);
   timer.finish("compile");
   return plan;
 }
 
-Plan makeAtenPlan(const Program& program, size_t begin, const Signature& signature) {
-  return {.compiled = {begin, begin}, .refused = {begin, program.size()}, .signature = signature};
+Plan makeAtenPlan(const Program& program, size_t begin, const Signature& signature,
+                  std::string reason) {
+  return {.compiled = {begin, begin},
+          .refused = {begin, program.size()},
+          .refusal = std::move(reason),
+          .signature = signature};
 }
 
 }  // namespace fusewire

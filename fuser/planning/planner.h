@@ -12,6 +12,7 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
               const Options& options);
 
 /// A plan that leaves all instructions from `begin` on to ATen, for any call with this signature.
-Plan makeAtenPlan(const Program& program, size_t begin, const Signature& signature);
+Plan makeAtenPlan(const Program& program, size_t begin, const Signature& signature,
+                  std::string reason);
 
 }  // namespace fusewire

@@ -5,6 +5,7 @@
 // list without looking at the others, and assumes nothing about what only other branches use.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "fuser/planning/description.h"
@@ -38,6 +39,16 @@ struct Read {
   // Of an `Item`, from the numbers that are described before it:
   Expr index;
   std::shared_ptr<const HostProgram> computeIndex;
+
+  /// Of an `Item`, in a list of `count`, for a call that is described this far.
+  std::optional<size_t> positionAmong(int64_t count, const Description& call) const {
+    Scalar chosen;
+    computeIndex->run(call.numbers.data(), &chosen);
+    if (chosen.bits < -count || chosen.bits >= count) {
+      return std::nullopt;
+    }
+    return chosen.bits < 0 ? chosen.bits + count : chosen.bits;
+  }
 
   bool operator==(const Read& other) const {
     return kind == other.kind && id == other.id && subject == other.subject &&

@@ -62,6 +62,7 @@ SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReade
       break;
     }
   }
+  origins_.resize(lowering_.stages().size(), range_.end);
   choices_->notePath(path_);
 }
 
@@ -114,6 +115,7 @@ size_t SegmentLowering::lower(size_t position) {
     default:
       lowerOnCells(instruction);
   }
+  origins_.resize(lowering_.stages().size(), position);
   return instruction.end;
 }
 

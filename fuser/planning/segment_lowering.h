@@ -21,6 +21,8 @@ class SegmentLowering {
   const std::optional<RefusedNode>& refusal() const { return refusal_; }
 
   const std::vector<Stage>& stages() const { return lowering_.stages(); }
+  /// By stage: the position of the instruction that made it.
+  const std::vector<size_t>& origins() const { return origins_; }
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
 
@@ -51,6 +53,7 @@ class SegmentLowering {
   Choices* choices_;
   Cells cells_;
   Lowering lowering_;
+  std::vector<size_t> origins_;
   uint64_t lastLoopCount_ = 0;
   uint64_t path_ = 0;
   std::optional<RefusedNode> refusal_;

@@ -12,7 +12,7 @@ namespace {
 class RangeCopy {
  public:
   RangeCopy(const Subgraph& subgraph, Program::Range range) : subgraph_(&subgraph) {
-    const Program& program = subgraph.program;
+    const Program& program = *subgraph.program;
     for (size_t position = range.begin; position != range.end;) {
       const Instruction& instruction = program.instructions[position];
       if (instruction.end > range.end) {  // A branch, and the range ends in the block it takes.
@@ -49,7 +49,7 @@ class RangeCopy {
       return;
     }
     torch::jit::Block* block = node->owningBlock();
-    if (subgraph_->program.instructions[position].kind == Instruction::Kind::Unknown) {
+    if (subgraph_->program->instructions[position].kind == Instruction::Kind::Unknown) {
       for (torch::jit::Node* inner : block->nodes()) {
         copyNode(inner);
       }
@@ -89,7 +89,7 @@ class RangeCopy {
 }  // namespace
 
 AtenRunner::AtenRunner(const Subgraph& subgraph, Program::Range range)
-    : end_(range.end), isLast_(range.end == subgraph.program.size()) {
+    : end_(range.end), isLast_(range.end == subgraph.program->size()) {
   RangeCopy copy(subgraph, range);
   inputs_ = std::move(copy.inputs);
   outputs_ = std::move(copy.outputs);
@@ -114,8 +114,15 @@ void AtenRunner::run(Frame& frame) const {
 }
 
 const AtenRunner& AtenRunners::runnerFor(Program::Range range) {
-  const std::scoped_lock lock(mutex_);
-  return runners_.try_emplace(range, *subgraph_, range).first->second;
+  std::unique_lock lock(mutex_);
+  if (const auto known = runners_.find(range); known != runners_.end()) {
+    return known->second;
+  }
+  // A Python function's node takes the GIL, whose holder may be waiting to fork.
+  lock.unlock();
+  AtenRunner made(*subgraph_, range);
+  lock.lock();
+  return runners_.try_emplace(range, std::move(made)).first->second;
 }
 
 }  // namespace fusewire

@@ -3,9 +3,9 @@
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <map>
-#include <mutex>
 
 #include "fuser/runtime/frame.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 
@@ -37,7 +37,7 @@ class AtenRunners {
 
  private:
   const Subgraph* subgraph_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Program::Range, AtenRunner> runners_;
 };
 

@@ -4,13 +4,13 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <mutex>
 #include <sstream>
 #include <unordered_map>
 
 #include "fuser/runtime/definition.h"
 #include "fusewire/decompositions.h"
 #include "passes/effects.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -67,7 +67,7 @@ class DefinitionRegistry {
     return rest.empty() ? rest : step + ", which" + rest;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_map<c10::OperatorName, Definition> definitions_;
 };
 

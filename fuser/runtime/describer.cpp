@@ -109,12 +109,6 @@ void Describer::add(const c10::IValue& value, Origin origin, uint32_t key) {
   addValue(value);
 }
 
-bool Describer::startsWith(const Signature& prefix) const {
-  const Signature& whole = description_.signature;
-  return prefix.ambient == whole.ambient && prefix.tokens.size() <= whole.tokens.size() &&
-         std::equal(prefix.tokens.begin(), prefix.tokens.end(), whole.tokens.begin());
-}
-
 void Describer::addValue(const c10::IValue& value) {
   if (value.isTensor()) {
     addTensor(value.toTensor());
@@ -143,9 +137,7 @@ void Describer::addValue(const c10::IValue& value) {
 }
 
 void Describer::addToken(Token token) {
-  token.isConstant = origin_ == Origin::Constant;
-  token.isAttribute = origin_ == Origin::Attribute;
-  description_.signature.tokens.push_back(token);
+  description_.signature.tokens.push_back(token.from(origin_));
 }
 
 void Describer::addUnsupported(Obstacle obstacle) {

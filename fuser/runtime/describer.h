@@ -28,9 +28,6 @@ class Describer {
   /// One for each `Tensor` token.
   std::span<const at::Tensor* const> tensors() const { return tensors_; }
 
-  /// Whether the signature so far starts with `prefix`.
-  bool startsWith(const Signature& prefix) const;
-
  private:
   void addValue(const c10::IValue& value);
   void addToken(Token token);

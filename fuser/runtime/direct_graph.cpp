@@ -3,9 +3,10 @@
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <map>
-#include <mutex>
 
 #include "fuser/runtime/memory.h"
+#include "fuser/runtime/recorder.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 std::shared_ptr<torch::jit::Code> codeOfDirectGraph(const torch::jit::Node* node,
                                                     GraphPass makeGroups) {
   struct Registry {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<int64_t, std::weak_ptr<torch::jit::Code>> byNumber;
   };
   static Registry& registry = *new Registry;  // Threads may outlive static objects.
@@ -37,6 +38,9 @@ torch::jit::Operation makeDirectOperation(const torch::jit::Node* node, GraphPas
   const bool trains = node->i(c10::attr::train) != 0;
   return [code = codeOfDirectGraph(node, makeGroups), trains](torch::jit::Stack& stack) {
     const KeepsWorkspace keeps(!trains);  // It would add to the peak of a step's memory.
+    if (Recorder* const recorder = Recorder::current()) {
+      recorder->noteGraph(code->graph());
+    }
     torch::jit::InterpreterState(*code).run(stack);
   };
 }

@@ -2,16 +2,17 @@
 
 #include <c10/util/Exception.h>
 
-#include <mutex>
 #include <string>
 #include <unordered_set>
+
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
 
 bool isNewCause(const std::string& cause) {
   struct Reported {
-    std::mutex mutex;
+    Mutex mutex;
     std::unordered_set<std::string> causes;
   };
   static Reported& reported = *new Reported;  // Threads may outlive static objects.
@@ -23,10 +24,10 @@ bool isNewCause(const std::string& cause) {
 
 void reportInternalFailure(const std::exception& cause, const Options& options) {
   TORCH_CHECK(options.fallback != Fallback::Never, "Fusewire failed: ", cause.what(),
-              "\nSet FUSEWIRE_FALLBACK=allow to run such groups in ATen.");
+              "\nSet FUSEWIRE_FALLBACK=allow to run that part of the model in ATen.");
   if (isNewCause(cause.what())) {
     TORCH_WARN("Fusewire failed: ", cause.what(),
-               "\nThe group runs in ATen, with the same results but more slowly. "
+               "\nThat part of the model runs in ATen, with the same results but more slowly. "
                "Set FUSEWIRE=0 to turn fusion off.");
   }
 }

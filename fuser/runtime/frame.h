@@ -14,7 +14,7 @@ namespace fusewire {
 class Frame {
  public:
   Frame(const Subgraph& subgraph, torch::jit::Stack& stack)
-      : subgraph_(&subgraph), stack_(&stack), base_(stack.size() - subgraph.program.inputCount) {}
+      : subgraph_(&subgraph), stack_(&stack), base_(stack.size() - subgraph.program->inputCount) {}
 
   const c10::IValue& operator[](ValueId id) const {
     if (id < inputCount()) {
@@ -22,6 +22,9 @@ class Frame {
     }
     return id < firstLocal() ? subgraph_->constants[id - inputCount()] : locals_[id - firstLocal()];
   }
+
+  /// Each `ValueId` below this may be looked up.
+  size_t size() const { return firstLocal() + locals_.size(); }
 
   /// The caller's, which has room above the inputs.
   torch::jit::Stack& stack() { return *stack_; }
@@ -37,7 +40,7 @@ class Frame {
   /// Lets go of those of `ids` that nothing from `position` on uses, as TorchScript would.
   void releaseDead(std::span<const ValueId> ids, size_t position) {
     for (const ValueId id : ids) {
-      if (!subgraph_->program.isLiveAt(id, position) && !subgraph_->program.isConstant(id)) {
+      if (!subgraph_->program->isLiveAt(id, position) && !subgraph_->program->isConstant(id)) {
         (id < inputCount() ? (*stack_)[base_ + id] : locals_[id - firstLocal()]) = c10::IValue();
       }
     }
@@ -58,7 +61,7 @@ class Frame {
   }
 
  private:
-  size_t inputCount() const { return subgraph_->program.inputCount; }
+  size_t inputCount() const { return subgraph_->program->inputCount; }
   size_t firstLocal() const { return inputCount() + subgraph_->constants.size(); }
 
   const Subgraph* subgraph_;

@@ -46,7 +46,7 @@ class GraphReader {
  public:
   GraphReader(std::shared_ptr<torch::jit::Graph> graph, const Options& options)
       : options_(&options), result_{.graph = std::move(graph)} {
-    Program& program = result_.program;
+    Program& program = *result_.program;
     program.inputCount = define(result_.graph->inputs()).size();
     readConstantsAndDefinitions(*result_.graph);
     readNodesOf(result_.graph->block());
@@ -57,7 +57,7 @@ class GraphReader {
   Subgraph take() { return std::move(result_); }
 
  private:
-  std::vector<Instruction>& instructions() { return result_.program.instructions; }
+  std::vector<Instruction>& instructions() { return result_.program->instructions; }
 
   void readConstantsAndDefinitions(torch::jit::Graph& graph) {
     for (Node* outer : graph.nodes()) {
@@ -81,7 +81,7 @@ class GraphReader {
     if (value) {
       define(node->outputs());
       result_.constants.push_back(*value);
-      result_.program.literals.push_back(literalOf(*value));
+      result_.program->literals.push_back(literalOf(*value));
     }
   }
 
@@ -97,6 +97,9 @@ class GraphReader {
     Instruction instruction = readNode(node, *options_);
     if (result_.definitions.contains(node)) {
       instruction.kind = Instruction::Kind::Decomposed;
+    }
+    if (node->kind() == c10::prim::GetAttr) {
+      result_.attributeNames.insert(node->s(c10::attr::name));
     }
     const Instruction::Kind kind = instruction.kind;
     instruction.inputs = kind == Instruction::Kind::Unknown ? usedBy(node) : idsOf(node->inputs());

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "fuser/options.h"
@@ -14,12 +15,14 @@ namespace fusewire {
 /// A graph as a `Program`, with the way back.
 struct Subgraph {
   std::shared_ptr<torch::jit::Graph> graph;
-  Program program;
+  /// The background may still be planning with it when the group is gone.
+  std::shared_ptr<Program> program = std::make_shared<Program>();
   /// By instruction. For one that ends a block, or stands for all of it, the block's return.
   std::vector<torch::jit::Node*> nodes;
   std::vector<torch::jit::Value*> values;  ///< By `ValueId`.
   std::unordered_map<const torch::jit::Value*, ValueId> ids;
   std::vector<c10::IValue> constants;
+  std::unordered_set<std::string> attributeNames;  ///< Those that instructions read.
   /// Each node that is decomposed has its own copy.
   std::unordered_map<const torch::jit::Node*, std::shared_ptr<torch::jit::Graph>> definitions;
 };

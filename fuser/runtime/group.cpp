@@ -6,6 +6,7 @@
 #include "fuser/planning/dumps.h"
 #include "fuser/runtime/assembler.h"
 #include "fuser/runtime/failures.h"
+#include "fuser/runtime/recorder.h"
 #include "fuser/switches.h"
 #include "tensorexpr/errors.h"
 
@@ -66,6 +67,7 @@ struct Group::Call {
   Frame frame;
   const OutputOffers* offers = nullptr;
   BorrowedScratch scratch;
+  Recorder* recorder = Recorder::current();
   bool ranKernel = false;
   bool ranAten = false;
 };
@@ -74,7 +76,7 @@ Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
     : options_(std::move(options)),
       subgraph_(readGraph(std::move(graph), options_)),
       atenRunners_(subgraph_),
-      segments_(subgraph_.program.size() + 1) {
+      segments_(subgraph_.program->size() + 1) {
   if (options_.dumps.contains("graph")) {
     dump(options_, "graph", subgraph_.graph->toString(/*print_source_locations=*/false));
   }
@@ -83,7 +85,7 @@ Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
 void Group::run(torch::jit::Stack& stack, const OutputOffers* offers) {
   Call call{.frame = Frame(subgraph_, stack), .offers = offers};
   size_t position = runSegment(0, call);
-  while (position < subgraph_.program.size()) {
+  while (position < subgraph_.program->size()) {
     position = runSegment(position, call);
   }
   (call.ranAten && !call.ranKernel ? counters.fallbackCalls : counters.fusedCalls).add();
@@ -93,7 +95,7 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
   std::vector<std::shared_ptr<const SharedKernel>> result;
   const std::scoped_lock lock(mutex_);
   for (const std::unique_ptr<Segment>& segment : ownedSegments_) {
-    for (const std::unique_ptr<const Route>& route : segment->routes()) {
+    for (const std::unique_ptr<const Route>& route : segment->routes().all()) {
       addKernels(route->plan, result);
     }
   }
@@ -101,44 +103,65 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
 }
 
 size_t Group::runSegment(size_t begin, Call& call) {
-  // For each segment anew, since what ATen ran before it may have changed a mode.
-  const std::optional<Ambient> ambient = currentAmbient();
-  if (!ambient || !isEnabled() || options_.fallback == Fallback::Always) {
-    segmentAt(begin).restInAten().run(call.frame);
-    call.ranAten = true;
-    return subgraph_.program.size();
+  Segment& segment = segmentAt(begin);
+  const auto [route, obstacle] = lookUp(segment, call);
+  if (route == nullptr) {
+    call.scratch->inputs.release();
+    const size_t end = subgraph_.program->size();
+    runInAten(segment.restInAten(), {begin, end}, obstacle, call);
+    return end;
   }
-  InputReader& inputs = call.scratch->inputs;
-  PlanRunner& runner = call.scratch->runner;
-  inputs.start(call.frame, *ambient);
-  const Route& route = segmentAt(begin).routeFor(inputs, runner);
-  const Plan& plan = route.plan;
-
+  const Plan& plan = route->plan;
   if (!plan.compiled.isEmpty() || plan.refused.isEmpty()) {
     if (runKernels(plan, call)) {
-      handOver(route, runner.results(plan, subgraph_), call);
+      handOver(*route, call.scratch->runner.results(plan, subgraph_), call);
     } else {
-      atenRunners_.runnerFor(plan.compiled).run(call.frame);
-      call.ranAten = true;
+      runInAten(atenRunners_.runnerFor(plan.compiled), plan.compiled,
+                "an input that it writes overlaps another, or a check or a step failed", call);
       if (plan.hasBets) {  // ATen would have raised for any other check.
-        segmentAt(begin).loseBet();
+        segment.routes().loseBet();
       }
     }
   }
-  inputs.release();
-  if (route.refused != nullptr) {
-    route.refused->run(call.frame);
-    call.ranAten = true;
+  call.scratch->inputs.release();
+  if (!plan.refused.isEmpty()) {
+    runInAten(segment.refusedBy(*route), plan.refused, plan.refusal.c_str(), call);
   }
   return plan.refused.end;
 }
 
+Segment::Lookup Group::lookUp(Segment& segment, Call& call) const {
+  if (!isEnabled() || options_.fallback == Fallback::Always) {
+    return {.obstacle = "fusion is switched off"};
+  }
+  // For each segment anew, since what ATen ran before it may have changed a mode.
+  const std::optional<Ambient> ambient = currentAmbient();
+  if (!ambient) {
+    return {.obstacle = "tracing, torch.func or a dispatch mode must see each operator"};
+  }
+  call.scratch->inputs.start(call.frame, *ambient);
+  return segment.routeFor(call.scratch->inputs, call.scratch->runner);
+}
+
+void Group::runInAten(const AtenRunner& runner, Program::Range range, const char* reason,
+                      Call& call) const {
+  if (call.recorder != nullptr) {
+    call.recorder->noteAten(subgraph_, range, reason);
+  }
+  runner.run(call.frame);
+  call.ranAten = true;
+}
+
 bool Group::runKernels(const Plan& plan, Call& call) const {
-  const bool givesOutputs = plan.compiled.end == subgraph_.program.size() && plan.handover.isDirect;
+  const bool givesOutputs =
+      plan.compiled.end == subgraph_.program->size() && plan.handover.isDirect;
   try {
     const bool passed = call.scratch->runner.run(plan, call.scratch->inputs.describer(),
                                                  givesOutputs ? call.offers : nullptr);
     call.ranKernel = call.ranKernel || (passed && !plan.steps.empty());
+    if (passed && call.recorder != nullptr) {
+      call.recorder->notePlan(subgraph_, plan);
+    }
     return passed;
   } catch (const InternalError& failure) {
     reportInternalFailure(failure, options_);
@@ -152,7 +175,7 @@ void Group::handOver(const Route& route, std::span<c10::IValue> results, Call& c
       plan.handover.isDirect ? results
                              : call.scratch->assembler.assemble(plan.handover, results,
                                                                 call.scratch->inputs, subgraph_);
-  if (plan.compiled.end == subgraph_.program.size()) {
+  if (plan.compiled.end == subgraph_.program->size()) {
     call.frame.finish(values);
   } else {
     call.frame.define(plan.handover.ids, values);

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "fuser/runtime/segment.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 
@@ -34,6 +34,9 @@ class Group {
   /// Runs one plan and what it refuses. Returns where to go on, having finished the frame if that
   /// is the end.
   size_t runSegment(size_t begin, Call& call);
+  Segment::Lookup lookUp(Segment& segment, Call& call) const;
+  void runInAten(const AtenRunner& runner, Program::Range range, const char* reason,
+                 Call& call) const;
   /// Returns false if ATen must run the compiled instructions instead.
   bool runKernels(const Plan& plan, Call& call) const;
   void handOver(const Route& route, std::span<c10::IValue> results, Call& call) const;
@@ -44,7 +47,7 @@ class Group {
   Subgraph subgraph_;
   AtenRunners atenRunners_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Segment>> ownedSegments_;
   std::vector<std::atomic<Segment*>> segments_;  ///< By their first instruction.
 };

@@ -5,16 +5,13 @@
 #include <algorithm>
 
 namespace fusewire {
-namespace {
 
-c10::IValue memberOf(const c10::IValue& owner, size_t slot) {
-  c10::ArrayRef<c10::IValue> members;
+c10::ArrayRef<c10::IValue> membersOf(const c10::IValue& owner) {
   if (owner.isObject()) {
-    members = owner.toObjectRef().slots();
-  } else if (owner.isTuple()) {
-    members = owner.toTupleRef().elements().asArrayRef();
+    return owner.toObjectRef().slots();
   }
-  return slot < members.size() ? members[slot] : c10::IValue();
+  return owner.isTuple() ? owner.toTupleRef().elements().asArrayRef()
+                         : c10::ArrayRef<c10::IValue>();
 }
 
 c10::ArrayRef<c10::IValue> itemsOf(const c10::IValue& list) {
@@ -26,8 +23,6 @@ bool holdsDefinedTensor(const c10::IValue& value) {
                           : std::ranges::any_of(itemsOf(value), holdsDefinedTensor);
 }
 
-}  // namespace
-
 void InputReader::start(const Frame& frame, const Ambient& ambient) {
   frame_ = &frame;
   ambient_ = ambient;
@@ -38,7 +33,8 @@ void InputReader::performAll(const Reads& reads) {
   if (performed_ == &reads) {
     return;
   }
-  restart();
+  release();
+  describer_.restart(ambient_);
   for (const Read& read : reads) {
     perform(read);
   }
@@ -51,9 +47,11 @@ void InputReader::perform(const Read& read) {
     case Read::Kind::Frame:
       value = &(*frame_)[read.id];
       break;
-    case Read::Kind::Member:
-      value = &keep(memberOf(*values_[read.subject], read.detail));
+    case Read::Kind::Member: {
+      const c10::ArrayRef<c10::IValue> members = membersOf(*values_[read.subject]);
+      value = &keep(read.detail < members.size() ? members[read.detail] : c10::IValue());
       break;
+    }
     case Read::Kind::Item:
       value = &keep(itemFor(read));
       break;
@@ -76,11 +74,6 @@ void InputReader::perform(const Read& read) {
   values_.push_back(value);
 }
 
-void InputReader::restart() {
-  release();
-  describer_.restart(ambient_);
-}
-
 void InputReader::release() {
   std::fill(kept_.begin(), nextKept_, c10::IValue());
   nextKept_ = kept_.begin();
@@ -97,14 +90,9 @@ const c10::IValue& InputReader::keep(c10::IValue value) {
 }
 
 c10::IValue InputReader::itemFor(const Read& read) const {
-  Scalar index;
-  read.computeIndex->run(describer_.description().numbers.data(), &index);
   const c10::ArrayRef<c10::IValue> items = itemsOf(*values_[read.subject]);
-  const int64_t count = std::ssize(items);
-  if (index.bits < -count || index.bits >= count) {
-    return {};
-  }
-  return items[index.bits < 0 ? index.bits + count : index.bits];
+  const std::optional<size_t> position = read.positionAmong(items.size(), describer_.description());
+  return position ? items[*position] : c10::IValue();
 }
 
 }  // namespace fusewire

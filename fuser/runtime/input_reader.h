@@ -9,6 +9,13 @@
 
 namespace fusewire {
 
+/// Of an instance of a class, or of a tuple. Anything else has none.
+c10::ArrayRef<c10::IValue> membersOf(const c10::IValue& owner);
+/// Of a list, likewise.
+c10::ArrayRef<c10::IValue> itemsOf(const c10::IValue& list);
+/// Whether `value` is, or is a list with, a defined tensor.
+bool holdsDefinedTensor(const c10::IValue& value);
+
 /// Performs the reads of plans on the values of a call. It keeps its memory from call to call.
 class InputReader {
  public:
@@ -17,17 +24,17 @@ class InputReader {
 
   /// Performs just these, unless that is what it did last.
   void performAll(const Reads& reads);
-  void perform(const Read& read);
 
-  /// Forgets all reads, and what they described.
-  void restart();
   /// Lets go of all values.
   void release();
 
   const c10::IValue& operator[](ReadId read) const { return *values_[read]; }
   const Describer& describer() const { return describer_; }
+  const Frame& frame() const { return *frame_; }
+  const Ambient& ambient() const { return ambient_; }
 
  private:
+  void perform(const Read& read);
   const c10::IValue& keep(c10::IValue value);
   c10::IValue itemFor(const Read& read) const;
 

@@ -16,11 +16,6 @@ namespace {
 
 using torch::jit::Node;
 
-bool holdsTensors(const c10::TypePtr& type) {
-  return type->kind() == c10::TypeKind::TensorType ||
-         std::ranges::any_of(type->containedTypes(), holdsTensors);
-}
-
 bool isListOfTensorsOrNumbers(const c10::TypePtr& type) {
   const auto* list = type->castRaw<c10::ListType>();
   if (list == nullptr) {
@@ -58,10 +53,7 @@ void readOperator(const Node* node, const Options& options, Instruction& instruc
       std::ranges::any_of(schema->arguments(), &c10::Argument::is_out)) {
     return;
   }
-  const auto isTensorValue = [](const torch::jit::Value* v) { return holdsTensors(v->type()); };
-  const bool involvesTensors = std::ranges::any_of(node->inputs(), isTensorValue) ||
-                               std::ranges::any_of(node->outputs(), isTensorValue);
-  const std::optional<OperatorForm> op = findOperator(instruction.name, involvesTensors);
+  const std::optional<OperatorForm> op = findOperator(instruction.name, involvesTensors(node));
   if (!op || isExcluded(op->entry->name, options)) {
     return;
   }
@@ -128,6 +120,17 @@ void readListOperator(const Node* node, const Options& options, Instruction& ins
 
 }  // namespace
 
+bool holdsTensors(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::TensorType ||
+         std::ranges::any_of(type->containedTypes(), holdsTensors);
+}
+
+bool involvesTensors(const Node* node) {
+  const auto isTensorValue = [](const torch::jit::Value* v) { return holdsTensors(v->type()); };
+  return std::ranges::any_of(node->inputs(), isTensorValue) ||
+         std::ranges::any_of(node->outputs(), isTensorValue);
+}
+
 Instruction readNode(const Node* node, const Options& options) {
   Instruction instruction{.name = node->kind().toQualString()};
   if (isExcluded(instruction.name, options)) {
@@ -184,6 +187,21 @@ NodeRole roleOf(const Node* node, const Options& options) {
       instruction.kind == Instruction::Kind::AddGradients ||
       (instruction.kind == Instruction::Kind::Operator && instruction.op.touchesData());
   return works ? NodeRole::Work : NodeRole::Free;
+}
+
+const char* whyUnfusible(const Node* node, const Options& options) {
+  if (isExcluded(node->kind().toQualString(), options)) {
+    return "FUSEWIRE_DONT_FUSE names it";
+  }
+  if (node->kind() == c10::prim::PythonOp) {
+    return "it calls Python";
+  }
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema != nullptr && std::ranges::any_of(schema->arguments(), &c10::Argument::is_out)) {
+    return "it has an out= argument";
+  }
+  return definitionOf(node, options) ? "its definition has an operator with no lowering"
+                                     : "the operator has no lowering";
 }
 
 }  // namespace fusewire

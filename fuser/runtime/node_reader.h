@@ -8,6 +8,10 @@
 
 namespace fusewire {
 
+bool holdsTensors(const c10::TypePtr& type);
+/// Whether it takes or returns any.
+bool involvesTensors(const torch::jit::Node* node);
+
 /// What `node` does, without its values or any positions.
 Instruction readNode(const torch::jit::Node* node, const Options& options);
 
@@ -17,5 +21,8 @@ std::shared_ptr<torch::jit::Graph> definitionOf(const torch::jit::Node* node,
 
 /// By the lowering table and users' definitions.
 NodeRole roleOf(const torch::jit::Node* node, const Options& options);
+
+/// For a node without blocks whose role is `Unfusible`.
+const char* whyUnfusible(const torch::jit::Node* node, const Options& options);
 
 }  // namespace fusewire

@@ -3,25 +3,22 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/_empty_affine_quantized.h>
 #include <ATen/record_function.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
 #include "fuser/activity.h"
+#include "fuser/faults.h"
 #include "fuser/library/onednn.h"
 #include "fuser/runtime/aten_calls.h"
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/draws.h"
+#include "fuser/runtime/gpu_streams.h"
 #include "fuser/runtime/memory.h"
 #include "fuser/runtime/thread_pool.h"
 #include "loopnest/schedulers/gpu_alignment.h"
 
 namespace fusewire {
 namespace {
-
-void* currentStream(Device device) {
-  return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(toTorch(device)).native_handle();
-}
 
 /// What `view(dtype)` returns, before it is given sizes: the same memory and version counter.
 at::Tensor aliasAs(c10::ScalarType dtype, const at::Tensor& base) {
@@ -65,7 +62,7 @@ c10::IValue toNumber(DType dtype, Scalar value) {
 }  // namespace
 
 bool PlanRunner::accepts(const Plan& plan, const Describer& call) {
-  if (!call.startsWith(plan.signature)) {
+  if (!call.description().signature.startsWith(plan.signature)) {
     return false;
   }
   if (host_.size() < plan.host.resultCount()) {
@@ -98,13 +95,8 @@ bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers
       addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + hostInteger(offset));
     }
   }
-  SavedGenerators generators(plan.redrawnDevices);
-  const bool passed =
-      std::ranges::all_of(plan.steps, [&](const PlannedStep& step) { return perform(plan, step); });
+  const bool passed = performSteps(plan);
   workspaces_.clear();
-  if (!passed) {
-    generators.restore();
-  }
   for (const PlannedWrite& write : plan.writes) {
     if (passed) {
       inputs_[write.input]->unsafeGetTensorImpl()->bump_version();
@@ -224,9 +216,30 @@ void PlanRunner::allocate(const Plan& plan, const OutputOffers* offers) {
   }
 }
 
+bool PlanRunner::performSteps(const Plan& plan) {
+  SavedGenerators generators(plan.redrawnDevices);
+  bool hasWritten = false;
+  try {
+    for (const PlannedStep& step : plan.steps) {
+      if (!perform(plan, step)) {
+        generators.restore();
+        return false;
+      }
+      hasWritten = hasWritten || step.writesInput;
+    }
+  } catch (const InternalError& failure) {
+    TORCH_CHECK(!hasWritten, "Fusewire failed after it had written to an input: ", failure.what(),
+                "\nSet FUSEWIRE=0 to turn fusion off.");
+    generators.restore();
+    throw;
+  }
+  return true;
+}
+
 bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
     RECORD_USER_SCOPE("fusewire::" + nameOf(call->routine));
+    failIfInjected(Fault::Library);
     counters.libraryCalls.add();
     operands_.clear();
     for (const PlannedOperand& operand : call->operands) {
@@ -317,6 +330,7 @@ bool PlanRunner::launch(const PlannedLaunch& planned) {
     arguments.stream = currentStream(planned.device);
   }
   RECORD_USER_SCOPE("fusewire::" + variant.kernel->kernel.name);
+  failIfInjected(Fault::Launching);
   counters.kernelLaunches.add();
   return variant.kernel->compiled->run(arguments);
 }

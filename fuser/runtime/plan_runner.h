@@ -46,6 +46,7 @@ class PlanRunner {
   bool mayWrite(const Plan& plan);
   at::Tensor findOffer(const Plan& plan, MemoryId memory, const OutputOffers& offers) const;
   void allocate(const Plan& plan, const OutputOffers* offers);
+  bool performSteps(const Plan& plan);
   bool perform(const Plan& plan, const PlannedStep& step);
   bool launch(const PlannedLaunch& planned);
   ArrayView viewOf(const PlannedOperand& operand) const;

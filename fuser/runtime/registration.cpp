@@ -1,14 +1,23 @@
 // What loading the library does: it reads the environment, and gives TorchScript the group
 // operators and the pass that makes groups.
 
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/jit/passes/pass_manager.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/version.h>
+
+#include <cstdio>
 
 #include "fuser/activity.h"
+#include "fuser/faults.h"
+#include "fuser/process.h"
 #include "fuser/runtime/direct_graph.h"
+#include "fuser/runtime/failures.h"
 #include "fuser/runtime/group.h"
 #include "fuser/runtime/node_reader.h"
+#include "fuser/runtime/recorder.h"
+#include "fuser/runtime/thread_pool.h"
 #include "fuser/switches.h"
 
 namespace fusewire {
@@ -19,17 +28,43 @@ namespace {
 constexpr int kMaxGroupSize = 65536;
 
 torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
-  auto group = std::make_shared<Group>(node->g(c10::attr::Subgraph), currentOptions());
-  return [group](torch::jit::Stack& stack) { group->run(stack); };
+  const std::shared_ptr<torch::jit::Graph>& subgraph = node->g(c10::attr::Subgraph);
+  const Options options = currentOptions();
+  std::shared_ptr<Group> group;
+  try {
+    failIfInjected(Fault::Reading);
+    group = std::make_shared<Group>(subgraph, options);
+  } catch (const std::exception& failure) {
+    reportInternalFailure(failure, options);
+    return [code = torch::jit::Code(subgraph, "<fusion group>")](torch::jit::Stack& stack) {
+      counters.fallbackCalls.add();
+      torch::jit::InterpreterState(code).run(stack);
+    };
+  }
+  auto* const owner = const_cast<torch::jit::Graph*>(node->owningGraph());
+  return [group, owner = owner->weak_from_this()](torch::jit::Stack& stack) {
+    if (Recorder* const recorder = Recorder::current(); recorder != nullptr && !owner.expired()) {
+      recorder->noteGraph(owner.lock());
+    }
+    group->run(stack);
+  };
 }
 
 void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
   const Options options = currentOptions();
+  const auto roleInPass = [&](const torch::jit::Node* node) {
+    failIfInjected(Fault::Pass);
+    return roleOf(node, options);
+  };
   const FusionPolicy policy{
-      .roleOf = [&](const torch::jit::Node* node) { return roleOf(node, options); },
-      .minGroupSize = options.minGroupSize,
-      .maxGroupSize = kMaxGroupSize};
-  counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
+      .roleOf = roleInPass, .minGroupSize = options.minGroupSize, .maxGroupSize = kMaxGroupSize};
+  try {
+    counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
+  } catch (const torch::jit::ErrorReport&) {
+    throw;
+  } catch (const std::exception& failure) {
+    reportInternalFailure(failure, options);
+  }
 }
 
 torch::jit::Operation makeDirectGraphOperation(const torch::jit::Node* node) {
@@ -47,8 +82,28 @@ void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
   makeGroups(graph);
 }
 
+/// PyTorch's binary interface changes with each minor version, and a mismatch can crash.
+bool suitsLoadedTorch() {
+  const uint64_t version = aoti_torch_abi_version();
+  const int major = static_cast<uint8_t>(version >> 56U);
+  const int minor = static_cast<uint8_t>(version >> 48U);
+  if (major == TORCH_VERSION_MAJOR && minor == TORCH_VERSION_MINOR) {
+    return true;
+  }
+  std::fprintf(stderr,
+               "Fusewire was built for PyTorch %d.%d, but this is PyTorch %d.%d, so nothing will "
+               "fuse. Build it again against this version.\n",
+               TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR, major, minor);
+  return false;
+}
+
 bool registerWithTorch() {
+  if (!suitsLoadedTorch()) {
+    return false;
+  }
   readEnvironment();
+  guardForkAndExit();
+  renewThreadsAtFork();
   torch::jit::registerOperator(torch::jit::Operator(pureGroupKind(), makeGroupOperation,
                                                     c10::AliasAnalysisKind::PURE_FUNCTION));
   torch::jit::registerOperator(torch::jit::Operator(conservativeGroupKind(), makeGroupOperation,

@@ -2,11 +2,12 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include <algorithm>
-
 #include "fuser/activity.h"
-#include "fuser/planning/planner.h"
+#include "fuser/process.h"
 #include "fuser/runtime/failures.h"
+#include "fuser/runtime/gpu_streams.h"
+#include "fuser/runtime/recorder.h"
+#include "fuser/runtime/snapshot_taker.h"
 #include "tensorexpr/errors.h"
 
 namespace fusewire {
@@ -21,30 +22,6 @@ bool strategyStartsStatic() {
   return true;
 }
 
-/// Keeps the reads that planning asks for.
-class RecordingReader final : public CallReader {
- public:
-  explicit RecordingReader(InputReader& inputs) : inputs_(&inputs) { inputs.restart(); }
-
-  void restart() override {
-    inputs_->restart();
-    reads_.clear();
-  }
-
-  ReadId perform(const Read& read) override {
-    inputs_->perform(read);
-    reads_.push_back(read);
-    return reads_.size() - 1;
-  }
-
-  const Reads& reads() const override { return reads_; }
-  const Description& description() const override { return inputs_->describer().description(); }
-
- private:
-  InputReader* inputs_;
-  Reads reads_;
-};
-
 }  // namespace
 
 Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
@@ -53,106 +30,87 @@ Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
       begin_(begin),
       options_(&options),
       atenRunners_(&atenRunners),
-      startsStatic_(strategyStartsStatic()) {}
+      routes_(std::make_shared<Routes>(subgraph.program, begin, options, strategyStartsStatic())) {}
 
-const Route& Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
-  if (const Route* route = findRoute(inputs, runner)) {
-    return *route;
+Segment::Lookup Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
+  const Route* route = findRoute(inputs, runner);
+  if (route == nullptr) {
+    if (const char* obstacle = tryToAddRoute(inputs)) {
+      return {.obstacle = obstacle};
+    }
+    route = findRoute(inputs, runner);
   }
-  const std::scoped_lock lock(planning_);
-  if (const Route* route = findRoute(inputs, runner)) {  // Another thread may have made it.
-    return *route;
+  if (route == nullptr) {
+    return {.obstacle = "its inputs changed while it was being compiled"};
   }
-  if (routeCount_ < kMaxRoutes) {
-    return addRoute(inputs, runner);
+  if (route->failure) {
+    reportFailureOf(*route);
   }
-  if (!lastResort_) {
-    recordRefusal({subgraph_->program.instructions.at(begin_).name, "it has too many plans"});
-    lastResort_ = routeOf(makeAtenPlan(subgraph_->program, begin_, {}), {});
-  }
-  return *lastResort_;
+  return {.route = route};
 }
 
-void Segment::loseBet() {
-  const std::scoped_lock lock(planning_);
-  choices_.noteLostBet();
-  hasLostBet_ = true;
+const AtenRunner& Segment::refusedBy(const Route& route) {
+  return runnerFor(route.plan.refused, refused_[route.position]);
 }
 
 const AtenRunner& Segment::restInAten() {
-  const AtenRunner* runner = restInAten_.load(std::memory_order_acquire);
-  if (runner == nullptr) {
-    runner = &atenRunners_->runnerFor({begin_, subgraph_->program.size()});
-    restInAten_.store(runner, std::memory_order_release);
-  }
-  return *runner;
+  return runnerFor({begin_, subgraph_->program->size()}, restInAten_);
 }
 
 const Route* Segment::findRoute(InputReader& inputs, PlanRunner& runner) const {
-  // The oldest plans are the most specialised, and so the fastest.
-  for (const std::unique_ptr<const Route>& route : routes()) {
-    if (route->plan.hasBets && hasLostBet_) {
-      continue;
-    }
-    inputs.performAll(*route->reads);
-    if (runner.accepts(route->plan, inputs.describer())) {
-      return route.get();
-    }
-  }
-  return nullptr;
+  return routes_->find([&](const Route& route) {
+    inputs.performAll(*route.reads);
+    return runner.accepts(route.plan, inputs.describer());
+  });
 }
 
-const Route& Segment::addRoute(InputReader& inputs, PlanRunner& runner) {
-  Lineage& lineage = lineageOf(inputs);
-  lineage.history.observe(inputs.describer().description());
-
-  RecordingReader call(inputs);
-  Plan plan;
+const char* Segment::tryToAddRoute(const InputReader& inputs) {
+  constexpr const char* kFull = "it has too many plans";
+  constexpr const char* kPending = "it is being compiled in the background";
+  if (routes_->all().size() == Routes::kMax) {
+    if (!hasOverflowed_.exchange(true)) {
+      recordRefusal({subgraph_->program->instructions.at(begin_).name, kFull});
+    }
+    return kFull;
+  }
+  const bool waits = !options_->compilesInBackground || Recorder::current() != nullptr;
+  if (!waits && routes_->isAdding()) {
+    resumeBackgroundJobs();
+    return kPending;
+  }
+  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.ambient());
   try {
-    plan = makePlan(subgraph_->program, begin_, call, lineage.history, *options_);
-    ensure(runner.accepts(plan, inputs.describer()), "a plan serves the call that it was made for");
-  } catch (const std::exception& failure) {
+    if (isCapturing(call.gpus())) {
+      return "nothing is compiled while a CUDA graph is being captured";
+    }
+    unloadDeadKernels(call.gpus());
+  } catch (const InternalError& failure) {
     reportInternalFailure(failure, *options_);
-    plan = makeAtenPlan(subgraph_->program, begin_, call.description().signature);
+    return "the CUDA driver failed";
   }
-  counters.plans.add();
-  const size_t position = routeCount_;
-  routes_[position] = routeOf(std::move(plan), call.reads());
-  routeCount_.store(position + 1, std::memory_order_release);
-  if (lineage.first == nullptr) {
-    lineage.first = routes_[position].get();
+  if (waits) {
+    routes_->add(call);
+    return nullptr;
   }
-  return *routes_[position];
+  routes_->addLater(std::move(call));
+  return kPending;
 }
 
-/// `inputs` has then described the call as far as the lineage knows it.
-Segment::Lineage& Segment::lineageOf(InputReader& inputs) {
-  for (Lineage& lineage : lineages_) {
-    if (lineage.first != nullptr) {
-      inputs.performAll(*lineage.first->reads);
-      if (inputs.describer().startsWith(lineage.first->plan.signature)) {
-        return lineage;
-      }
-    }
+/// It is left to a call, since only a caller's thread can raise or give Python a warning.
+void Segment::reportFailureOf(const Route& route) {
+  if (options_->fallback == Fallback::Never ||
+      !hasReportedFailure_[route.position].exchange(true)) {
+    reportInternalFailure(InternalError(*route.failure), *options_);
   }
-  inputs.restart();
-  return lineages_.emplace_back(Lineage{.history = History(startsStatic_, choices_)});
 }
 
-std::unique_ptr<const Route> Segment::routeOf(Plan plan, const Reads& reads) {
-  const auto known = std::ranges::find(reads_, reads);
-  auto route = std::make_unique<Route>(
-      Route{.plan = std::move(plan),
-            .reads = known != reads_.end() ? &*known : &reads_.emplace_back(reads)});
-  for (const Read& read : reads) {
-    if (read.kind == Read::Kind::Frame) {
-      route->frameInputs.push_back(read.id);
-    }
+const AtenRunner& Segment::runnerFor(Program::Range range, RunnerMemo& memo) {
+  const AtenRunner* runner = memo.load(std::memory_order_acquire);
+  if (runner == nullptr) {
+    runner = &atenRunners_->runnerFor(range);
+    memo.store(runner, std::memory_order_release);
   }
-  if (!route->plan.refused.isEmpty()) {
-    route->refused = &atenRunners_->runnerFor(route->plan.refused);
-  }
-  return route;
+  return *runner;
 }
 
 }  // namespace fusewire

@@ -2,77 +2,57 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <memory>
-#include <mutex>
 
-#include "fuser/planning/history.h"
+#include "fuser/planning/routes.h"
 #include "fuser/runtime/aten_runner.h"
 #include "fuser/runtime/input_reader.h"
 #include "fuser/runtime/plan_runner.h"
 
 namespace fusewire {
 
-/// A plan, with what finds its inputs and what runs its refused instructions.
-struct Route {
-  Plan plan;
-  const Reads* reads = nullptr;      ///< Equal ones are one object.
-  std::vector<ValueId> frameInputs;  ///< What they take from the frame.
-  const AtenRunner* refused = nullptr;
-};
-
-/// The plans that start at one instruction of a group. Finding one takes no lock.
+/// What a call does from one instruction of a group on. Finding a route takes no lock.
 class Segment {
  public:
+  /// A route, or else why ATen must run the rest of this call.
+  struct Lookup {
+    const Route* route = nullptr;
+    const char* obstacle = nullptr;
+  };
+
   Segment(const Subgraph& subgraph, size_t begin, const Options& options, AtenRunners& atenRunners);
 
-  /// The route for the call that `inputs` has started on. It is made if there is none yet. `inputs`
-  /// has then performed its reads and `runner` has accepted it, unless it compiles nothing.
-  const Route& routeFor(InputReader& inputs, PlanRunner& runner);
+  /// For the call that `inputs` has started on. A route is made if there is none yet. With a route,
+  /// `inputs` has performed its reads and `runner` has accepted it.
+  Lookup routeFor(InputReader& inputs, PlanRunner& runner);
 
-  /// The routes so far, oldest first.
-  std::span<const std::unique_ptr<const Route>> routes() const {
-    return {routes_.data(), routeCount_.load(std::memory_order_acquire)};
-  }
+  Routes& routes() { return *routes_; }
 
-  /// No call takes a plan with bets from now on.
-  void loseBet();
-
+  /// Runs the instructions that `route` refuses.
+  const AtenRunner& refusedBy(const Route& route);
   /// Runs all instructions from here on.
   const AtenRunner& restInAten();
 
  private:
-  /// Calls that would need more run in ATen. Only arguments that keep changing the code's
-  /// structure get this far, since sizes and strides become symbols long before.
-  static constexpr size_t kMaxRoutes = 128;
-
-  /// A history serves the calls that have the signature of its first plan.
-  struct Lineage {
-    const Route* first = nullptr;
-    History history;
-  };
+  using RunnerMemo = std::atomic<const AtenRunner*>;
 
   const Route* findRoute(InputReader& inputs, PlanRunner& runner) const;
-  const Route& addRoute(InputReader& inputs, PlanRunner& runner);
-  Lineage& lineageOf(InputReader& inputs);
-  std::unique_ptr<const Route> routeOf(Plan plan, const Reads& reads);
+  /// Returns why it has added none, or null.
+  const char* tryToAddRoute(const InputReader& inputs);
+  void reportFailureOf(const Route& route);
+  const AtenRunner& runnerFor(Program::Range range, RunnerMemo& memo);
 
   const Subgraph* subgraph_;
   size_t begin_;
   const Options* options_;
   AtenRunners* atenRunners_;
-  bool startsStatic_;
+  std::shared_ptr<Routes> routes_;
 
-  std::array<std::unique_ptr<const Route>, kMaxRoutes> routes_;
-  std::atomic<size_t> routeCount_ = 0;
-  std::atomic<bool> hasLostBet_ = false;
-  std::atomic<const AtenRunner*> restInAten_ = nullptr;
-
-  std::mutex planning_;
-  std::deque<Reads> reads_;
-  Choices choices_;
-  std::vector<Lineage> lineages_;
-  std::unique_ptr<const Route> lastResort_;
+  RunnerMemo restInAten_ = nullptr;
+  // By route:
+  std::array<RunnerMemo, Routes::kMax> refused_{};
+  std::array<std::atomic<bool>, Routes::kMax> hasReportedFailure_{};
+  std::atomic<bool> hasOverflowed_ = false;
 };
 
 }  // namespace fusewire

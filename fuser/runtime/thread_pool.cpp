@@ -1,8 +1,25 @@
 #include "fuser/runtime/thread_pool.h"
 
 #include <ATen/Parallel.h>
+#include <dlfcn.h>
+#include <pthread.h>
 
 namespace fusewire {
+namespace {
+
+void dismissThreads() {
+  constexpr int kSoftPause = 1;
+  // Sought at run time, since OpenMP has it only from version 5.
+  if (void* const pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all")) {
+    reinterpret_cast<int (*)(int)>(pause)(kSoftPause);
+  }
+}
+
+}  // namespace
+
+void renewThreadsAtFork() {
+  pthread_atfork(dismissThreads, nullptr, nullptr);
+}
 
 void runOnAtenThreads(int64_t extent, int64_t grain, ParallelTask task, void* context) {
   const int64_t shares = extent / grain;

@@ -2,5 +2,6 @@
 
 from fusewire._controls import enabled, set_enabled, stats
 from fusewire._decompositions import register_decomposition
+from fusewire._explain import explain
 
-__all__ = ["enabled", "register_decomposition", "set_enabled", "stats"]
+__all__ = ["enabled", "explain", "register_decomposition", "set_enabled", "stats"]

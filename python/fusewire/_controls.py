@@ -1,11 +1,10 @@
 """The public functions."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from typing import TypedDict
 
-from fusewire._library import library
+from fusewire._library import ask, library
 
 
 class Stats(TypedDict):
@@ -43,5 +42,5 @@ def stats() -> Stats:
     `fused_calls` counts the group calls that ran generated code, and `fallback_calls` those that
     ran in ATen instead.
     """
-    totals: Stats = json.loads(library.fusewire_stats_json())
+    totals: Stats = ask("fusewire_stats")
     return totals

@@ -1,15 +1,17 @@
 """Loads libfusewire.so and declares its C interface."""
 
 import ctypes
+import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
 _FOLDER = Path(__file__).parent / "lib"
 _HOW_TO_REBUILD = (
-    "To build it for this Python, run in Fusewire's source folder: "
-    "python -m pip install --no-build-isolation --force-reinstall --no-deps ."
+    "To build it for this PyTorch, run in Fusewire's source folder: "
+    "python -m pip install --force-reinstall --no-deps ."
 )
 
 
@@ -32,9 +34,6 @@ def _load() -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(_FOLDER / "libfusewire.so"))
     except OSError as error:
         raise ImportError(f"Fusewire's library did not load: {error}. {_HOW_TO_REBUILD}") from error
-    loaded.fusewire_set_enabled.restype = None
-    loaded.fusewire_stats_json.restype = ctypes.c_char_p
-    loaded.fusewire_read_environment.restype = ctypes.c_char_p
     loaded.fusewire_register_decomposition.argtypes = (
         ctypes.c_char_p,
         ctypes.c_char_p,
@@ -44,9 +43,16 @@ def _load() -> ctypes.CDLL:
     return loaded
 
 
+def ask(name: str, *arguments: int) -> Any:
+    """Calls a function of the library that answers in JSON."""
+    function = getattr(library, name)
+    function.restype = ctypes.c_char_p
+    return json.loads(function(*arguments).decode(errors="surrogateescape"))
+
+
 def read_environment() -> None:
     """Reads Fusewire's variables, with a warning for each value that makes no sense."""
-    for line in library.fusewire_read_environment().decode(errors="replace").splitlines():
+    for line in ask("fusewire_read_environment"):
         warnings.warn(line, stacklevel=2)
 
 

@@ -1,15 +1,31 @@
 """Switches and records that only Fusewire's own tests use. They may change at any time."""
 
-import ctypes
-import json
 from typing import Literal, TypedDict
 
-from fusewire._library import library, read_environment
+from fusewire._library import ask, library, read_environment
 
-__all__ = ["hide_cuda_library", "lowering_table", "read_environment", "set_target", "take_log"]
+__all__ = [
+    "STAGES",
+    "finish_background_jobs",
+    "hide_cuda_library",
+    "inject_fault",
+    "lowering_table",
+    "read_environment",
+    "set_target",
+    "take_log",
+]
 
-library.fusewire_testing_take_log_json.restype = ctypes.c_char_p
-library.fusewire_testing_table_json.restype = ctypes.c_char_p
+# In the order of the library's `Fault`.
+STAGES = (
+    "pass",
+    "reading",
+    "lowering",
+    "scheduling",
+    "generating",
+    "loading",
+    "launching",
+    "library",
+)
 
 
 class Refusal(TypedDict):
@@ -45,7 +61,7 @@ class Table(TypedDict):
 
 def lowering_table() -> Table:
     """In the manual's order."""
-    table: Table = json.loads(library.fusewire_testing_table_json())
+    table: Table = ask("fusewire_testing_table")
     return table
 
 
@@ -63,7 +79,17 @@ def hide_cuda_library(name: Literal["driver", "nvrtc"] | None) -> None:
     library.fusewire_testing_hide_cuda_library([None, "driver", "nvrtc"].index(name))
 
 
+def inject_fault(stage: str | None) -> None:
+    """Makes one of `STAGES` fail from now on."""
+    library.fusewire_testing_inject_fault([None, *STAGES].index(stage))
+
+
+def finish_background_jobs() -> None:
+    """Returns when all that FUSEWIRE_ASYNC has put off is compiled."""
+    library.fusewire_testing_finish_background_jobs()
+
+
 def take_log() -> Log:
     """What groups have done since the last call."""
-    log: Log = json.loads(library.fusewire_testing_take_log_json())
+    log: Log = ask("fusewire_testing_take_log")
     return log

@@ -117,6 +117,7 @@ class Gpu : public ::testing::Test {
     for (int count = 0; count < 300; ++count) {
       device.retire(device.load(image));
     }
+    device.unloadRetiredIfMany();
   }
 };
 
@@ -125,6 +126,19 @@ TEST_F(Gpu, EverySampleMatchesTheInterpreter) {
     SCOPED_TRACE(sample.kernel.name);
     DeviceArguments arguments(sample);
     EXPECT_TRUE(compile(sample)->run(arguments.launch()));
+    expectInterpretersResults(sample, arguments.finish());
+  }
+}
+
+TEST_F(Gpu, TheDriverCompilesThePtxThatIsMadeForAnUnknownGpu) {
+  // No GPU has this capability, so NVRTC gives PTX for the one below it, as for a newer GPU.
+  constexpr ComputeCapability kUnknown = {.major = 7, .minor = 9};
+  for (const Sample& sample : allSamples()) {
+    SCOPED_TRACE(sample.kernel.name);
+    const std::string ptx = compileCuda(generateCuda(sample.kernel), kUnknown, false);
+    ASSERT_NE(ptx.find(".target sm_75"), std::string::npos);
+    DeviceArguments arguments(sample);
+    EXPECT_TRUE(makeCudaBackend(0)->load(sample.kernel, ptx)->run(arguments.launch()));
     expectInterpretersResults(sample, arguments.finish());
   }
 }

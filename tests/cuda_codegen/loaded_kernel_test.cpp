@@ -110,6 +110,7 @@ Driver fakeDriver() {
       .moduleGetFunction = [](Function*, Module, const char*) { return requireContext(); },
       .moduleUnload = unloadModule,
       .streamIsCapturing = [](void*, int* status) { return answer(status, fake.capturing); },
+      .exchangeCaptureMode = [](int*) { return 0; },
       .launchKernel = launchKernel,
   };
 }
@@ -165,6 +166,7 @@ TEST_F(FakeDevice, AFailedLaunchNamesItsCause) {
 
 TEST_F(FakeDevice, ModulesAreUnloadedOnceTheDeviceIsIdle) {
   for (int count = 0; count < 1000; ++count) {
+    device.unloadRetiredIfMany();
     run(*load(), 1);
   }
   EXPECT_LE(fake.loadedModules, 256);
@@ -173,6 +175,7 @@ TEST_F(FakeDevice, ModulesAreUnloadedOnceTheDeviceIsIdle) {
 TEST_F(FakeDevice, CapturedModulesAreNeverUnloaded) {
   fake.capturing = true;
   for (int count = 0; count < 1000; ++count) {
+    device.unloadRetiredIfMany();
     run(*load(), 1);
   }
   EXPECT_EQ(fake.loadedModules, 1000);

@@ -17,7 +17,7 @@ from harness.inputs import (
     whole_numbers,
     whole_operands,
 )
-from harness.processes import run_python
+from harness.processes import output_of, run_program, run_python
 from harness.recording import recording
 from harness.scripting import fresh, scripted_copy, stock
 
@@ -30,7 +30,9 @@ __all__ = [
     "edge_values",
     "environment",
     "fresh",
+    "output_of",
     "recording",
+    "run_program",
     "run_python",
     "sample",
     "scripted_copy",

@@ -27,7 +27,7 @@ class ReductionGrouping : public ReductionTest {
   std::string splitFor(const Tensor& output) {
     const std::vector<KernelGroup> groups = groupsFor({output});
     EXPECT_EQ(groups.size(), 2);
-    return groups.at(0).splits.at(0);
+    return groups.at(0).splits.at(0).reason;
   }
 
   const Tensor x = wholeNumbers(shape(6, 20));
@@ -116,7 +116,7 @@ TEST_F(ReductionGrouping, SplitsAJoinWithinARow) {
 TEST_F(ReductionGrouping, StoresAStageThatIsReadUnderACondition) {
   const Tensor padded =
       compute(shape(7, 20), [&](const Exprs& at) { return load(x.buffer, at, lt(at[0], 6)); });
-  EXPECT_THAT(groupsFor({padded}).at(0).splits, ElementsAre(HasSubstr("has a condition")));
+  EXPECT_THAT(groupsFor({padded}).at(0).splits.at(0).reason, HasSubstr("has a condition"));
 }
 
 }  // namespace

@@ -164,6 +164,13 @@ def test_random_programs(backend, seed):
     check(source, (sample(8, 8), sample(8, 8, seed=1)), exact=True, unfused=["aten::add_"])
 
 
+def test_a_wider_integer_operand_in_place(backend):
+    """Eager's GPU kernel of `clamp_` narrows its bounds first, and its CPU kernel the result."""
+    a = torch.arange(200, 237, dtype=torch.uint8)
+    b = torch.arange(240, 277, dtype=torch.int32)
+    check("a.add_(1).clamp_(max=b) * 2", (a, b), exact=True, unfused=["aten::clamp_"])
+
+
 def test_inputs_that_read_one_another_are_written_by_one_kernel(backend):
     """As in an optimiser's step, with a counter and two parameters of one shape."""
     lines = [

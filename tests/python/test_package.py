@@ -135,7 +135,7 @@ def built_for_another_torch(tmp_path):
 def test_another_torch_is_refused_with_a_remedy(built_for_another_torch):
     result = run_python("import fusewire", PYTHONPATH=built_for_another_torch)
     assert "ImportError: Fusewire was built for PyTorch 2.1, but this is" in result.stderr
-    assert "pip install --no-build-isolation" in result.stderr
+    assert "pip install --force-reinstall" in result.stderr
 
 
 @needs_installing

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <tuple>
 
 #include "fuser/activity.h"
+#include "tensorexpr/mutex.h"
 
 namespace fusewire {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 struct Registry {
   using Key = std::tuple<const void*, int64_t, const Packing*>;
 
-  std::mutex mutex;
+  Mutex mutex;
   std::map<dnnl::memory::dims, std::deque<Packing>> packings;
   std::map<Key, std::weak_ptr<const PackedWeights>> copies;
   size_t nextSweep = 0;

@@ -20,7 +20,8 @@ struct KernelRequest {
   const Backend* backend;
 };
 
-/// Compiles each kernel, unless a living plan has it or it was among the last to be compiled.
+/// Compiles each kernel, unless a living plan has it, it was among the last to be compiled, or it
+/// is on disk.
 /// Different kernels compile side by side, and threads wait for one another over the same one.
 std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
     const std::vector<KernelRequest>& requests, const Options& options);

@@ -1,15 +1,19 @@
-#include "fuser/planning/kernel_cache.h"
+#include "fuser/cache/kernel_cache.h"
 
 #include <algorithm>
 #include <atomic>
 #include <deque>
 #include <future>
 #include <map>
-#include <mutex>
 #include <thread>
 
 #include "fuser/activity.h"
+#include "fuser/cache/build_id.h"
+#include "fuser/cache/disk_cache.h"
+#include "fuser/faults.h"
 #include "fuser/planning/dumps.h"
+#include "fuser/process.h"
+#include "tensorexpr/mutex.h"
 #include "tensorexpr/printer.h"
 
 namespace fusewire {
@@ -20,7 +24,7 @@ constexpr size_t kRecentKernels = 256;
 constexpr size_t kMaxCompilingThreads = 8;
 
 struct Entry {
-  std::mutex compiling;
+  Mutex compiling;
   SharedKernel shared;
 };
 
@@ -50,22 +54,57 @@ class KernelCache {
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::pair<const Backend*, std::string>, std::weak_ptr<Entry>> entries_;
   std::deque<std::shared_ptr<Entry>> recent_;
   size_t nextSweep_ = kRecentKernels;
 };
 
+/// Null unless the disk has code that loads.
+std::unique_ptr<CompiledKernel> loadFromDisk(const DiskCache& disk, const std::string& key,
+                                             const Kernel& kernel, const Backend& backend) {
+  const std::optional<std::string> code = disk.find(key);
+  try {
+    return code ? backend.load(kernel, *code) : nullptr;
+  } catch (const InternalError&) {
+    return nullptr;
+  }
+}
+
+/// `text` is the printed kernel, which shows all that options do to its code.
+std::unique_ptr<CompiledKernel> loadOrCompile(const Kernel& kernel, const std::string& text,
+                                              const Backend& backend, const Options& options) {
+  std::optional<DiskCache> disk;
+  const std::string key = buildId() + "\n" + backend.identity() + "\n" + text;
+  if (options.cacheFolder && !buildId().empty() && !backend.identity().empty()) {
+    disk.emplace(*options.cacheFolder);
+    if (std::unique_ptr<CompiledKernel> loaded = loadFromDisk(*disk, key, kernel, backend)) {
+      counters.diskCacheHits.add();
+      return loaded;
+    }
+  }
+  failIfInjected(Fault::Generating);
+  const std::string code = backend.generate(kernel);
+  failIfInjected(Fault::Loading);
+  std::unique_ptr<CompiledKernel> compiled = backend.load(kernel, code);
+  counters.kernelsCompiled.add();
+  if (disk) {
+    disk->store(key, code);
+  }
+  return compiled;
+}
+
 std::shared_ptr<const SharedKernel> findOrCompileOne(const Kernel& kernel, const Backend& backend,
                                                      const Options& options) {
   static KernelCache& cache = *new KernelCache;  // Threads may outlive static objects.
-  const std::shared_ptr<Entry> entry = cache.entryFor(backend, toString(kernel));
+  const std::string text = toString(kernel);
+  const std::shared_ptr<Entry> entry = cache.entryFor(backend, text);
 
   const std::scoped_lock lock(entry->compiling);
   if (!entry->shared.compiled) {
+    ensure(!isExiting(), "the process goes on");
     dumpKernel(options, kernel, backend);
-    entry->shared = {kernel, &backend, backend.compile(kernel)};
-    counters.kernelsCompiled.add();
+    entry->shared = {kernel, &backend, loadOrCompile(kernel, text, backend, options)};
   }
   return {entry, &entry->shared};
 }

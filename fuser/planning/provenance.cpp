@@ -1,0 +1,133 @@
+#include "fuser/planning/provenance.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace fusewire {
+namespace {
+
+/// A name with more keeps its first operators and its last.
+constexpr size_t kMaxOperatorsInName = 6;
+
+bool isCopy(const Stage& stage) {
+  return stage.isPointwise() && stage.pieces.size() == 1 && stage.pieces[0].value.op() == Op::Load;
+}
+
+class Tracer {
+ public:
+  Tracer(const Schedule& schedule, const std::vector<Stage>& stages,
+         const std::vector<size_t>& origins)
+      : absorbed_(&schedule.absorbed) {
+    for (size_t position = 0; position < origins.size(); ++position) {
+      const Stage& stage = stages[position];
+      sources_.emplace(stage.buffer.name, Source{&stage, origins[position]});
+      if (stage.call) {
+        callers_.insert(origins[position]);
+      }
+    }
+  }
+
+  Provenance trace(const StepPurpose& purpose) const {
+    std::set<size_t> working;
+    std::set<size_t> rearranging;
+    for (const auto& [stage, instruction] : sourcesOf(purpose)) {
+      (isCopy(*stage) && callers_.contains(instruction) ? rearranging : working)
+          .insert(instruction);
+    }
+    const std::set<size_t>& instructions = working.empty() ? rearranging : working;
+    Provenance result{.instructions = {instructions.begin(), instructions.end()},
+                      .onlyRearranges = working.empty()};
+    for (const Split& split : purpose.splits) {
+      if (const auto source = sources_.find(split.stage); source != sources_.end()) {
+        result.stored.push_back({source->second.instruction, split.reason});
+      }
+    }
+    return result;
+  }
+
+ private:
+  struct Source {
+    const Stage* stage;
+    size_t instruction;
+  };
+
+  /// Of the stages that the step computes, and of those that they have absorbed.
+  std::vector<Source> sourcesOf(const StepPurpose& purpose) const {
+    std::vector<std::string> waiting = purpose.computed;
+    waiting.insert(waiting.end(), purpose.stored.begin(), purpose.stored.end());
+    std::vector<Source> found;
+    while (!waiting.empty()) {
+      const auto source = sources_.find(waiting.back());
+      waiting.pop_back();
+      if (source != sources_.end()) {
+        found.push_back(source->second);
+        std::ranges::copy_if(buffersReadBy(*source->second.stage), std::back_inserter(waiting),
+                             [&](const std::string& name) { return absorbed_->contains(name); });
+      }
+    }
+    return found;
+  }
+
+  const std::unordered_set<std::string>* absorbed_;
+  std::unordered_map<std::string, Source> sources_;
+  std::unordered_set<size_t> callers_;  ///< The instructions that have library calls.
+};
+
+/// "and" for "aten::__and__". Never the node's own name, which is the user's text.
+std::string_view shortNameOf(const Instruction& instruction) {
+  if (instruction.op.entry == nullptr) {
+    return instruction.kind == Instruction::Kind::AddGradients ? "add" : "copy";
+  }
+  std::string_view name = instruction.op.entry->name;
+  name.remove_prefix(name.find_first_not_of('_', name.rfind(':') + 1));
+  return name.substr(0, name.find_last_not_of('_') + 1);
+}
+
+std::string kernelNameFor(const Provenance& provenance, const Program& program) {
+  if (provenance.onlyRearranges) {
+    return "copy";
+  }
+  std::vector<std::string_view> words;
+  for (const size_t position : provenance.instructions) {
+    const std::string_view word = shortNameOf(program.instructions[position]);
+    if (std::ranges::count(words, word) == 0) {
+      words.push_back(word);
+    }
+  }
+  if (words.size() > kMaxOperatorsInName) {
+    words.erase(words.begin() + kMaxOperatorsInName - 2, words.end() - 1);
+    words.insert(words.end() - 1, "etc");
+  }
+  std::string name;
+  for (const std::string_view word : words) {
+    name.append(name.empty() ? "" : "_").append(word);
+  }
+  return name;
+}
+
+}  // namespace
+
+std::vector<Provenance> traceSteps(const Schedule& schedule, const std::vector<Stage>& stages,
+                                   const std::vector<size_t>& origins) {
+  const Tracer tracer(schedule, stages, origins);
+  std::vector<Provenance> result;
+  for (const StepPurpose& purpose : schedule.purposes) {
+    result.push_back(tracer.trace(purpose));
+  }
+  return result;
+}
+
+void nameKernels(Schedule& schedule, const std::vector<Provenance>& provenances,
+                 const Program& program) {
+  for (size_t position = 0; position < schedule.steps.size(); ++position) {
+    if (auto* step = std::get_if<KernelStep>(&schedule.steps[position])) {
+      for (KernelStep::Variant& variant : step->variants) {
+        variant.call.kernel.name = kernelNameFor(provenances[position], program);
+      }
+    }
+  }
+}
+
+}  // namespace fusewire

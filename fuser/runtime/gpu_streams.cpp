@@ -1,0 +1,31 @@
+#include "fuser/runtime/gpu_streams.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+#include "cuda_codegen/device.h"
+#include "fuser/runtime/conversions.h"
+
+namespace fusewire {
+
+void* currentStream(Device gpu) {
+  return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(toTorch(gpu)).native_handle();
+}
+
+bool isCapturing(std::span<const Device> gpus) {
+  return std::ranges::any_of(gpus, [](Device gpu) {
+    void* const stream = currentStream(gpu);
+    return stream != nullptr && cuda::Device::at(gpu.index).isCapturing(stream);
+  });
+}
+
+void unloadDeadKernels(std::span<const Device> gpus) {
+  for (const Device gpu : gpus) {
+    if (cuda::Device* const device = cuda::Device::ifOpen(gpu.index)) {
+      device->unloadRetiredIfMany();
+    }
+  }
+}
+
+}  // namespace fusewire

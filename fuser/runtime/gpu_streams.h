@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "tensorexpr/stage.h"
+
+namespace fusewire {
+
+/// Torch's, as a `CUstream`.
+void* currentStream(Device gpu);
+
+/// Whether this thread's work for any of `gpus` goes into a CUDA graph.
+bool isCapturing(std::span<const Device> gpus);
+
+/// Frees the code of dead kernels once there is much. This thread must not be capturing.
+void unloadDeadKernels(std::span<const Device> gpus);
+
+}  // namespace fusewire

@@ -1,0 +1,128 @@
+#include "fuser/runtime/recorder.h"
+
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include <algorithm>
+
+#include "fuser/runtime/node_reader.h"
+#include "fusewire/controls.h"
+#include "passes/effects.h"
+
+namespace fusewire {
+namespace {
+
+thread_local Recorder* activeRecorder = nullptr;
+
+/// Those that ATen runs for the instruction at `position`.
+std::vector<torch::jit::Node*> nodesAt(const Subgraph& subgraph, size_t position) {
+  torch::jit::Node* const node = subgraph.nodes[position];
+  if (node->kind() != c10::prim::Return) {
+    return withNestedNodes(node);
+  }
+  std::vector<torch::jit::Node*> nodes;
+  if (subgraph.program->instructions[position].kind == Instruction::Kind::Unknown) {
+    for (torch::jit::Node* inner : node->owningBlock()->nodes()) {
+      std::ranges::copy(withNestedNodes(inner), std::back_inserter(nodes));
+    }
+  }
+  return nodes;
+}
+
+bool holdsGroups(torch::jit::Graph& graph) {
+  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [](torch::jit::Node* node) {
+    return std::ranges::any_of(withNestedNodes(node), isGroupNode);
+  });
+}
+
+}  // namespace
+
+Recorder* Recorder::current() {
+  return activeRecorder;
+}
+
+void Recorder::notePlan(const Subgraph& subgraph, const Plan& plan) {
+  for (const PlannedStep& planned : plan.steps) {
+    Explanation::Step step;
+    if (const auto* call = std::get_if<PlannedCall>(&planned.work)) {
+      step.routine = nameOf(call->routine);
+    } else {
+      for (const PlannedLaunch::Variant& variant : std::get<PlannedLaunch>(planned.work).variants) {
+        step.kernels.push_back(variant.kernel);
+      }
+    }
+    for (const size_t position : planned.provenance.instructions) {
+      const std::optional<Explanation::OperatorId> id = operatorAt(subgraph, position);
+      if (id && (step.operators.empty() || step.operators.back() != *id)) {
+        step.operators.push_back(*id);
+      }
+    }
+    for (const auto& [position, reason] : planned.provenance.stored) {
+      if (const std::optional<Explanation::OperatorId> id = operatorAt(subgraph, position)) {
+        step.stored.push_back({*id, reason});
+      }
+    }
+    add(subgraph, std::move(step));
+  }
+}
+
+void Recorder::noteAten(const Subgraph& subgraph, Program::Range range, const std::string& reason) {
+  const Options options = currentOptions();
+  Explanation::Step step{.refusal = reason};
+  for (size_t position = range.begin; position < range.end;
+       position = subgraph.program->instructions[position].end) {
+    for (const torch::jit::Node* node : nodesAt(subgraph, position)) {
+      const std::optional<Explanation::OperatorId> id = survey_.idOf(node);
+      if (id && (worksOnTensors(node, options) || range.end == range.begin + 1)) {
+        step.operators.push_back(*id);
+      }
+    }
+  }
+  if (!step.operators.empty()) {
+    add(subgraph, std::move(step));
+  }
+}
+
+/// An instruction of a user's definition counts as the operator that it defines.
+std::optional<Explanation::OperatorId> Recorder::operatorAt(const Subgraph& subgraph,
+                                                            size_t position) const {
+  while (position > 0 && subgraph.nodes[position]->owningGraph() != subgraph.graph.get()) {
+    --position;
+  }
+  return survey_.idOf(subgraph.nodes[position]);
+}
+
+/// Once, however often a loop repeats it.
+void Recorder::add(const Subgraph& subgraph, Explanation::Step step) {
+  if (const std::optional<size_t> group = survey_.groupOf(*subgraph.graph)) {
+    step.group = *group;
+    if (std::ranges::find(steps_, step) == steps_.end()) {
+      steps_.push_back(std::move(step));
+    }
+  }
+}
+
+// For the Python package.
+
+extern "C" FUSEWIRE_API void fusewire_start_recording() {
+  delete std::exchange(activeRecorder, new Recorder);
+}
+
+/// `calledScript`: whether the last graph to finish was the model's own. Returns JSON, or a string
+/// that says what failed. It lasts until the thread's next call.
+extern "C" FUSEWIRE_API const char* fusewire_finish_recording(int calledScript) {
+  thread_local Json result;
+  const std::unique_ptr<Recorder> recorder(std::exchange(activeRecorder, nullptr));
+  try {
+    // A group notes the graph that it is in, of which this one is a copy.
+    const std::shared_ptr<torch::jit::Graph> last = torch::jit::lastExecutedOptimizedGraph();
+    if (calledScript != 0 && last && (recorder->isEmpty() || !holdsGroups(*last))) {
+      recorder->noteGraph(last);
+    }
+    result = toJson(recorder->explanation());
+  } catch (const std::exception& failure) {
+    result = failure.what();
+  }
+  return result.text().c_str();
+}
+
+}  // namespace fusewire

@@ -1,0 +1,112 @@
+"""Loads and calls a saved model, with messages that name the cause of a failure."""
+
+import argparse
+import contextlib
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from _fusewire_command import CommandError
+from _fusewire_command.progress import progress
+from fusewire._explain.source_lines import printable
+from fusewire._library import library, read_environment
+
+# TorchScript profiles the first call, and optimises on the second.
+CALLS_TO_WARM_UP = 3
+
+
+def require_fusion() -> None:
+    """A command waits for the compiler, whatever FUSEWIRE_ASYNC says."""
+    if os.environ.pop("FUSEWIRE_ASYNC", None):
+        read_environment()
+    if not library.fusewire_is_enabled():
+        raise CommandError("FUSEWIRE or PYTORCH_TENSOREXPR turns fusion off. Unset it.")
+
+
+def device_of(options: argparse.Namespace) -> torch.device:
+    try:
+        device = torch.device(options.device)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type not in ("cpu", "cuda"):
+        raise CommandError(f"--device takes cpu, cuda or cuda:N, not {options.device!r}")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise CommandError(f"PyTorch finds no GPU {options.device} on this machine")
+    return device
+
+
+def load(options: argparse.Namespace) -> torch.jit.ScriptModule:
+    """Each load has graphs and plans of its own."""
+    path, device = Path(options.model), device_of(options)
+    _require_torchscript(path)
+    with progress(f"Loading {path.name}"):
+        try:
+            model: torch.jit.ScriptModule = torch.jit.load(path, map_location=device)
+        except Exception as error:
+            raise CommandError(f"cannot load {path}: {_cause_of_load_failure(error)}") from error
+        if not hasattr(model, "forward"):
+            raise CommandError(f"{path} has no forward method")
+        is_frozen = not hasattr(model, "training")
+        if options.freeze and not is_frozen:
+            with reporting("torch.jit.freeze failed"):
+                model = torch.jit.freeze(model.eval())
+    return model
+
+
+def _require_torchscript(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {Path(name).name for name in archive.namelist()}
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from error
+    except zipfile.BadZipFile as error:
+        raise CommandError(f"{path} is no TorchScript file, or is cut short") from error
+    if "constants.pkl" in names:
+        return
+    if "archive_format" in names:
+        contents = "a program that torch.export saved"
+    else:
+        contents = "what torch.save wrote, such as weights" if "data.pkl" in names else "no model"
+    raise CommandError(
+        f"{path} holds {contents}. Script or trace the model, and save it with torch.jit.save."
+    )
+
+
+def _lines_of(error: Exception) -> list[str]:
+    lines = [printable(line.strip()) for line in str(error).splitlines() if line.strip()]
+    return lines or [type(error).__name__]
+
+
+def _cause_of_load_failure(error: Exception) -> str:
+    first = _lines_of(error)[0]
+    if "Unknown builtin op" in first:
+        return f"{first} The model needs a library of operators, so use Fusewire from Python."
+    return first
+
+
+@contextlib.contextmanager
+def reporting(what_failed: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, torch.jit.Error, IndexError, ValueError) as error:
+        # The cause follows TorchScript's traceback.
+        lines = _lines_of(error)
+        cause = lines[-1] if any("Traceback" in line for line in lines) else lines[0]
+        raise CommandError(f"{what_failed}: {cause.removeprefix('RuntimeError: ')}") from error
+
+
+@contextlib.contextmanager
+def calling(inputs: Sequence[str]) -> Iterator[None]:
+    """For a block that calls the model."""
+    with torch.no_grad(), reporting(f"the model fails on the inputs {' '.join(inputs)}".strip()):
+        yield
+
+
+def copies_of(arguments: Sequence[Any]) -> Any:
+    """A model may write to its inputs."""
+    return tree_map_only(torch.Tensor, torch.clone, list(arguments))

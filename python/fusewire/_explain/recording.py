@@ -1,0 +1,95 @@
+"""Calls a model while the library records."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fusewire._explain.report import Report, read_report
+from fusewire._library import ask, library
+
+# TorchScript profiles a graph before it optimises it, and likewise the graphs within that.
+_CALLS_TO_WARM_UP = 3
+
+Model = Callable[..., Any]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def record(model: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+    if not callable(model):
+        raise TypeError(f"explain takes a module or a function, not a {type(model).__name__}")
+    arguments = (args, kwargs)
+    notes = []
+    report = _record_call(model, arguments)
+    if not report.steps and not _is_scripted(model):
+        try:
+            scripted = torch.jit.script(model)
+        except Exception as error:
+            raise ValueError(
+                "The model ran no TorchScript, and torch.jit.script failed on it. Trace it, or "
+                'compile it with torch.compile(model, backend="fusewire").'
+            ) from error
+        report = _record_call(scripted, arguments)
+        notes.append("Only TorchScript and torch.compile fuse, so this is torch.jit.script(model).")
+    notes += _advice(model, arguments, report)
+    return dataclasses.replace(report, notes=notes)
+
+
+def _is_scripted(model: Model) -> bool:
+    kinds = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch._C.ScriptMethod)
+    return isinstance(model, kinds)
+
+
+def _copy_of_model(model: Model) -> Model:
+    """A copy of a TorchScript module shares its graphs, and so its plans."""
+    if isinstance(model, torch._C.ScriptMethod):
+        method: Model = copy.deepcopy(model.owner)._get_method(model.name)  # type: ignore[attr-defined]
+        return method
+    return copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model
+
+
+def _copy_of_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `clone`, it keeps gaps and broadcast dimensions, on which kernels depend."""
+    result = copy.deepcopy(tensor.detach())
+    return result.requires_grad_(tensor.requires_grad) if tensor.is_leaf else tensor.clone()
+
+
+def _record_call(model: Model, arguments: Arguments) -> Report:
+    stand_in = _copy_of_model(model)
+
+    def call() -> None:
+        args, kwargs = tree_map_only(torch.Tensor, _copy_of_tensor, arguments)
+        stand_in(*args, **kwargs)
+
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus):
+        for _ in range(_CALLS_TO_WARM_UP):
+            call()
+        library.fusewire_start_recording()
+        try:
+            call()
+        finally:
+            answer = ask("fusewire_finish_recording", _is_scripted(model))
+    if isinstance(answer, str):
+        raise RuntimeError(f"Fusewire could not explain the call: {answer}")
+    return read_report(answer)
+
+
+def _advice(model: Model, arguments: Arguments, report: Report) -> Iterator[str]:
+    tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    if isinstance(model, torch.nn.Module):
+        tensors += model.parameters()
+    needs_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+    if not library.fusewire_is_enabled() or not torch._C._jit_texpr_fuser_enabled():
+        yield "Fusion is off. See FUSEWIRE, fusewire.set_enabled and torch.jit.fuser."
+    elif needs_gradients and report.left_out():
+        yield "This call needs gradients, so less fuses. For inference, use torch.no_grad()."
+    elif any("did not offer" in reason for _, reason in report.left_out()):
+        yield (
+            "TorchScript optimises a graph once, on its second call. Fusewire was not loaded or "
+            "was off then, or that call needed gradients. Load the model again."
+        )
