@@ -1,7 +1,16 @@
 # oneDNN 3 on OpenMP, as the target `OneDnn::OneDnn`. It is sought in ONEDNN_ROOT, beside the
-# Python environment (where tools/setup and conda put it), and on the system.
+# Python environment (where tools/setup and conda put it), and on the system. A build
+# by pip, which has tools/install_onednn.py's requirement, downloads it if no ONEDNN_ROOT is given.
 
 cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
+if(SKBUILD AND NOT ONEDNN_ROOT AND NOT EXISTS ${python_bin}/../onednn)
+  set(ONEDNN_ROOT ${PROJECT_BINARY_DIR}/onednn)
+  if(NOT EXISTS ${ONEDNN_ROOT}/lib/libdnnl.so.3)
+    message(STATUS "Downloading oneDNN from conda-forge")
+    execute_process(
+      COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/install_onednn.py ${ONEDNN_ROOT})
+  endif()
+endif()
 set(onednn_hints ${ONEDNN_ROOT} ${python_bin}/../onednn ${python_bin}/..)
 find_path(OneDnn_INCLUDE_DIR oneapi/dnnl/dnnl.hpp HINTS ${onednn_hints} PATH_SUFFIXES include)
 find_library(OneDnn_LIBRARY libdnnl.so.3 HINTS ${onednn_hints} PATH_SUFFIXES lib)

@@ -25,7 +25,7 @@ inline constinit std::atomic<Fault> injectedFault = Fault::None;
 
 inline void failIfInjected(Fault stage) {
   if (injectedFault.load(std::memory_order_relaxed) == stage) {
-    throw InternalError("a test injected this fault");
+    throw InternalError("a test injected fault " + std::to_string(static_cast<int>(stage)));
   }
 }
 

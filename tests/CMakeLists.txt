@@ -11,6 +11,14 @@ foreach(stage tensorexpr loopnest llvm_codegen cuda_codegen)
   endif()
 endforeach()
 
+if(TARGET llvm_codegen)
+  file(GLOB sources CONFIGURE_DEPENDS fuser/core/*.cpp)
+  add_executable(fuser_core_test ${sources})
+  target_compile_options(fuser_core_test PRIVATE -O0)
+  target_link_libraries(fuser_core_test PRIVATE fuser_core GTest::gmock GTest::gtest_main)
+  add_test(NAME fuser_core COMMAND fuser_core_test --gtest_brief=1)
+endif()
+
 # Takes minutes, so it is no test. tools/ulp builds and runs it.
 if(TARGET llvm_codegen)
   add_executable(ulp_check EXCLUDE_FROM_ALL ulp/ulp_check.cpp llvm_codegen/harness.cpp)
@@ -22,6 +30,12 @@ if(FUSEWIRE_TORCH)
   set(add_folder LD_LIBRARY_PATH=path_list_prepend:${FUSEWIRE_TORCH_DIR}/../nvidia)
   set_tests_properties(cuda_codegen PROPERTIES
     ENVIRONMENT_MODIFICATION "${add_folder}/cuda_nvrtc/lib;${add_folder}/cu13/lib")
+endif()
+
+# For the linter. A test builds it as users do.
+if(FUSEWIRE_TORCH)
+  add_executable(run_model EXCLUDE_FROM_ALL ../examples/cpp/run_model.cpp)
+  fusewire_use_torch(run_model)
 endif()
 
 if(TARGET passes)

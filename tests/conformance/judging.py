@@ -6,15 +6,14 @@ import dataclasses
 import torch
 
 from conformance import graphs
+from conformance.error_bound import is_within_error_bound
 from conformance.tolerances import Rule
 from harness import recording
 from harness.arguments import describe, make_arguments
 from harness.checking import left_outside, without_profiling
-from harness.outcome import Comparison, observe, tensors_in
+from harness.outcome import Comparison, observe
 
 AS_STOCK = "stock TorchScript differs from eager in the same way"
-
-_FEW_ULP = 4
 
 
 @dataclasses.dataclass
@@ -139,10 +138,7 @@ class _Trial:
         if rule is Rule.ANY_TIE:
             pairs = zip(actual.result, self._expected.result, strict=True)
             return _pick_equal_elements(self._tensors[0], *pairs)
-        widened = tuple(t.double() if t.is_floating_point() else t for t in self._arguments())
-        truth = observe(self._function, widened)
-        sides = [side.inputs + tensors_in(side.result) for side in (actual, self._expected, truth)]
-        return truth.error is None and all(map(_is_within_error_bound, *sides))
+        return is_within_error_bound(self._function, self._arguments, actual, self._expected)
 
     def _arguments(self):
         return make_arguments(self._tensors, self._device, moves_tensors=False)
@@ -216,20 +212,6 @@ def _pick_equal_elements(source, *pairs):
     return all(torch.equal(*pair) for pair in elements) and any(
         map(agree_along, range(source.dim()))
     )
-
-
-def _is_within_error_bound(actual, expected, truth):
-    if not expected.is_floating_point():
-        return torch.equal(actual, expected)
-    is_same = (actual == expected) | (actual.isnan() & expected.isnan())
-    if is_same.all():
-        return True
-    is_finite = truth.isfinite() & expected.isfinite()
-    if not is_finite.any():
-        return False
-    few_ulp = _FEW_ULP * torch.finfo(expected.dtype).eps * truth[is_finite].abs().max()
-    allowed = 2 * (expected - truth)[is_finite].abs().max() + few_ulp
-    return bool((is_same | ((actual - truth).abs() <= allowed)).all())
 
 
 @contextlib.contextmanager

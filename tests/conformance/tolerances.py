@@ -47,6 +47,7 @@ TOLERANCES = (
         nn.functional.conv_transpose1d nn.functional.conv_transpose2d nn.functional.conv_transpose3d
         nn.functional.scaled_dot_product_attention nn.functional.multi_head_attention_forward
         """,
+        dtypes=(*FLOAT_DTYPES, torch.complex64, torch.complex128),  # Traced as real ones.
     ),
     Tolerance(
         Rule.ERROR_BOUND,
@@ -54,6 +55,7 @@ TOLERANCES = (
         """
         log_softmax logsumexp masked.log_softmax masked.logsumexp native_layer_norm
         nn.functional.cross_entropy nn.functional.linear_cross_entropy
+        nn.functional.linear_cross_entropy.chunked
         """,
         dtypes=_HALVES,
     ),

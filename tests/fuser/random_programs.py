@@ -107,7 +107,7 @@ class RandomProgram:
         variables = variables_for(call())
         try:
             execute("\n".join(lines), variables)
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError, TypeError):
             return False
         return all(tensor.numel() <= _MOST_ELEMENTS for tensor in variables.values())
 

@@ -57,7 +57,6 @@ GATHERS = (
     "{x}.repeat_interleave({n}, {d})",
 )
 
-_ROUNDS_DIFFERENTLY = re.compile(r"sum|mean|var|norm|softmax|loss|entropy")
 # The smallest error in their operands could change the result altogether.
 _COMPARES = re.compile(r">|argm|\.min\(")
 
@@ -73,6 +72,7 @@ class RandomReductions(RandomProgram):
         {ARITHMETIC: 6, VIEWS: 5, WRITES: 1, REDUCTIONS: 6, NORMALISATIONS: 5, GATHERS: 3}
     )
     _LAST_STEP = "* -1"  # It must not make errors larger.
+    _ROUNDS_DIFFERENTLY = re.compile(r"sum|mean|var|norm|softmax|loss|entropy")
 
     def _random_sizes(self):
         rows = self._random.choice([2, 3, 5, 8, 13, 33])
@@ -90,7 +90,7 @@ class RandomReductions(RandomProgram):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of a variance of one element.
             return super()._accepts(line) and all(
-                _is_well_conditioned(lines, call) for call in self.calls
+                _is_well_conditioned(lines, call, self._ROUNDS_DIFFERENTLY) for call in self.calls
             )
 
     def _bases_in(self, line):
@@ -100,7 +100,7 @@ class RandomReductions(RandomProgram):
         """The tensors that may hold other bits than eager's."""
         inexact = set()
         for line in self._lines:
-            if _ROUNDS_DIFFERENTLY.search(line) or self._bases_in(line) & inexact:
+            if self._ROUNDS_DIFFERENTLY.search(line) or self._bases_in(line) & inexact:
                 inexact.add(self._bases[_target_of(line)])
         return inexact
 
@@ -109,7 +109,7 @@ def _target_of(line):
     return line.split(" = ")[0]
 
 
-def _is_well_conditioned(lines, call):
+def _is_well_conditioned(lines, call, rounds_differently):
     plain = variables_for(call())
     disturbed = variables_for(_widened(tensor) for tensor in call())
     generator = torch.Generator().manual_seed(0)
@@ -120,7 +120,7 @@ def _is_well_conditioned(lines, call):
         except RuntimeError:  # Widening changed which reshapes are views.
             return False
         result = plain[_target_of(line)]
-        if _ROUNDS_DIFFERENTLY.search(line) and result.is_floating_point():
+        if rounds_differently.search(line) and result.is_floating_point():
             noise = torch.rand(result.shape, generator=generator, dtype=torch.float64) * 2 - 1
             disturbed[_target_of(line)] *= 1 + noise * torch.finfo(result.dtype).eps
     return all(_are_close(plain[name], disturbed[name]) for name in plain)

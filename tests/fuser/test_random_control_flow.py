@@ -7,14 +7,10 @@ import torch
 from random_control_flow import FLAG_COUNT, random_function
 
 from harness import check
+from harness.checking import Anything
 
 # Stock TorchScript gets function 8 wrong: it reuses a `stack` after a write to one of the items.
 SEEDS = [seed for seed in range(32) if seed != 8]
-
-
-class Anything:
-    def __contains__(self, _operator):
-        return True
 
 
 @pytest.mark.backends("interpreter")

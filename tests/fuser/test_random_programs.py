@@ -3,6 +3,7 @@
 import functools
 
 import pytest
+from fuzzing import check_seed
 from random_indexing import RandomIndexing
 from random_programs import RandomProgram
 from random_reductions import RandomReductions
@@ -64,3 +65,10 @@ def test_scatters_scans_and_sorts(seed, backend):
     unfused = [*MAY_STAY_UNFUSED, "aten::argsort", "aten::numel", "aten::size", "aten::sort"]
     unfused += ["aten::cumsum", "aten::masked_scatter"] if backend.device == "cuda" else []
     check(program.source, *program.calls, unfused=unfused, exact=True)
+
+
+@pytest.mark.parametrize("first", range(0, 40, 5))
+def test_all_families(first):
+    """A few of the programs of tools/fuzz."""
+    ran_kernels = [check_seed(seed) for seed in range(first, first + 5)]
+    assert any(ran_kernels)

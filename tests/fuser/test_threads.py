@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from harness import fresh, recording, sample
+from fusewire import _testing
+from harness import environment, fresh, recording, sample, scripted_copy
 
-THREADS = 4
+THREADS = 16
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -54,6 +55,40 @@ def test_threads_compile_functions_of_their_own(backend):
     with recording() as activity:
         run_together(task)
     assert (activity.groups, activity.fused_calls) == (THREADS, 2 * THREADS)
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = torch.nn.Conv1d(8, 16, 3, padding=1)
+        self.norm = torch.nn.LayerNorm(16)
+        self.linear = torch.nn.Linear(16, 16)
+
+    def forward(self, x):
+        hidden = self.norm(self.convolution(x).relu().transpose(1, 2))
+        return (self.linear(hidden) + hidden).softmax(1)
+
+
+@pytest.mark.parametrize("is_async", [0, 1])
+def test_threads_share_a_module_from_its_first_call(backend, is_async):
+    module = Block().eval().to(backend.device)
+    fused = torch.jit.freeze(scripted_copy(module))
+
+    @torch.no_grad()
+    def task(index):
+        for step in range(12):
+            x = sample(1 + (index + step) % 3, 8, 5 + index + step, seed=step).to(backend.device)
+            torch.testing.assert_close(fused(x), module(x))
+
+    no_tf32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    with environment(FUSEWIRE_ASYNC=is_async), no_tf32:
+        for _ in range(20):
+            with recording() as activity:
+                run_together(task)
+            _testing.finish_background_jobs()
+            if activity.fused_calls == 12 * THREADS:
+                break
+    assert (activity.fused_calls, activity.fallback_calls) == (12 * THREADS, 0)
 
 
 def test_forked_tasks(backend):

@@ -19,6 +19,13 @@ class Report:
     unfused: dict[str, str] = dataclasses.field(default_factory=dict)  # Reasons, by operator.
 
 
+class Anything:
+    """For `unfused`, where any operator may be."""
+
+    def __contains__(self, _operator):
+        return True
+
+
 def check(
     function,
     *calls,

@@ -127,7 +127,7 @@ def test_a_nonsense_value_gives_one_warning_in_all():
 def built_for_another_torch(tmp_path):
     """A folder with a copy of the package. It has no library, so loading one first would show."""
     package = tmp_path / "fusewire"
-    shutil.copytree(Path(fusewire.__file__).parent, package, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(Path(fusewire.__file__).parent, package, ignore=shutil.ignore_patterns("*.so*"))
     (package / "lib" / "torch_version.txt").write_text("2.1\n")
     return str(tmp_path)
 
@@ -136,6 +136,13 @@ def test_another_torch_is_refused_with_a_remedy(built_for_another_torch):
     result = run_python("import fusewire", PYTHONPATH=built_for_another_torch)
     assert "ImportError: Fusewire was built for PyTorch 2.1, but this is" in result.stderr
     assert "pip install --force-reinstall" in result.stderr
+
+
+def test_doctor_runs_with_another_torch_and_gives_the_remedy(built_for_another_torch):
+    main = "from _fusewire_command import main; main()"
+    result = run_python(main, "doctor", PYTHONPATH=built_for_another_torch)
+    assert result.returncode == 1
+    assert "pip install --force-reinstall" in result.stdout
 
 
 @needs_installing

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection
 import torch
 
 from benchmark import (
+    compile_time,
     compiled_training,
     model_memory,
     model_race,
@@ -105,6 +106,8 @@ def _sweep(options: argparse.Namespace, dtype: torch.dtype) -> None:
     _testing.read_environment()
     if options.sweep == "rows":
         row_sweep.run(options.device, dtype, options.engines)
+    elif options.sweep == "nodes":
+        compile_time.run(options.device, dtype)
     else:
         operator_sweep.run(options.sweep, options.device, dtype)
 
@@ -115,8 +118,9 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--dtype", choices=_DTYPES, default="float32")
     parser.add_argument(
         "--sweep",
-        choices=("rows", *operator_sweep.SWEEPS),
-        help="instead of the workloads, time lone operators over many row lengths, or many shapes",
+        choices=("rows", "nodes", *operator_sweep.SWEEPS),
+        help="instead of the workloads, time lone operators over many row lengths or many shapes, "
+        "or the compiler over many nodes",
     )
     parser.add_argument(
         "--training",

@@ -1,0 +1,90 @@
+"""Memory stays flat. Each case has a process of its own, whose heap nothing else touches."""
+
+import json
+
+import pytest
+
+from harness import output_of, run_python
+
+pytestmark = pytest.mark.backends("native")
+
+START = """
+import ctypes, gc, io, json
+import torch, fusewire
+from fusewire import _testing
+
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+mallinfo2 = ctypes.CDLL(None).mallinfo2
+mallinfo2.restype = Heap
+
+def used():
+    gc.collect()
+    counts = mallinfo2().counts
+    with open("/proc/self/maps") as maps:
+        ranges = [line.split()[0].split("-") for line in maps if " r-xp 00000000 00:00 0" in line]
+    machine_code = sum(int(end, 16) - int(start, 16) for start, end in ranges)
+    return counts[4] + counts[7] + machine_code  # Mapped blocks, and the others.
+
+def report(work, warm_up, count):
+    for index in range(warm_up):
+        work(index)
+    before = used()
+    for index in range(warm_up, warm_up + count):
+        work(index)
+    print(json.dumps({"growth": used() - before, **fusewire.stats(), **_testing.take_log()}))
+
+torch.set_grad_enabled(False)
+torch.set_num_threads(1)
+"""
+
+CALLS = """
+f = torch.jit.CompilationUnit("def f(x):\\n    return (x - x.mean(0)).softmax(1) * 2\\n").f
+inputs = [torch.randn(2 + index % 7, 2 + index % 31) for index in range(100)]
+report(lambda index: f(inputs[index % 100]), 1000, 1_000_000)
+"""
+
+MODULES = """
+layers = [torch.nn.Conv2d(16, 32, 3), torch.nn.SiLU(), torch.nn.Flatten(), torch.nn.Linear(128, 64)]
+saved = io.BytesIO()
+torch.jit.save(torch.jit.freeze(torch.jit.script(torch.nn.Sequential(*layers).eval())), saved)
+x = torch.randn(8, 16, 4, 4)
+
+def load_call_and_drop(index):
+    model = torch.jit.load(io.BytesIO(saved.getvalue()))
+    for _ in range(3):
+        model(x)
+
+report(load_call_and_drop, 20, 1000)
+"""
+
+KERNELS = """
+def compile_and_drop(index):
+    f = torch.jit.CompilationUnit(f"def f(x):\\n    return x * {index}.5 + 1\\n").f
+    f(torch.ones(1)), f(torch.ones(1))
+
+report(compile_and_drop, 600, 1000)
+"""
+
+
+def measure(program):
+    return json.loads(output_of(run_python(START + program)))
+
+
+def test_over_a_million_calls(backend):
+    report = measure(CALLS)
+    assert report["fused_calls"] >= 1_000_000
+    assert report["growth"] < 100_000
+
+
+def test_over_a_thousand_modules_with_packed_weights(backend):
+    report = measure(MODULES)
+    assert report["weights_packed"] >= 1000
+    assert report["growth"] < 1_000_000  # Each module has 50,000 bytes of weights.
+
+
+def test_over_a_thousand_different_kernels(backend):
+    report = measure(KERNELS)
+    assert report["kernels_compiled"] >= 1000
+    assert report["growth"] < 1_000_000  # Each has at least a page of code.

@@ -1,0 +1,113 @@
+"""Forking and exiting, also while other threads compile."""
+
+import pytest
+
+from harness import output_of, run_python
+
+pytestmark = pytest.mark.backends("native")
+
+START = """
+import os, sys, threading, time
+import torch, fusewire
+
+SOURCE = '''
+def f(x):
+    return (torch.tanh(x * 2) + 1).softmax(0)
+'''
+exec(SOURCE)
+
+def check(scripted, *sizes):
+    before, x = fusewire.stats()["fused_calls"], torch.randn(sizes)
+    for _ in range(1000):
+        torch.testing.assert_close(scripted(x), f(x))
+        if fusewire.stats()["fused_calls"] > before:
+            return
+        time.sleep(0.02)
+    raise AssertionError("nothing fused")
+
+def in_child(work):
+    child = os.fork()
+    if child == 0:
+        work()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+FORKS = """
+torch.set_num_threads(3)
+shared = torch.jit.CompilationUnit(SOURCE).f
+check(shared, 500, 600)  # It starts OpenMP's threads.
+
+def use_and_compile():
+    assert torch.get_num_threads() == 3
+    check(shared, 500, 600)
+    check(shared, 7, 8, 9)
+    check(torch.jit.CompilationUnit(SOURCE).f, 13)
+
+in_child(use_and_compile)
+use_and_compile()
+"""
+
+FORKS_WHILE_COMPILING = """
+lines = "".join(f"    x = torch.sin(x * {count})\\n" for count in range(400))
+long = torch.jit.CompilationUnit(f"def f(x):\\n{lines}    return x\\n").f
+long(torch.ones(3))
+thread = threading.Thread(target=long, args=[torch.ones(3)])
+thread.start()
+while fusewire.stats()["kernels_compiled"] == 0:
+    time.sleep(0.001)
+
+def go_on():
+    check(torch.jit.CompilationUnit(SOURCE).f, 13)
+    before = fusewire.stats()["fused_calls"]
+    while fusewire.stats()["fused_calls"] == before:
+        long(torch.ones(3))
+
+in_child(go_on)
+thread.join()
+go_on()
+"""
+
+DATA_LOADER = """
+scripted = torch.jit.CompilationUnit(SOURCE).f
+check(scripted, 500, 600)
+
+class Checked(torch.utils.data.Dataset):
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        check(scripted, *[4] * (1 + index))
+        return index
+
+loader = torch.utils.data.DataLoader(Checked(), num_workers=2, multiprocessing_context="fork")
+assert [int(each) for each in loader] == list(range(6))
+"""
+
+
+@pytest.mark.parametrize("is_async", [0, 1])
+@pytest.mark.parametrize(
+    "program", [FORKS, FORKS_WHILE_COMPILING, DATA_LOADER], ids=["idle", "compiling", "loader"]
+)
+def test_a_child_runs_old_kernels_and_compiles_new_ones(backend, program, is_async):
+    process = run_python(START + program + "print('done')", FUSEWIRE_ASYNC=is_async)
+    assert output_of(process) == "done\n"
+
+
+EXITS_WHILE_COMPILING = """
+lines = "".join(f"    x = torch.sin(x * {count})\\n" for count in range(3000))
+long = torch.jit.CompilationUnit(f"def f(x):\\n{lines}    return x\\n").f
+x = torch.ones(3, device=sys.argv[1])
+long(x), long(x)
+while fusewire.stats()["kernels_compiled"] == 0:
+    time.sleep(0.001)
+print(fusewire.stats()["fused_calls"], flush=True)
+"""
+
+
+@pytest.mark.backends("native", "cuda")
+@pytest.mark.parametrize("ending", ["sys.exit(3)", "import ctypes; ctypes.CDLL(None).exit(3)"])
+def test_exit_during_a_compile(backend, ending):
+    process = run_python(START + EXITS_WHILE_COMPILING + ending, backend.device, FUSEWIRE_ASYNC=1)
+    assert (process.returncode, process.stdout) == (3, "0\n"), process.stderr
+    assert "Fusewire" not in process.stderr

@@ -1,0 +1,150 @@
+"""The `fusewire` command."""
+
+import re
+import sys
+import time
+
+import pytest
+import torch
+
+import _fusewire_command
+from _fusewire_command import progress
+from harness import environment, output_of, run_program, run_python
+
+pytestmark = pytest.mark.backends("native")
+
+MAIN = "from _fusewire_command import main; main()"
+
+
+class Tagger(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(10, 16)
+        self.linear = torch.nn.Linear(8, 16)
+
+    def forward(self, tokens, features, gain: float = 1.0, mask: torch.Tensor | None = None):
+        scores = torch.tanh(self.embedding(tokens) + self.linear(features)) * gain
+        return scores if mask is None else scores * mask
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch, backend):
+    monkeypatch.chdir(tmp_path)
+    torch.jit.save(torch.jit.script(Tagger()), "model.pt")
+    with environment(FUSEWIRE_CACHE_DIR=tmp_path / "cache"):
+        yield
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["fusewire", *line.split()])
+        _fusewire_command.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    ["3:int64 3x8", "[2,3]:long 2,3,8 0.5 none", "scalar:int32 8 -2 16:bool --freeze", "@call.pt"],
+)
+def test_explain(command, inputs):
+    torch.save((torch.tensor([9]), torch.ones(1, 8), 3.0), "call.pt")
+    output = command(f"explain model.pt {inputs} --code")
+    assert "ATen runs no operators" in output
+    assert "scores = torch.tanh(" in output
+    assert ": asm\n" in output
+
+
+@pytest.mark.backends("native", "cuda")
+def test_bench(command, backend):
+    output = command(f"bench model.pt 3:int64 3x8 --device {backend.device}")
+    assert re.search(r"^Stock +[\d.]+ .?s .*\nFusewire +[\d.]+ .?s ", output, re.MULTILINE)
+    assert "Speed-up over stock TorchScript" in output
+    assert float(re.search(r"between results: (\S+)", output)[1]) < 1e-5
+    assert "Nothing fused" not in output
+
+
+SERVER = """
+import torch, fusewire
+model = torch.jit.load("model.pt")
+with torch.no_grad():
+    for size in (5, 5, 3, 100):
+        model(torch.zeros(size, dtype=torch.int64), torch.randn(size, 8))
+print(fusewire.stats()["kernels_compiled"], fusewire.stats()["fused_calls"])
+"""
+
+
+def test_after_warm_a_server_compiles_nothing_until_the_cache_is_cleared(command, tmp_path):
+    calls = ["model.pt", "3:int64", "3x8", "--also", "5:int64", "5x8", "--also", "99:int64", "99x8"]
+    variables = {"FUSEWIRE_CACHE_DIR": tmp_path / "cache"}
+    warm = run_program(
+        sys.executable, "-m", "fusewire", "warm", *calls, FUSEWIRE_ASYNC=1, **variables
+    )
+    count = re.match(r"Kernels: (\d+) compiled, 0 found", output_of(warm))[1]
+    assert output_of(run_python(SERVER, **variables)) == "0 3\n"
+
+    assert f"cache holds {count} kernels, in 0." in command("cache")
+    assert f"Kernels removed: {count}." in command("cache clear")
+    assert "holds 0 kernels" in command("cache show")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("explain missing.pt 3", "cannot read missing.pt: No such file"),
+        ("explain . 3", "cannot read .: Is a directory"),
+        ("bench cut.pt 3", "cut.pt is no TorchScript file, or is cut short"),
+        ("warm weights.pt 3", "weights.pt holds what torch.save wrote"),
+        ("explain model.pt", r"takes \(tokens: Tensor, features: .*\), but 0 inputs were given"),
+        ("explain model.pt 3:int64 3x8 1 3x16 3", "but 5 inputs were given"),
+        ("explain model.pt 3:int64 3x", "'3x' is no shape"),
+        ("explain model.pt 3:whole 3x8", "'whole' is no dtype"),
+        ("explain model.pt 3:int64 3x8 much", "'much' does not suit gain: float"),
+        ("explain model.pt 3:int64 99999999999x99999999999", "cannot make a tensor"),
+        ("explain model.pt @cut.pt", "cut.pt does not hold tensors"),
+        ("bench model.pt 3:int64 3x9", r"fails on the inputs 3:int64 3x9: .*\(3x9 and 8x16\)$"),
+        ("warm model.pt 3 3x8", "fails on the inputs 3 3x8: Expected tensor .* 'indices'"),
+        ("warm model.pt 3:int64 3x8 --also 3:int64 4x8", "inputs 3:int64 4x8: The size of"),
+        ("explain model.pt 3:int64 3x8 --device gpu", "--device takes cpu, cuda"),
+        ("explain model.pt 3:int64 3x8 --device cuda:99", "finds no GPU cuda:99"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_the_cause(command, tmp_path, line, cause):
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "model.pt").read_bytes()[:1000])
+    torch.save(Tagger().state_dict(), "weights.pt")
+    with pytest.raises(SystemExit, match=cause) as ending:
+        command(line)
+    assert "\n" not in str(ending.value)
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"), [("off", "cache is off"), ("model.pt/cache", "Not a directory")]
+)
+def test_warm_needs_a_cache_that_takes_kernels(command, folder, cause):
+    with environment(FUSEWIRE_CACHE_DIR=folder):
+        assert cause in command("cache")
+        with pytest.raises(SystemExit, match=cause):
+            command("warm model.pt 3:int64 3x8")
+
+
+def test_doctor_runs_a_kernel_on_each_device(command):
+    output = command("doctor")
+    assert re.search(r"^ok +cpu +A trial kernel ran: LLVM \d+", output, re.MULTILINE)
+    assert output.count("A trial kernel ran") == 1 + torch.cuda.device_count()
+
+
+def test_doctor_names_a_variable_that_makes_no_sense_and_one_that_stops_fusion():
+    doctor = run_python(MAIN, "doctor", FUSEWIRE="0", FUSEWIRE_ASYNC="soon")
+    assert doctor.returncode == 1
+    assert re.search(r'FAIL +Variable +FUSEWIRE_ASYNC is "soon"', doctor.stdout)
+    assert "Fusion is off" in doctor.stdout
+
+
+def test_long_work_shows_progress(monkeypatch, capsys):
+    monkeypatch.setitem(progress._SECONDS, False, 0.01)
+    with progress.progress("Compiling"):
+        while not (shown := capsys.readouterr().err):
+            time.sleep(0.01)
+    assert re.match(r"Compiling: \d+ s\n", shown)

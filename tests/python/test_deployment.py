@@ -1,0 +1,122 @@
+"""The installed package beside other programs: C++ ones, and Triton."""
+
+import importlib.util
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import fusewire
+from harness import output_of, run_program, run_python
+
+pytestmark = pytest.mark.backends("native")
+
+PACKAGE = Path(fusewire.__path__[0])
+EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"
+
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return (x * 2 + 1).relu()
+
+
+def configure(source, build, package=PACKAGE):
+    return run_program(
+        "cmake", "-G", "Unix Makefiles", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={package}"
+    )
+
+
+@needs_cmake
+def test_a_libtorch_program_fuses_if_the_library_is_linked_or_preloaded(backend, tmp_path):
+    model, build = tmp_path / "model.pt", tmp_path / "build"
+    torch.jit.save(torch.jit.script(Model()), model)
+
+    def fuses(program, **variables):
+        process = run_program(program, model, 3, 37, FUSEWIRE_DUMP="loops", **variables)
+        assert output_of(process).startswith("Sum of the result: 333\n")
+        return "kernel mul_add_relu(" in process.stderr
+
+    output_of(configure(EXAMPLE, build))
+    output_of(run_program("cmake", "--build", build))
+    assert fuses(build / "run_model")
+
+    libraries, plain = Path(torch.__path__[0]) / "lib", tmp_path / "plain"
+    flags = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-lc10"]
+    output_of(run_program("c++", *build.rglob("run_model.cpp.o"), *flags, "-o", plain))
+    assert not fuses(plain)
+    assert fuses(plain, LD_PRELOAD=PACKAGE / "lib" / "libfusewire.so")
+
+
+@needs_cmake
+def test_find_package_gives_the_headers_and_refuses_another_torch(backend, tmp_path):
+    shutil.copy(EXAMPLE / "CMakeLists.txt", tmp_path)
+    (tmp_path / "run_model.cpp").write_text(
+        "#include <fusewire/controls.h>\nint main() { return 5 + fusewire::stats().groups; }\n"
+    )
+    output_of(configure(tmp_path, tmp_path / "build"))
+    output_of(run_program("cmake", "--build", tmp_path / "build"))
+    assert run_program(tmp_path / "build" / "run_model").returncode == 5
+
+    alone = tmp_path / "site" / "fusewire"
+    shutil.copytree(PACKAGE / "lib" / "cmake", alone / "lib" / "cmake")
+    assert "Fusewire was built for PyTorch" in configure(tmp_path, tmp_path / "other", alone).stderr
+
+
+FUSES = """
+import torch, fusewire
+f = torch.jit.CompilationUnit("def f(x):\\n    return torch.erfc(x * 2) + 1\\n").f
+def fuse(device, *sizes):
+    before, x = fusewire.stats()["fused_calls"], torch.randn(sizes, device=device)
+    f(x)
+    torch.testing.assert_close(f(x), torch.erfc(x * 2) + 1)
+    assert fusewire.stats()["fused_calls"] > before
+"""
+
+
+def test_it_runs_with_no_compiler_and_no_llvm(backend):
+    maps = output_of(
+        run_python(FUSES + "fuse('cpu', 37); print(open('/proc/self/maps').read())", PATH="")
+    )
+    assert "libLLVM" not in maps
+    carried = set(re.findall(r"/\S*/lib(?:sleef|dnnl)\S*", maps))
+    assert {Path(each).parent for each in carried} == {(PACKAGE / "lib").resolve()}
+
+
+WITH_TRITON = """
+import sys
+import triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+{fuses}
+@triton.jit
+def double(pointer):
+    offsets = tl.arange(0, 32)
+    tl.store(pointer + offsets, tl.load(pointer + offsets) * 2)
+
+device = sys.argv[1]
+fuse(device, 37)
+if device == "cuda":
+    x = torch.ones(32, device=device)
+    double[(1,)](x)
+    assert x.eq(2).all()
+else:
+    source = triton.compiler.ASTSource(double, {{"pointer": "*fp32"}})
+    assert ".entry double" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"]
+fuse(device, 3, 5)
+fuse("cpu", 3, 5, 7)
+print("done")
+"""
+
+
+@pytest.mark.backends("native", "cuda")
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+@pytest.mark.parametrize("first", ["", "import fusewire"], ids=["triton first", "fusewire first"])
+def test_triton_and_its_own_llvm_work_in_the_same_process(backend, tmp_path, first):
+    script = tmp_path / "program.py"
+    script.write_text(first + WITH_TRITON.format(fuses=FUSES))
+    process = run_program(sys.executable, script, backend.device, TRITON_CACHE_DIR=tmp_path)
+    assert output_of(process) == "done\n"
