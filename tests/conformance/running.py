@@ -18,7 +18,7 @@ def run_task(task, announce):
     findings = Findings(task)
     with (
         backends.use(task.backend) as backend,
-        environment(FUSEWIRE_MIN_GROUP_SIZE=1, FUSEWIRE_FALLBACK="never"),
+        environment(FUSEWIRE_MIN_GROUP_SIZE=1, FUSEWIRE_FALLBACK="never", FUSEWIRE_CACHE_DIR="off"),
     ):
         try:
             _run_variants(findings, backend.device, announce)

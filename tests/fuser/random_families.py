@@ -73,7 +73,7 @@ FUNCTIONS = (
     "F.softplus({x})",
     "F.hardswish({x})",
     "torch.lerp({x}, {y}, 0.3)",
-    "torch.ops.aten.gelu_backward({x}, {y})",
+    "torch.ops.aten.gelu_backward({x}, {y}.expand_as({x}))",
     "torch.ops.aten.tanh_backward({x}, {y}.tanh())",
     "F.smooth_l1_loss({x}, {y}.expand_as({x}), reduction='none')",
 )
