@@ -15,7 +15,8 @@ _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 def make_arguments(
     model: torch.jit.ScriptModule, words: Sequence[str], device: torch.device
 ) -> list[Any]:
-    parameters = model.forward.schema.arguments[1:]
+    forward: Any = model.forward
+    parameters = forward.schema.arguments[1:]
     signature = ", ".join(f"{each.name}: {each.type}" for each in parameters)
     generator = torch.Generator().manual_seed(0)
     arguments: list[Any] = []

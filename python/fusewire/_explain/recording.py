@@ -46,7 +46,7 @@ def _is_scripted(model: Model) -> bool:
 def _copy_of_model(model: Model) -> Model:
     """A copy of a TorchScript module shares its graphs, and so its plans."""
     if isinstance(model, torch._C.ScriptMethod):
-        method: Model = copy.deepcopy(model.owner)._get_method(model.name)  # type: ignore[attr-defined]
+        method: Model = copy.deepcopy(model.owner)._get_method(model.name)
         return method
     return copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model
 
