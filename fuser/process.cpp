@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <system_error>
@@ -109,6 +110,10 @@ void guardForkAndExit() {
 
 bool isExiting() {
   return exiting;
+}
+
+void waitOutExit() {
+  std::this_thread::sleep_for(std::chrono::seconds(3));
 }
 
 void runInBackground(std::function<void()> job) {

@@ -15,6 +15,10 @@ void guardForkAndExit();
 /// Whoever compiles holds a `Mutex`, and asks this before each kernel.
 bool isExiting();
 
+/// For a caller whose compiling an exit has cut short. It would go on among destroyed objects, so
+/// this gives the process time to end. It does return, since a destructor may join the thread.
+void waitOutExit();
+
 /// Queues a job that does not throw. One thread runs the jobs in turn, and ends when there are
 /// none. Those that are left at exit are dropped.
 void runInBackground(std::function<void()> job);

@@ -15,6 +15,7 @@ using IfMissing = PrivateFolder::IfMissing;
 constexpr std::string_view kVersion = "fusewire kernel 1\n";
 constexpr uint64_t kShards = 64;
 constexpr size_t kDigits = 16;
+constexpr std::string_view kHexDigits = "0123456789abcdef";
 
 /// FNV-1a. A collision of keys costs only time, since an entry holds its whole key.
 uint64_t hashOf(std::string_view bytes) {
@@ -28,7 +29,7 @@ uint64_t hashOf(std::string_view bytes) {
 std::string digitsOf(uint64_t number) {
   std::string digits(kDigits, '0');
   for (size_t position = kDigits; position-- > 0; number /= 16) {
-    digits[position] = "0123456789abcdef"[number % 16];
+    digits[position] = kHexDigits[number % 16];
   }
   return digits;
 }
@@ -58,9 +59,18 @@ std::optional<std::string> decode(std::string_view key, std::string_view entry) 
   return std::string(contents.substr(header.size()));
 }
 
-/// The drafts of killed processes go the same way as entries.
-void shrink(const PrivateFolder& shard, int64_t maxBytes) {
+/// Entries, and the drafts that killed processes have left. The folder may have had other uses.
+std::vector<PrivateFolder::File> ownFiles(const PrivateFolder& shard) {
   std::vector<PrivateFolder::File> files = shard.files();
+  std::erase_if(files, [](const PrivateFolder::File& file) {
+    const bool isEntryOrDraft = file.name.size() == kDigits || file.name.ends_with(".draft");
+    return !isEntryOrDraft || file.name.find_first_not_of(kHexDigits) < kDigits;
+  });
+  return files;
+}
+
+void shrink(const PrivateFolder& shard, int64_t maxBytes) {
+  std::vector<PrivateFolder::File> files = ownFiles(shard);
   std::ranges::sort(files, std::greater(), [](const PrivateFolder::File& file) {
     return std::tuple(file.lastUse.tv_sec, file.lastUse.tv_nsec);
   });
@@ -120,7 +130,7 @@ void DiskCache::store(std::string_view key, std::string_view code) const {
 DiskCache::Usage DiskCache::usage() const {
   Usage total;
   forEachShard(kernels_, [&](const PrivateFolder& shard) {
-    for (const PrivateFolder::File& file : shard.files()) {
+    for (const PrivateFolder::File& file : ownFiles(shard)) {
       total.entries += file.name.size() == kDigits ? 1 : 0;
       total.bytes += file.diskBytes;
     }
@@ -135,8 +145,8 @@ void DiskCache::clear() const {
 std::optional<std::string> DiskCache::findObstacle() const {
   try {
     const PrivateFolder kernels = PrivateFolder::open(kernels_, IfMissing::Create);
-    kernels.write("probe", kVersion);
-    kernels.remove("probe");
+    kernels.write("fusewire-probe", kVersion);
+    kernels.remove("fusewire-probe");
     return std::nullopt;
   } catch (const std::system_error& failure) {
     if (failure.code() == std::errc::operation_not_permitted) {

@@ -38,7 +38,7 @@ class DiskCache {
   void store(std::string_view key, std::string_view code) const;
 
   Usage usage() const;
-  /// Removes what it can, and nothing but the files of shards.
+  /// Removes what it can, and nothing that it has not written.
   void clear() const;
   /// Why nothing can be stored, if that is so. It tries.
   std::optional<std::string> findObstacle() const;

@@ -28,8 +28,8 @@ class PrivateFolder {
 
   /// Fails for a file of more than `maxBytes`. Otherwise it counts as a use.
   std::string read(const std::string& name, size_t maxBytes) const;
-  /// Readers see the old contents or the new. A process that dies here leaves a file of another
-  /// name.
+  /// Readers see the old contents or the new. A process that dies here leaves a file
+  /// whose name starts with `name` and ends with ".draft".
   void write(const std::string& name, std::string_view contents) const;
   /// Returns whether the file is gone.
   bool remove(const std::string& name) const;

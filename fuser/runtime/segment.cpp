@@ -73,6 +73,9 @@ const char* Segment::tryToAddRoute(const InputReader& inputs) {
     }
     return kFull;
   }
+  if (isExiting()) {
+    return "the process is exiting";
+  }
   const bool waits = !options_->compilesInBackground || Recorder::current() != nullptr;
   if (!waits && routes_->isAdding()) {
     resumeBackgroundJobs();
@@ -88,12 +91,15 @@ const char* Segment::tryToAddRoute(const InputReader& inputs) {
     reportInternalFailure(failure, *options_);
     return "the CUDA driver failed";
   }
-  if (waits) {
-    routes_->add(call);
-    return nullptr;
+  if (!waits) {
+    routes_->addLater(std::move(call));
+    return kPending;
   }
-  routes_->addLater(std::move(call));
-  return kPending;
+  routes_->add(call);
+  if (isExiting()) {
+    waitOutExit();
+  }
+  return nullptr;
 }
 
 /// It is left to a call, since only a caller's thread can raise or give Python a warning.

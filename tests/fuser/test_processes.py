@@ -98,16 +98,23 @@ EXITS_WHILE_COMPILING = """
 lines = "".join(f"    x = torch.sin(x * {count})\\n" for count in range(3000))
 long = torch.jit.CompilationUnit(f"def f(x):\\n{lines}    return x\\n").f
 x = torch.ones(3, device=sys.argv[1])
-long(x), long(x)
+long(x)
+threading.Thread(target=long, args=[x], daemon=True).start()
 while fusewire.stats()["kernels_compiled"] == 0:
+    time.sleep(0.001)
+while sys.argv[2] == "1" and threading.active_count() > 1:  # The call, but not the compile.
     time.sleep(0.001)
 print(fusewire.stats()["fused_calls"], flush=True)
 """
 
 
 @pytest.mark.backends("native", "cuda")
-@pytest.mark.parametrize("ending", ["sys.exit(3)", "import ctypes; ctypes.CDLL(None).exit(3)"])
-def test_exit_during_a_compile(backend, ending):
-    process = run_python(START + EXITS_WHILE_COMPILING + ending, backend.device, FUSEWIRE_ASYNC=1)
+@pytest.mark.parametrize(
+    ("is_async", "ending"),
+    [(0, "sys.exit(3)"), (1, "sys.exit(3)"), (1, "import ctypes; ctypes.CDLL(None).exit(3)")],
+)
+def test_exit_during_a_compile(backend, is_async, ending):
+    program = START + EXITS_WHILE_COMPILING + ending
+    process = run_python(program, backend.device, is_async, FUSEWIRE_ASYNC=is_async)
     assert (process.returncode, process.stdout) == (3, "0\n"), process.stderr
     assert "Fusewire" not in process.stderr

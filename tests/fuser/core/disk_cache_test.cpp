@@ -148,9 +148,10 @@ TEST_F(Disk, StaysWithinItsSizeAndKeepsWhatIsInUse) {
 
 TEST_F(Disk, ClearingLeavesOtherFilesAlone) {
   cache.store("key", "code");
-  std::ofstream(folder / "notes.txt") << "mine";
+  const fs::path notes = files().at(0).parent_path() / "notes.txt";
+  std::ofstream(notes) << "mine";
   cache.clear();
-  EXPECT_EQ(files(), std::vector{folder / "notes.txt"});
+  EXPECT_EQ(files(), std::vector{notes});
 }
 
 TEST_F(Disk, AFolderThatCannotBeMadeIsNoError) {
