@@ -29,9 +29,7 @@ constexpr ComputeCapability kNotYetInvented{99, 0};
 constexpr const char* kElfMagic = "\177ELF";
 
 std::string compiled(const Kernel& kernel, ComputeCapability capability) {
-  const std::vector<char> image =
-      compileCuda(generateCuda(kernel), capability, kernel.allowContraction);
-  return {image.begin(), image.end()};
+  return compileCuda(generateCuda(kernel), capability, kernel.allowContraction);
 }
 
 std::string ptxOf(const Kernel& kernel) {

@@ -33,11 +33,12 @@ _KINDS = {
 }
 
 
-def check_seed(seed):
+def check_seed(seed, backend=None):
     """Returns whether generated code ran."""
     chooser = random.Random(seed)
     available = {name: weight for name, weight in _BACKENDS.items() if backends.is_available(name)}
-    (backend,) = chooser.choices(list(available), list(available.values()))
+    (drawn,) = chooser.choices(list(available), list(available.values()))
+    backend = backend or drawn
     (kind,) = chooser.choices(list(_KINDS), list(_KINDS.values()))
     transforms = seed if chooser.random() < 0.2 else None
     program = kind(seed)
@@ -58,11 +59,11 @@ def check_seed(seed):
     return any(call.kernel_launches for call in report.calls)
 
 
-def differs_in_stock(seed):
+def differs_in_stock(seed, backend):
     """TorchScript's own optimiser changes a few results."""
     with fusewire.enabled(False):
         try:
-            check_seed(seed)
+            check_seed(seed, backend)
         except AssertionError:
             return True
     return False
@@ -71,6 +72,7 @@ def differs_in_stock(seed):
 def main():
     parser = argparse.ArgumentParser(prog="tools/fuzz", description=__doc__)
     parser.add_argument("seeds", type=int, nargs="*", help="check only these")
+    parser.add_argument("--backend", choices=_BACKENDS, help="instead of those that seeds choose")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
@@ -81,10 +83,11 @@ def main():
     start = last_progress = time.monotonic()
     for seed in options.seeds or itertools.count(options.first_seed):
         try:
-            counts["fused" if check_seed(seed) else "ran no kernel"] += 1
+            counts["fused" if check_seed(seed, options.backend) else "ran no kernel"] += 1
         except AssertionError:
             finding = traceback.format_exc(limit=0)
-            verdict = "differ without Fusewire too" if differs_in_stock(seed) else "differ"
+            is_stocks = differs_in_stock(seed, options.backend)
+            verdict = "differ without Fusewire too" if is_stocks else "differ"
             counts[verdict] += 1
             print(f"SEED {seed}, among those that {verdict}\n{finding}", flush=True)
         if time.monotonic() > last_progress + _SECONDS_BETWEEN_PROGRESS_LINES:
