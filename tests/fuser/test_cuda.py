@@ -164,7 +164,7 @@ def test_more_elements_than_32_bits_count():
         "(a.t() + 1).contiguous()[-40:]",
         "a[b] + 1",
         "(a + 1).index_add(0, b, a[b])[-40:]",
-        "(a + 1).cummax(1)[0][-40:]",
+        "(a + 1).cumsum(1, dtype=torch.int8)[-40:]",
     ],
 )
 def test_each_kind_of_kernel_passes_32_bits_after_it_has_seen_small_sizes(expression):

@@ -32,6 +32,7 @@ def test_high_ranks(backend, rank):
     check(source, call_with(3), call_with(5), call_with(7))
 
 
+@pytest.mark.backends("native")  # Eager's GPU kernels take no more either.
 def test_past_the_highest_rank_aten_runs(backend):
     x = sample(*[1] * 64, 3)
     report = check("a * 2 + 1", (x,), unfused=["aten::add", "aten::mul"], must_fuse=False)
