@@ -103,6 +103,7 @@ def show(example: Example) -> None:
 def main() -> None:
     warnings.filterwarnings("ignore", message=r".*torch\.jit.* is deprecated")
     warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
+    _testing.restore_torchscript()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"PyTorch {torch.__version__} on {device}")
     torch.manual_seed(0)

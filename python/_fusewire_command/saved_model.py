@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from _fusewire_command import CommandError
 from _fusewire_command.progress import progress
+from fusewire import _torchscript
 from fusewire._explain.source_lines import printable
 from fusewire._library import library, read_environment
 
@@ -46,7 +47,7 @@ def load(options: argparse.Namespace) -> torch.jit.ScriptModule:
     _require_torchscript(path)
     with progress(f"Loading {path.name}"):
         try:
-            model: torch.jit.ScriptModule = torch.jit.load(path, map_location=device)
+            model: torch.jit.ScriptModule = _torchscript.load(path, map_location=device)
         except Exception as error:
             raise CommandError(f"cannot load {path}: {_cause_of_load_failure(error)}") from error
         if not hasattr(model, "forward"):
@@ -54,7 +55,7 @@ def load(options: argparse.Namespace) -> torch.jit.ScriptModule:
         is_frozen = not hasattr(model, "training")
         if options.freeze and not is_frozen:
             with reporting("torch.jit.freeze failed"):
-                model = torch.jit.freeze(model.eval())
+                model = _torchscript.freeze(model.eval())
     return model
 
 

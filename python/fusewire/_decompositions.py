@@ -8,6 +8,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.library import CustomOpDef
 
+from fusewire import _torchscript
 from fusewire._library import library
 
 
@@ -24,7 +25,7 @@ def register_decomposition(op: str | Callable[..., Any], fn: Callable[..., Any])
     name = _name_of(op)
     if not (inspect.isfunction(fn) or isinstance(fn, torch.jit.ScriptFunction)):
         raise TypeError(f"fn must be a Python function or a ScriptFunction, not {type(fn)}")
-    scripted = torch.jit.script(fn)
+    scripted = _torchscript.script(fn)
     if not isinstance(scripted, torch.jit.ScriptFunction):
         return  # PYTORCH_JIT=0, under which nothing fuses.
     saved = scripted.save_to_buffer({})

@@ -2,6 +2,9 @@
 
 from typing import Literal, TypedDict
 
+import torch
+
+from fusewire import _torchscript
 from fusewire._library import ask, library, read_environment
 
 __all__ = [
@@ -11,6 +14,7 @@ __all__ = [
     "inject_fault",
     "lowering_table",
     "read_environment",
+    "restore_torchscript",
     "set_target",
     "take_log",
 ]
@@ -87,6 +91,13 @@ def inject_fault(stage: str | None) -> None:
 def finish_background_jobs() -> None:
     """Returns when all that FUSEWIRE_ASYNC has put off is compiled."""
     library.fusewire_testing_finish_background_jobs()
+
+
+def restore_torchscript() -> None:
+    """Gives `torch.jit` back the functions that it has lost, so that tests read as users' code."""
+    for name in _torchscript.__all__:
+        if not hasattr(torch.jit, name):
+            setattr(torch.jit, name, getattr(_torchscript, name))
 
 
 def take_log() -> Log:

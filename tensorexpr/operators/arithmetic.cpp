@@ -7,6 +7,7 @@
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/operators/torch_version.h"
 
 namespace fusewire {
 namespace {
@@ -127,8 +128,11 @@ Value magnitude(Call& call) {
 Value angle(Call& call) {
   const Elementwise op(call, ToFloat, 1);
   refuseUnless(op.isCpu() || !isReducedFloat(op.dtype()), "CUDA has no kernel for this dtype");
-  return op.compute([](const Expr& x) {
-    const Expr ofNumber = select(lt(x, 0), std::numbers::pi, constant(x.dtype(), 0));
+  const bool heedsSignOfZero = isTorchAtLeast(2, 16);
+  refuseUnless(op.isCpu() || !heedsSignOfZero, "from PyTorch 2.16 on, it is untested on a GPU");
+  return op.compute([&](const Expr& x) {
+    const Expr sign = heedsSignOfZero ? apply(Op::CopySign, {constant(x.dtype(), 1), x}) : x;
+    const Expr ofNumber = select(lt(sign, 0), std::numbers::pi, constant(x.dtype(), 0));
     return select(isNan(x), x, ofNumber);
   });
 }

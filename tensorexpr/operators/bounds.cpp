@@ -8,6 +8,7 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/promotion.h"
+#include "tensorexpr/operators/torch_version.h"
 
 namespace fusewire {
 namespace {
@@ -52,6 +53,9 @@ ElementFormula limiter(Assumptions& assume, const Elementwise& op, const Expr& m
     if (bound.defined() && assume.holds(isNan(bound))) {
       return [bound](const Expr& /*x*/) { return bound; };
     }
+    const bool mayWrap = bound.defined() && op.dtype() == DType::UInt8 && isTorchAtLeast(2, 15);
+    refuseUnless(!mayWrap || assume.holds(ge(bound, 0)),
+                 "from PyTorch 2.15 on, a negative bound of an unsigned tensor does not wrap");
   }
   const auto convert = [&](const Expr& bound) {
     return bound.defined() ? op.parameter(bound, Rounded::OnCpu) : bound;
@@ -102,7 +106,8 @@ Tensor hardtanhBetween(Call& call, Expr min, Expr max) {
   if (!isFloat(op.dtype())) {
     min = checkedCast(call.assume(), DType::Int64, min);
     max = checkedCast(call.assume(), DType::Int64, max);
-    refuseUnless(op.dtype() != DType::UInt8 || call.assume().holds(ge(minOf(min, max), 0)),
+    refuseUnless(op.dtype() != DType::UInt8 || isTorchAtLeast(2, 15) ||
+                     call.assume().holds(ge(minOf(min, max), 0)),
                  "an unsigned tensor has a negative bound");
   }
   return op.computeLikeFirst(limiter(call.assume(), op, min, max));

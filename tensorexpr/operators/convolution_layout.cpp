@@ -102,6 +102,9 @@ MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
   };
   if (source.rank() == 3) {
     refuseUnless(!isChannelsLast(unsqueezed(factors.weights, 2)), "the weight is channels-last");
+    // Eager makes the source contiguous, which leaves the strides of sizes of 1 as they are.
+    refuseUnless(!isContiguous(assume, source.layout()) || !isChannelsLast(unsqueezed(source, 2)),
+                 "the source is both contiguous and channels-last");
     return MemoryFormat::Contiguous;
   }
   if (!isChannelsLast(source) && !isChannelsLast(factors.weights)) {

@@ -6,6 +6,7 @@
 #include "tensorexpr/operators/promotion.h"
 #include "tensorexpr/operators/queries.h"
 #include "tensorexpr/operators/tensor_options.h"
+#include "tensorexpr/operators/torch_version.h"
 
 namespace fusewire {
 namespace {
@@ -100,6 +101,8 @@ Value linspace(Call& call) {
   const TensorType type =
       withSizes(assume, requestedType(call, call.lowering().ambient().defaultFloat), {steps});
   refuseUnless(type.dtype != DType::Bool, "a range of bools does not exist");
+  refuseUnless(!isReducedFloat(type.dtype) || !isTorchAtLeast(2, 15),
+               "from PyTorch 2.15 on, half precision rounds in another way");
   const DType forIntegers = type.device.isCpu() ? DType::Float64 : DType::Float32;
   const DType stepType = isFloat(type.dtype) ? type.dtype : forIntegers;
   const DType wide = arithmeticType(stepType);

@@ -67,6 +67,10 @@ bool ResizedAxis::keepsSize() const {
   return assume_->holds(eq(size_, newSize_));
 }
 
+bool ResizedAxis::roundsPositionsOneWay() const {
+  return alignsCorners_ || exactFloorOfPosition(indexConstant(0)).has_value();
+}
+
 bool ResizedAxis::contradictsRatio(int64_t factor) const {
   return assume_->holds(eq(newSize_, size_ * factor) & ne(step_ * factor, 1));
 }

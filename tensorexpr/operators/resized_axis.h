@@ -36,6 +36,8 @@ class ResizedAxis {
   bool keepsSize() const;
   /// Whether one size is a multiple of the other, so that indices need no floats.
   bool hasWholeStep() const { return wholeStep_.has_value(); }
+  /// Whether positions are the same with a fused multiply-add as without.
+  bool roundsPositionsOneWay() const;
 
   /// Whether the scale is other than the sizes' ratio, where that is `factor`.
   bool contradictsRatio(int64_t factor) const;

@@ -12,6 +12,7 @@
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/resized_axis.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/torch_version.h"
 
 namespace fusewire {
 namespace {
@@ -154,6 +155,10 @@ Tensor Resize::nearest(bool usesCentres) const {
   using Centre = ResizedAxis::Centre;
   const DType dtype = self_.dtype();
   refuseUnless(isFloat(dtype) || dtype == DType::UInt8, "it does not take this dtype");
+  const bool isOneImageOfBytes = dtype == DType::UInt8 && isOnCpu() && self_.rank() == 4 &&
+                                 isTorchAtLeast(2, 16) && assume().holds(eq(self_.sizes()[0], 1));
+  refuseUnless(!isOneImageOfBytes || assume().holds(gt(self_.layout().strides[1], 1)),
+               "from PyTorch 2.16 on, one image of bytes may count as channels-last");
   const bool isWide = dtype == DType::Float64 && isOnCpu() && !runsChannelKernel();
   const std::vector<ResizedAxis> axes = axesIn(isWide ? DType::Float64 : DType::Float32);
   for (const ResizedAxis& axis : axes) {
@@ -207,6 +212,9 @@ Tensor Resize::linear() const {
   const bool roundsWeights = isReducedFloat(dtype) && isOnCpu() && !runsChannelKernel();
   refuseUnless(!roundsWeights || axes.size() != 2 || assume().holds(ne(self_.sizes()[1], 3)),
                "eager's rounding depends on the number of threads");
+  refuseUnless(!isOnCpu() || dtype == DType::Float64 || !isTorchAtLeast(2, 15) ||
+                   std::ranges::all_of(axes, &ResizedAxis::roundsPositionsOneWay),
+               "from PyTorch 2.15 on, eager's kernels round positions in different ways");
   const auto tapsAt = [&](const ResizedAxis& axis, const Expr& index) {
     Taps taps = axis.linear(index);
     if (roundsWeights) {

@@ -35,6 +35,7 @@ def report(work, warm_up, count):
         work(index)
     print(json.dumps({"growth": used() - before, **fusewire.stats(), **_testing.take_log()}))
 
+_testing.restore_torchscript()
 torch.set_grad_enabled(False)
 torch.set_num_threads(1)
 """

@@ -9,6 +9,8 @@ import torch
 
 from fusewire import _testing
 
+_testing.restore_torchscript()
+
 DEFAULT = ("interpreter", "avx512", "avx2", "simulated_gpu_nvrtc", "cuda")
 # `native` is the host's widest vectors. `simulated_gpu` saves NVRTC's 80 ms a kernel.
 ALL = (*DEFAULT, "native", "sse2", "simulated_gpu")

@@ -71,6 +71,16 @@ def test_channels_last_operands(backend, which, dtype):
         check(f"{source} * 2", tuple(call), unfused=left_to_aten)
 
 
+@pytest.mark.parametrize("function", ["conv1d", "conv_transpose1d"])
+@pytest.mark.parametrize(("length", "channels"), [(1, 5), (9, 1)])
+def test_a_transposed_sequence_of_one_step_or_channel_counts_as_channels_last(
+    backend, function, length, channels
+):
+    shape = (6, channels, 1) if function == "conv1d" else (channels, 6, 1)
+    call = whole_operands((2, length, channels), shape)
+    check(f"F.{function}(a.transpose(1, 2), b) * 2", tuple(call), unfused=[f"aten::{function}"])
+
+
 @pytest.mark.backends("native")
 def test_channels_last_needs_no_conversion(backend):
     a, b = (channels_last(each) for each in whole_operands((2, 8, 9, 11), (20, 8, 3, 3)))

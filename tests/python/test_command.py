@@ -68,7 +68,7 @@ def test_bench(command, backend):
 
 SERVER = """
 import torch, fusewire
-model = torch.jit.load("model.pt")
+model = fusewire._torchscript.load("model.pt")
 with torch.no_grad():
     for size in (5, 5, 3, 100):
         model(torch.zeros(size, dtype=torch.int64), torch.randn(size, 8))

@@ -53,6 +53,7 @@ def main() -> None:
         # Before anything starts CUDA, which reads its variable once.
         os.environ.update({name: os.path.join(folder, name) for name in _CACHE_VARIABLES})
         _testing.read_environment()
+        _testing.restore_torchscript()
         options = _parse_options()
         if not options.default_heap:
             _keep_freed_memory()

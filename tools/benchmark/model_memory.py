@@ -19,7 +19,7 @@ _PROGRAM = """
 import sys, torch
 if sys.argv[1] == "fusewire":
     import fusewire
-module, inputs = torch.jit.load(sys.argv[2]), torch.load(sys.argv[3])
+module, inputs = torch.jit._serialization.load(sys.argv[2]), torch.load(sys.argv[3])
 with torch.no_grad():
     for _ in range(10):
         module(*inputs)

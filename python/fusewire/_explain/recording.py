@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fusewire import _torchscript
 from fusewire._explain.report import Report, read_report
 from fusewire._library import ask, library
 
@@ -26,7 +27,7 @@ def record(model: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Repor
     report = _record_call(model, arguments)
     if not report.steps and not _is_scripted(model):
         try:
-            scripted = torch.jit.script(model)
+            scripted = _torchscript.script(model)
         except Exception as error:
             raise ValueError(
                 "The model ran no TorchScript, and torch.jit.script failed on it. Trace it, or "
