@@ -30,6 +30,8 @@ struct Explanation {
     std::vector<OperatorId> producers;
     std::optional<size_t> group;
     std::string whyOutside;  ///< Empty unless it works on tensors outside all groups.
+    /// It is in a branch, and the dispatcher would have shown if it had run.
+    bool mayBeSkipped = false;
   };
 
   /// A kernel, a library call, or a stretch of a group that ATen ran.

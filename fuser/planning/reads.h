@@ -39,9 +39,13 @@ struct Read {
   // Of an `Item`, from the numbers that are described before it:
   Expr index;
   std::shared_ptr<const HostProgram> computeIndex;
+  size_t numbersNeeded = 0;
 
   /// Of an `Item`, in a list of `count`, for a call that is described this far.
   std::optional<size_t> positionAmong(int64_t count, const Description& call) const {
+    if (call.numbers.size() < numbersNeeded) {
+      return std::nullopt;
+    }
     Scalar chosen;
     computeIndex->run(call.numbers.data(), &chosen);
     if (chosen.bits < -count || chosen.bits >= count) {

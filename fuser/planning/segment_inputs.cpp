@@ -46,7 +46,8 @@ ReadId SegmentInputs::item(ValueId id, ReadId list, const Expr& index) {
        .id = id,
        .subject = list,
        .index = index,
-       .computeIndex = std::make_shared<HostProgram>(numbers, Exprs{}, Exprs{index})});
+       .computeIndex = std::make_shared<HostProgram>(numbers, Exprs{}, Exprs{index}),
+       .numbersNeeded = numbers.size()});
 }
 
 Expr SegmentInputs::length(ReadId list) {

@@ -102,6 +102,9 @@ class GraphReader {
       result_.attributeNames.insert(node->s(c10::attr::name));
     }
     const Instruction::Kind kind = instruction.kind;
+    if (kind == Instruction::Kind::Is || kind == Instruction::Kind::IsNot) {
+      result_.comparesIdentities |= !node->input(0)->mustBeNone() && !node->input(1)->mustBeNone();
+    }
     instruction.inputs = kind == Instruction::Kind::Unknown ? usedBy(node) : idsOf(node->inputs());
     instruction.outputs = define(node->outputs());
     const size_t position = add(std::move(instruction), node);

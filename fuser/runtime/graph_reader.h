@@ -23,6 +23,8 @@ struct Subgraph {
   std::unordered_map<const torch::jit::Value*, ValueId> ids;
   std::vector<c10::IValue> constants;
   std::unordered_set<std::string> attributeNames;  ///< Those that instructions read.
+  /// Whether an instruction asks if a value is another, which may be a literal but is not `None`.
+  bool comparesIdentities = false;
   /// Each node that is decomposed has its own copy.
   std::unordered_map<const torch::jit::Node*, std::shared_ptr<torch::jit::Graph>> definitions;
 };

@@ -37,6 +37,11 @@ std::string whyOutsideGroups(const Node* node, const Options& options) {
                                       : "it has no neighbour to fuse with";
 }
 
+bool mayBeSkipped(const Node* node) {
+  const torch::jit::Operator* op = node->maybeOperator();
+  return node->owningBlock()->owningNode() != nullptr && op != nullptr && op->isC10Op();
+}
+
 }  // namespace
 
 bool worksOnTensors(const Node* node, const Options& options) {
@@ -111,7 +116,8 @@ void GraphSurvey::addNode(Node* node, std::optional<size_t> group) {
                         .sources = sourceLinesOf(node),
                         .producers = std::move(producers),
                         .group = group,
-                        .whyOutside = group ? "" : whyOutsideGroups(node, currentOptions())});
+                        .whyOutside = group ? "" : whyOutsideGroups(node, currentOptions()),
+                        .mayBeSkipped = mayBeSkipped(node)});
 }
 
 std::vector<GraphSurvey::OperatorId> GraphSurvey::producersOf(

@@ -28,13 +28,33 @@ std::vector<torch::jit::Node*> nodesAt(const Subgraph& subgraph, size_t position
   return nodes;
 }
 
-bool holdsGroups(torch::jit::Graph& graph) {
-  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [](torch::jit::Node* node) {
-    return std::ranges::any_of(withNestedNodes(node), isGroupNode);
+/// Such a node notes the graph that it is in, of which the executor has only a copy.
+bool holdsNodesOfOurs(torch::jit::Graph& graph) {
+  const auto isOurs = [](const torch::jit::Node* node) {
+    return node->kind().ns() == pureGroupKind().ns();
+  };
+  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [&](torch::jit::Node* node) {
+    return std::ranges::any_of(withNestedNodes(node), isOurs);
   });
 }
 
+/// Runs a graph that is gone at once.
+void forgetLastExecutedGraph() {
+  torch::jit::Stack nothing;
+  torch::jit::GraphExecutor(std::make_shared<torch::jit::Graph>(), "").run(nothing);
+}
+
 }  // namespace
+
+Recorder::Recorder()
+    : observer_(at::addThreadLocalCallback(at::RecordFunctionCallback(noteDispatch))) {
+  forgetLastExecutedGraph();
+}
+
+Recorder::~Recorder() {
+  activeRecorder = nullptr;
+  at::removeCallback(observer_);
+}
 
 Recorder* Recorder::current() {
   return activeRecorder;
@@ -82,6 +102,33 @@ void Recorder::noteAten(const Subgraph& subgraph, Program::Range range, const st
   }
 }
 
+Explanation Recorder::finish() {
+  noteLastGraph(/*evenWithGroups=*/survey_.operators().empty());
+  Explanation result{survey_.operators(), steps_};
+  for (Explanation::Operator& op : result.operators) {
+    if (op.mayBeSkipped && !dispatched_.contains(op.name)) {
+      op.whyOutside.clear();
+    }
+  }
+  return result;
+}
+
+std::unique_ptr<at::ObserverContext> Recorder::noteDispatch(const at::RecordFunction& call) {
+  if (activeRecorder != nullptr) {  // Other threads may inherit the callback.
+    activeRecorder->dispatched_.insert(call.name());
+    activeRecorder->noteLastGraph(/*evenWithGroups=*/false);
+  }
+  return nullptr;
+}
+
+void Recorder::noteLastGraph(bool evenWithGroups) {
+  const std::shared_ptr<torch::jit::Graph> last = torch::jit::lastExecutedOptimizedGraph();
+  if (last && (evenWithGroups || (last != lastSeen_ && !holdsNodesOfOurs(*last)))) {
+    noteGraph(last);
+  }
+  lastSeen_ = last;
+}
+
 /// An instruction of a user's definition counts as the operator that it defines.
 std::optional<Explanation::OperatorId> Recorder::operatorAt(const Subgraph& subgraph,
                                                             size_t position) const {
@@ -104,21 +151,16 @@ void Recorder::add(const Subgraph& subgraph, Explanation::Step step) {
 // For the Python package.
 
 extern "C" FUSEWIRE_API void fusewire_start_recording() {
-  delete std::exchange(activeRecorder, new Recorder);
+  delete activeRecorder;
+  activeRecorder = new Recorder;
 }
 
-/// `calledScript`: whether the last graph to finish was the model's own. Returns JSON, or a string
-/// that says what failed. It lasts until the thread's next call.
-extern "C" FUSEWIRE_API const char* fusewire_finish_recording(int calledScript) {
+/// Returns JSON, or a string that says what failed. It lasts until the thread's next call.
+extern "C" FUSEWIRE_API const char* fusewire_finish_recording() {
   thread_local Json result;
-  const std::unique_ptr<Recorder> recorder(std::exchange(activeRecorder, nullptr));
+  const std::unique_ptr<Recorder> recorder(activeRecorder);
   try {
-    // A group notes the graph that it is in, of which this one is a copy.
-    const std::shared_ptr<torch::jit::Graph> last = torch::jit::lastExecutedOptimizedGraph();
-    if (calledScript != 0 && last && (recorder->isEmpty() || !holdsGroups(*last))) {
-      recorder->noteGraph(last);
-    }
-    result = toJson(recorder->explanation());
+    result = recorder ? toJson(recorder->finish()) : Json("another explain ran within it");
   } catch (const std::exception& failure) {
     result = failure.what();
   }

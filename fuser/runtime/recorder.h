@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/record_function.h>
+
 #include "fuser/planning/plan.h"
 #include "fuser/runtime/graph_reader.h"
 #include "fuser/runtime/graph_survey.h"
@@ -9,6 +11,11 @@ namespace fusewire {
 /// Notes what this thread's groups do while `fusewire.explain` calls a model.
 class Recorder {
  public:
+  Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder();
+
   /// Null unless this thread is recording.
   static Recorder* current();
 
@@ -19,14 +26,19 @@ class Recorder {
   void notePlan(const Subgraph& subgraph, const Plan& plan);
   void noteAten(const Subgraph& subgraph, Program::Range range, const std::string& reason);
 
-  bool isEmpty() const { return survey_.operators().empty(); }
-  Explanation explanation() const { return {survey_.operators(), steps_}; }
+  /// Once the call is over.
+  Explanation finish();
 
  private:
+  static std::unique_ptr<at::ObserverContext> noteDispatch(const at::RecordFunction& call);
+  void noteLastGraph(bool evenWithGroups);
   std::optional<Explanation::OperatorId> operatorAt(const Subgraph& subgraph,
                                                     size_t position) const;
   void add(const Subgraph& subgraph, Explanation::Step step);
 
+  at::CallbackHandle observer_;
+  std::unordered_set<std::string> dispatched_;  ///< The names of the operators that ATen has run.
+  std::shared_ptr<torch::jit::Graph> lastSeen_;
   GraphSurvey survey_;
   std::vector<Explanation::Step> steps_;
 };

@@ -99,7 +99,9 @@ CallSnapshot takeSnapshot(const Subgraph& subgraph, size_t begin, const Frame& f
   SnapshotTaker taker(subgraph, ambient);
   const Program& program = *subgraph.program;
   for (ValueId id = 0; id < frame.size(); ++id) {
-    if (program.isLiveAt(id, begin) && program.literal(id) == nullptr && !frame[id].isNone()) {
+    // Each plan of a long program would otherwise pay for all of its literals.
+    const bool mayBeRead = program.literal(id) == nullptr || subgraph.comparesIdentities;
+    if (mayBeRead && program.isLiveAt(id, begin) && !frame[id].isNone()) {
       taker.addFrameValue(id, frame[id]);
     }
   }

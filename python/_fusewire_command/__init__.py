@@ -26,7 +26,7 @@ class CommandError(Exception):
 
 
 def main() -> None:
-    options = _make_parser().parse_args()
+    options = _parse_options()
     warnings.filterwarnings("ignore", message=r".*torch\.jit.* is (deprecated|not supported)")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -41,7 +41,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _make_parser() -> argparse.ArgumentParser:
+def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="fusewire", description="A fusion compiler for PyTorch.", allow_abbrev=False
     )
@@ -60,7 +60,7 @@ def _make_parser() -> argparse.ArgumentParser:
     def add_model_command(name: str, summary: str) -> argparse.ArgumentParser:
         command = add_command(name, summary, _INPUT_HELP % {"command": name})
         command.add_argument("model", metavar="MODEL", help="a file that torch.jit.save wrote")
-        command.add_argument("inputs", metavar="INPUT", nargs="*", help="see below")
+        command.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="see below")
         command.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
         command.add_argument("--freeze", action="store_true", help="apply torch.jit.freeze first")
         return command
@@ -80,4 +80,9 @@ def _make_parser() -> argparse.ArgumentParser:
     cache = add_command("cache", "show or clear the disk cache")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     add_command("doctor", "check the installation")
-    return parser
+
+    # Only a command's own parser can take options between the model and its inputs.
+    name, *words = sys.argv[1:] or [""]
+    if name not in commands.choices:
+        return parser.parse_args()
+    return commands.choices[name].parse_intermixed_args(words, argparse.Namespace(command=name))

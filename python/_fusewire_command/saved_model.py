@@ -53,9 +53,11 @@ def load(options: argparse.Namespace) -> torch.jit.ScriptModule:
         if not hasattr(model, "forward"):
             raise CommandError(f"{path} has no forward method")
         is_frozen = not hasattr(model, "training")
+        if not is_frozen:
+            model.eval()
         if options.freeze and not is_frozen:
             with reporting("torch.jit.freeze failed"):
-                model = _torchscript.freeze(model.eval())
+                model = _torchscript.freeze(model)
     return model
 
 

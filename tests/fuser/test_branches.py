@@ -235,3 +235,13 @@ LOOP = "for _ in range(c):\n    b = torch.gcd(b, a)\n"
 def test_a_loop_keeps_the_values_that_a_group_after_it_uses_last(source):
     x = torch.arange(1, 6)
     check(source, (x, x * 6, 3), (x, x * 4, 19), unfused=["aten::gcd", "aten::lcm", "prim::Loop"])
+
+
+def test_a_value_is_compared_with_a_literal_by_identity():
+    def function(x, flag: bool | None):
+        y = x * 2
+        if flag is True:
+            y = y + 1
+        return y.relu()
+
+    check(function, *[(sample(37), flag) for flag in (True, False, None, True)])

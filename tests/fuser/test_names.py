@@ -69,7 +69,9 @@ def test_no_name_of_a_graph_reaches_code_or_files(backend, tmp_path):
     model = torch.jit.script(Hostile().to(backend.device))
     next(iter(list(model.graph.inputs())[1:])).setDebugName(HOSTILE.replace(".", ""))
     with environment(FUSEWIRE_CACHE_DIR=tmp_path), torch.no_grad():
-        explanation = fusewire.explain(model, sample(3, 91).to(backend.device))
+        x = sample(3, 91).to(backend.device)
+        model(x), model(x)
+        explanation = fusewire.explain(model, x)
 
     assert "kernel prelu_mul_add(" in explanation.code()
     assert "zqx" not in explanation.code()

@@ -20,7 +20,7 @@ class Tagger(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.embedding = torch.nn.Embedding(10, 16)
-        self.linear = torch.nn.Linear(8, 16)
+        self.linear = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Dropout())
 
     def forward(self, tokens, features, gain: float = 1.0, mask: torch.Tensor | None = None):
         scores = torch.tanh(self.embedding(tokens) + self.linear(features)) * gain
@@ -47,7 +47,12 @@ def command(monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "inputs",
-    ["3:int64 3x8", "[2,3]:long 2,3,8 0.5 none", "scalar:int32 8 -2 16:bool --freeze", "@call.pt"],
+    [
+        "3:int64 3x8",
+        "[2,3]:long 2,3,8 0.5 none",
+        "scalar:int32 8 -2 16:bool --freeze",
+        "--device cpu @call.pt",
+    ],
 )
 def test_explain(command, inputs):
     torch.save((torch.tensor([9]), torch.ones(1, 8), 3.0), "call.pt")
@@ -68,7 +73,7 @@ def test_bench(command, backend):
 
 SERVER = """
 import torch, fusewire
-model = fusewire._torchscript.load("model.pt")
+model = fusewire._torchscript.load("model.pt").eval()
 with torch.no_grad():
     for size in (5, 5, 3, 100):
         model(torch.zeros(size, dtype=torch.int64), torch.randn(size, 8))

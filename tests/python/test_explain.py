@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import threading
 from xml.etree import ElementTree
 
 import pytest
@@ -132,6 +133,47 @@ def test_the_model_its_inputs_and_the_generator_are_left_as_they_were():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("is_scripted", [False, True])
+def test_a_call_with_gradients_does_not_spoil_the_model_for_inference(is_scripted):
+    model, x = type("Own", (Layer,), {})().eval(), sample(32, 64)
+    model = torch.jit.script(model) if is_scripted else model
+    assert "This call needs gradients" in str(fusewire.explain(model, x))
+    scripted = torch.jit.script(model)
+    with torch.no_grad():
+        for _ in range(3):
+            scripted(x)
+    assert "Differentiable" not in str(torch.jit.last_executed_optimized_graph())
+
+
+@pytest.mark.parametrize("can_be_copied", [False, True])
+def test_a_python_method_leaves_the_buffers_as_they_were(can_be_copied):
+    model = Layer()
+    model.lock = None if can_be_copied else threading.Lock()
+    assert "batch_norm" in str(fusewire.explain(model.forward, sample(32, 64)))
+    assert model.norm.num_batches_tracked == 0
+
+
+def test_an_operator_in_a_branch_counts_only_if_it_ran():
+    def branching(x, flag: bool):
+        if flag:
+            return torch.special.bessel_j0(x)
+        return torch.special.bessel_j1(x)
+
+    left_out = section(fusewire.explain(fresh(branching), sample(3), False), "Left to ATen")
+    assert "bessel_j1: " in left_out
+    assert "bessel_j0: " not in left_out
+
+
+def test_python_code_that_calls_several_scripted_functions():
+    def lone(x):
+        return torch.special.bessel_j0(x)
+
+    first, second = fresh(lone), fresh(pair)
+    assert "Nothing fuses. ATen runs 1 " in str(fusewire.explain(lambda x: first(x), sample(3)))
+    both = fusewire.explain(lambda x: second(first(x)), sample(3))
+    assert "2 operators as 1 kernel. ATen runs 1 " in str(both)
+
+
 def pair(x):
     return torch.tanh(x * 2)
 
@@ -156,6 +198,7 @@ def test_a_graph_that_was_optimised_without_fusewire_says_so():
     function, x = fresh(pair), sample(37)
     with fusewire.enabled(False):
         assert "Fusion is off" in str(fusewire.explain(function, x))
+        function(x), function(x)
     assert "aten::mul: TorchScript did not offer it" in reasons(function, x)
     assert "Load the model again" in str(fusewire.explain(function, x)).replace("\n", " ")
 

@@ -1,8 +1,8 @@
 """Calls a model while the library records."""
 
-import copy
 import dataclasses
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,22 +10,24 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewire import _torchscript
 from fusewire._explain.report import Report, read_report
+from fusewire._explain.stand_ins import Model, copy_of_tensor, is_scripted, standing_in_for
 from fusewire._library import ask, library
 
 # TorchScript profiles a graph before it optimises it, and likewise the graphs within that.
 _CALLS_TO_WARM_UP = 3
 
-Model = Callable[..., Any]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def record(model: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     if not callable(model):
         raise TypeError(f"explain takes a module or a function, not a {type(model).__name__}")
+    if inspect.ismethod(model) and model.__name__ == "forward" and callable(model.__self__):
+        model = model.__self__
     arguments = (args, kwargs)
     notes = []
     report = _record_call(model, arguments)
-    if not report.steps and not _is_scripted(model):
+    if not report.steps and not is_scripted(model):
         try:
             scripted = _torchscript.script(model)
         except Exception as error:
@@ -39,41 +41,20 @@ def record(model: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Repor
     return dataclasses.replace(report, notes=notes)
 
 
-def _is_scripted(model: Model) -> bool:
-    kinds = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch._C.ScriptMethod)
-    return isinstance(model, kinds)
-
-
-def _copy_of_model(model: Model) -> Model:
-    """A copy of a TorchScript module shares its graphs, and so its plans."""
-    if isinstance(model, torch._C.ScriptMethod):
-        method: Model = copy.deepcopy(model.owner)._get_method(model.name)
-        return method
-    return copy.deepcopy(model) if isinstance(model, torch.nn.Module) else model
-
-
-def _copy_of_tensor(tensor: torch.Tensor) -> torch.Tensor:
-    """Unlike `clone`, it keeps gaps and broadcast dimensions, on which kernels depend."""
-    result = copy.deepcopy(tensor.detach())
-    return result.requires_grad_(tensor.requires_grad) if tensor.is_leaf else tensor.clone()
-
-
 def _record_call(model: Model, arguments: Arguments) -> Report:
-    stand_in = _copy_of_model(model)
-
-    def call() -> None:
-        args, kwargs = tree_map_only(torch.Tensor, _copy_of_tensor, arguments)
-        stand_in(*args, **kwargs)
+    def call(callee: Model) -> None:
+        args, kwargs = tree_map_only(torch.Tensor, copy_of_tensor, arguments)
+        callee(*args, **kwargs)
 
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(gpus):
+    with torch.random.fork_rng(gpus), standing_in_for(model) as stand_in:
         for _ in range(_CALLS_TO_WARM_UP):
-            call()
+            call(stand_in)
         library.fusewire_start_recording()
         try:
-            call()
+            call(stand_in)
         finally:
-            answer = ask("fusewire_finish_recording", _is_scripted(model))
+            answer = ask("fusewire_finish_recording")
     if isinstance(answer, str):
         raise RuntimeError(f"Fusewire could not explain the call: {answer}")
     return read_report(answer)
@@ -87,10 +68,14 @@ def _advice(model: Model, arguments: Arguments, report: Report) -> Iterator[str]
 
     if not library.fusewire_is_enabled() or not torch._C._jit_texpr_fuser_enabled():
         yield "Fusion is off. See FUSEWIRE, fusewire.set_enabled and torch.jit.fuser."
-    elif needs_gradients and report.left_out():
+    elif needs_gradients and (report.left_out() or report.is_differentiated):
         yield "This call needs gradients, so less fuses. For inference, use torch.no_grad()."
+    elif report.is_differentiated:
+        yield "The model's second call needed gradients, so less fuses. Load the model again."
     elif any("did not offer" in reason for _, reason in report.left_out()):
         yield (
             "TorchScript optimises a graph once, on its second call. Fusewire was not loaded or "
             "was off then, or that call needed gradients. Load the model again."
         )
+    if report.is_differentiated:
+        yield "TorchScript has split off what it differentiates. Those parts' steps come first."

@@ -57,6 +57,7 @@ class Remark:
 class Report:
     inputs: list[Step]
     steps: list[Step]
+    is_differentiated: bool  # By TorchScript, which runs each such part as a graph of its own.
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def left_out(self) -> list[tuple[Operator, str]]:
@@ -137,14 +138,12 @@ class _Reader:
     def __init__(self, recorded: dict[str, Any]) -> None:
         self._nodes = recorded["operators"]
         self._kernels = [Kernel(**kernel) for kernel in recorded["kernels"]]
-        self._operators = [
-            Operator(printable(node["name"]), choose_source_line(node["sources"]))
-            for node in self._nodes
-        ]
+        is_differentiated = any(node["name"] == "prim::DifferentiableGraph" for node in self._nodes)
+        self._report = Report([], [], is_differentiated)
+        self._operators = [self._operator_for(node) for node in self._nodes]
         self._waiting = collections.defaultdict(list)  # By group.
         for step in recorded["steps"]:
             self._waiting[step["group"]].append(step)
-        self._report = Report(inputs=[], steps=[])
         self._group_count = 0
         self._step_of_node: dict[int, Step] = {}
 
@@ -162,6 +161,11 @@ class _Reader:
                 for recorded in self._waiting.pop(node["group"]):
                     self._add(self._step_in_group(recorded), recorded["operators"])
         return self._report
+
+    def _operator_for(self, node: dict[str, Any]) -> Operator:
+        source = choose_source_line(node["sources"])
+        is_autodiffs = self._report.is_differentiated and source.file == "<string>"
+        return Operator(printable(node["name"]), SourceLine() if is_autodiffs else source)
 
     def _step_in_group(self, recorded: dict[str, Any]) -> Step:
         operators = [self._operators[position] for position in recorded["operators"]]

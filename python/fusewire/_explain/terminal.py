@@ -79,12 +79,13 @@ def _cell(row: Row, lane: int) -> str:
 
 
 def _remarks(remarks: list[Remark]) -> Iterator[str]:
+    has_sources = any(remark.source.line for remark in remarks)
     previous = None
     for remark in remarks:
-        if remark.source != previous and remark.source.line:
+        if remark.source != previous and has_sources:
             yield _shortened(f"{remark.source.place}  {remark.source.text}")
         previous = remark.source
-        indent = "    " if remark.source.line else ""
+        indent = "    " if has_sources else ""
         yield from textwrap.wrap(
             remark.text, _WIDTH - 2, initial_indent=indent, subsequent_indent=indent + "  "
         )
