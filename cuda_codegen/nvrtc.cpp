@@ -75,8 +75,9 @@ std::string Nvrtc::compile(const std::string& source, ComputeCapability capabili
   const std::unique_ptr<Program, decltype(destroyProgram_)> owner(&program, destroyProgram_);
   const Status status = compileProgram_(program, static_cast<int>(options.size()), options.data());
   if (status != 0) {
+    const std::string log = read(program, log_);
     throw InternalError(std::string("NVRTC could not compile a kernel: ") + errorString_(status) +
-                        "\n" + read(program, log_).data());
+                        "\n" + log.substr(0, log.find('\0')));
   }
   return read(program, native ? cubin_ : ptx_);
 }

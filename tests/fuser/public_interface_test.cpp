@@ -207,7 +207,7 @@ class Decomposition : public Fused {
   }
 
   /// Returns how often the operator itself ran.
-  int operatorCallsOfModel(int calls) {
+  int operatorCallsOfModel(int calls) const {
     torch::jit::GraphFunction model("model", graphOf(R"(
 graph(%x : Tensor):
   %beta : float = prim::Constant[value=2.]()

@@ -4,7 +4,6 @@
 namespace fusewire {
 namespace {
 
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 

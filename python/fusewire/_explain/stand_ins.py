@@ -30,7 +30,7 @@ def copy_of_tensor(tensor: torch.Tensor) -> torch.Tensor:
 @contextlib.contextmanager
 def standing_in_for(model: Any) -> Iterator[Model]:
     """Where no copy can be made it gives the model itself, and then restores its buffers."""
-    owner = model.__self__ if inspect.ismethod(model) else model
+    owner: Any = model.__self__ if inspect.ismethod(model) else model
     stand_in = _with_graphs_of_its_own(model) or _deep_copy(model, owner)
     is_original = stand_in is None and isinstance(owner, torch.nn.Module)
     saved = [(buffer, buffer.clone()) for buffer in owner.buffers()] if is_original else []
@@ -60,10 +60,11 @@ def _with_graphs_of_its_own(model: Any) -> Model | None:
 
 
 def _is_optimised(model: Any) -> bool:
+    is_method = isinstance(model, torch._C.ScriptMethod)
+    if is_method and model.name != "forward":
+        return False  # Only `forward` tells.
     try:
-        if isinstance(model, torch._C.ScriptMethod):
-            return model.name == "forward" and bool(model.owner.get_debug_state().execution_plans)
-        return bool(model.get_debug_state().execution_plans)
+        return bool((model.owner if is_method else model).get_debug_state().execution_plans)
     except RuntimeError:
         return False
 

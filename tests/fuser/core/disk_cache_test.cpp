@@ -27,7 +27,7 @@ using ::testing::SizeIs;
 
 class Disk : public ::testing::Test {
  protected:
-  ~Disk() override { fs::remove_all(root); }
+  void TearDown() override { fs::remove_all(root); }
 
   std::vector<fs::path> files() const {
     std::vector<fs::path> found;
