@@ -6,6 +6,8 @@ the sample and on a few neighbours, which are as well conditioned but round diff
 """
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from harness.outcome import observe, tensors_in
 
@@ -15,7 +17,7 @@ _NEIGHBOURS = 8
 
 def is_within_error_bound(function, make_arguments, actual, expected):
     """`actual` and `expected` are outcomes of `function(*make_arguments())`."""
-    truth = observe(function, _widened(make_arguments()))
+    truth = _in_float64(function, make_arguments())
     if truth.error is not None:
         return False
     eagers_errors = _errors(expected, truth)
@@ -25,7 +27,7 @@ def is_within_error_bound(function, make_arguments, actual, expected):
         if all(map(_is_within, *sides, eagers_errors)):
             return True
         nearby = _nudged(make_arguments(), generator)
-        nearby_truth = observe(function, _widened(nearby))
+        nearby_truth = _in_float64(function, nearby)
         nearby_errors = _errors(observe(function, nearby), nearby_truth)
         eagers_errors = list(map(max, eagers_errors, nearby_errors))
     return False
@@ -35,13 +37,25 @@ def _is_inexact(tensor):
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def _widened(arguments):
-    return tuple(
-        each.to(torch.promote_types(each.dtype, torch.float64), copy=True)
-        if _is_inexact(each)
-        else each.clone()
-        for each in arguments
-    )
+def _widest(dtype):
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    return torch.promote_types(dtype, torch.float64) if is_inexact else dtype
+
+
+class _WideningDtypes(TorchFunctionMode):
+    """For the samples that name a dtype."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(torch.dtype, _widest, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def _in_float64(function, arguments):
+    def widened(*tensors):
+        with _WideningDtypes():
+            return function(*tensors)
+
+    return observe(widened, tuple(each.to(_widest(each.dtype), copy=True) for each in arguments))
 
 
 def _nudged(arguments, generator):
@@ -50,7 +64,7 @@ def _nudged(arguments, generator):
     def nudge(tensor):
         steps = torch.randint(-2, 3, tensor.shape, generator=generator).to(tensor.device)
         factors = 1 + steps.double() * torch.finfo(tensor.dtype).eps
-        return (tensor * factors).to(tensor.dtype)
+        return (tensor.to(_widest(tensor.dtype)) * factors).to(tensor.dtype)
 
     return tuple(nudge(each) if _is_inexact(each) else each for each in arguments)
 
@@ -63,6 +77,7 @@ def _errors(outcome, truth):
     def error(tensor, true):
         if not _is_inexact(tensor):
             return 0.0
+        tensor = tensor.to(true.dtype)
         gaps = (tensor - true).abs()[tensor.isfinite() & true.isfinite()]
         return gaps.max().item() if gaps.numel() else 0.0
 
@@ -72,11 +87,13 @@ def _errors(outcome, truth):
 def _is_within(actual, expected, truth, eagers_error):
     if not _is_inexact(expected):
         return torch.equal(actual, expected)
+    epsilon = torch.finfo(expected.dtype).eps
+    actual, expected = actual.to(truth.dtype), expected.to(truth.dtype)
     is_same = (actual == expected) | (actual.isnan() & expected.isnan())
     if is_same.all():
         return True
     is_finite = truth.isfinite() & expected.isfinite()
     if not is_finite.any():
         return False
-    few_ulp = _FEW_ULP * torch.finfo(expected.dtype).eps * truth[is_finite].abs().max()
+    few_ulp = _FEW_ULP * epsilon * truth[is_finite].abs().max()
     return bool((is_same | ((actual - truth).abs() <= 2 * eagers_error + few_ulp)).all())

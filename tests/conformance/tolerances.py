@@ -12,6 +12,7 @@ import torch
 from harness import FLOAT_DTYPES, INTEGER_DTYPES
 
 _HALVES = (torch.float16, torch.bfloat16)
+_COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
 
 
 class Rule(enum.Enum):
@@ -47,7 +48,7 @@ TOLERANCES = (
         nn.functional.conv_transpose1d nn.functional.conv_transpose2d nn.functional.conv_transpose3d
         nn.functional.scaled_dot_product_attention nn.functional.multi_head_attention_forward
         """,
-        dtypes=(*FLOAT_DTYPES, torch.complex64, torch.complex128),  # Traced as real ones.
+        dtypes=(*FLOAT_DTYPES, *_COMPLEX),  # Traced as real ones.
     ),
     Tolerance(
         Rule.ERROR_BOUND,
@@ -61,8 +62,11 @@ TOLERANCES = (
     ),
     Tolerance(
         Rule.ERROR_BOUND,
-        "eager's GPU kernels round the statistics of a half-precision reduction",
-        "nn.functional.group_norm nn.functional.triplet_margin_loss",
+        "eager's GPU kernels round the terms or the statistics of a half-precision reduction",
+        """
+        _softmax_backward_data native_batch_norm _native_batch_norm_legit nn.functional.batch_norm
+        nn.functional.group_norm nn.functional.triplet_margin_loss
+        """,
         dtypes=_HALVES,
         device="cuda",
     ),
