@@ -69,7 +69,6 @@ def test_dtypes_and_fillers(backend, dtype):
         "[-4, -3]",
         "[1, 1], 'reflect'",
         "[6, 0, 0, 0], 'reflect'",
-        "[-3, -3, 0, 0], 'replicate'",
         "[7, 0, 0, 0], 'circular'",
         "[1, 1, 1, 1], 'reflect', 2.0",
         "[1, 1, 1, 1], 'edge'",
@@ -77,6 +76,12 @@ def test_dtypes_and_fillers(backend, dtype):
 )
 def test_errors(backend, arguments):
     check_rejected(f"F.pad(a, {arguments})", sample(2, 3, 6, 6))
+
+
+def test_replicating_what_is_cropped_away_is_left_to_aten():
+    """Some versions of PyTorch raise, and others return an empty tensor."""
+    source = "F.pad(a, [-3, -3, 0, 0], 'replicate')"
+    check(source, (sample(2, 3, 6, 6),), unfused=["aten::pad"], must_fuse=False)
 
 
 def test_cpu_autocast_widens_reflections():
