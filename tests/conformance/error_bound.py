@@ -5,6 +5,8 @@ a result of few elements, eager's roundings often cancel by luck. So eager's err
 the sample and on a few neighbours, which are as well conditioned but round differently.
 """
 
+import functools
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
@@ -17,7 +19,7 @@ _NEIGHBOURS = 8
 
 def is_within_error_bound(function, make_arguments, actual, expected):
     """`actual` and `expected` are outcomes of `function(*make_arguments())`."""
-    truth = _in_float64(function, make_arguments())
+    truth = _truth(function, make_arguments())
     if truth.error is not None:
         return False
     eagers_errors = _errors(expected, truth)
@@ -27,7 +29,7 @@ def is_within_error_bound(function, make_arguments, actual, expected):
         if all(map(_is_within, *sides, eagers_errors)):
             return True
         nearby = _nudged(make_arguments(), generator)
-        nearby_truth = _in_float64(function, nearby)
+        nearby_truth = _truth(function, nearby)
         nearby_errors = _errors(observe(function, nearby), nearby_truth)
         eagers_errors = list(map(max, eagers_errors, nearby_errors))
     return False
@@ -37,25 +39,36 @@ def _is_inexact(tensor):
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-def _widest(dtype):
+def _widest(dtype, precision=torch.float64):
     is_inexact = dtype.is_floating_point or dtype.is_complex
-    return torch.promote_types(dtype, torch.float64) if is_inexact else dtype
+    return torch.promote_types(dtype, precision) if is_inexact else dtype
 
 
-class _WideningDtypes(TorchFunctionMode):
+class _Widening(TorchFunctionMode):
     """For the samples that name a dtype."""
 
+    def __init__(self, precision):
+        super().__init__()
+        self._widen = functools.partial(_widest, precision=precision)
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        args, kwargs = tree_map_only(torch.dtype, _widest, (args, kwargs or {}))
+        args, kwargs = tree_map_only(torch.dtype, self._widen, (args, kwargs or {}))
         return function(*args, **kwargs)
 
 
-def _in_float64(function, arguments):
-    def widened(*tensors):
-        with _WideningDtypes():
-            return function(*tensors)
+def _truth(function, arguments):
+    """In float32 for the few samples in half precision whose options forbid float64."""
+    for precision in (torch.float64, torch.float32):
+        widened = tuple(each.to(_widest(each.dtype, precision), copy=True) for each in arguments)
+        outcome = observe(functools.partial(_call_widened, function, precision), widened)
+        if outcome.error is None:
+            break
+    return outcome
 
-    return observe(widened, tuple(each.to(_widest(each.dtype), copy=True) for each in arguments))
+
+def _call_widened(function, precision, *tensors):
+    with _Widening(precision):
+        return function(*tensors)
 
 
 def _nudged(arguments, generator):

@@ -162,7 +162,7 @@ class _OfAnyDtype(Comparison):
     def values(self, actual, expected, what):
         # Torch cannot compare the narrowest floats and complex numbers, nor 65 dimensions on a GPU.
         actual, expected = actual.cpu(), expected.cpu()
-        if expected.dtype == torch.complex32:
+        if expected.is_complex() and expected.element_size() == 4:
             actual, expected = actual.cfloat(), expected.cfloat()
         elif expected.is_floating_point() and expected.element_size() == 1:
             actual, expected = actual.float(), expected.float()

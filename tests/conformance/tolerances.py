@@ -56,7 +56,8 @@ TOLERANCES = (
         """
         log_softmax logsumexp masked.log_softmax masked.logsumexp native_layer_norm
         nn.functional.cross_entropy nn.functional.linear_cross_entropy
-        nn.functional.linear_cross_entropy.chunked
+        nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
+        nn.functional.nll_loss nanmean
         """,
         dtypes=_HALVES,
     ),
@@ -76,6 +77,14 @@ TOLERANCES = (
         "__rmod__",
         dtypes=INTEGER_DTYPES,
         device="cuda",
+    ),
+    Tolerance(
+        Rule.ERROR_BOUND,
+        "eager's scalar loop rounds the product with alpha, and its vector loop does not",
+        "add rsub sub",
+        dtypes=_HALVES,
+        device="cpu",
+        applies_to=lambda settings: "alpha" in settings,
     ),
     Tolerance(
         Rule.EITHER_ZERO,

@@ -76,7 +76,8 @@ def _node(index: int, row: Row, labels: int, groups: int) -> str:
 
 def _table(heading: str, remarks: list[Remark]) -> str:
     rows = [
-        f'<tr><td {_CELL} title="{escape(remark.source.file)}">{escape(remark.source.place)}</td>'
+        f'<tr><td {_CELL} title="{escape(remark.source.file)}">'
+        f"<nobr>{escape(remark.source.place)}</nobr></td>"
         f"<td {_CELL}><code>{escape(remark.source.text)}</code></td>"
         f"<td {_CELL}>{escape(remark.text)}</td></tr>"
         for remark in remarks
