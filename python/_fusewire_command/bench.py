@@ -12,6 +12,7 @@ import fusewire
 from _fusewire_command import saved_model
 from _fusewire_command.inputs import make_arguments
 from _fusewire_command.progress import progress
+from fusewire._explain.recording import CALLS_TO_WARM_UP
 
 _ROUNDS = 9
 _SECONDS_PER_ROUND = 0.1
@@ -32,7 +33,7 @@ class _Contender:
     def warm_up(self) -> Any:
         """Returns the last call's result."""
         with fusewire.enabled(self._fuses):
-            for _ in range(saved_model.CALLS_TO_WARM_UP):
+            for _ in range(CALLS_TO_WARM_UP):
                 torch.manual_seed(0)
                 arguments = saved_model.copies_of(self._arguments)
                 start = self._now()
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
                 stock.run_round()
                 fused.run_round()
 
-    print(f"{'':<10}{'A call':>12}{f'First {saved_model.CALLS_TO_WARM_UP} calls':>16}")
+    print(f"{'':<10}{'A call':>12}{f'First {CALLS_TO_WARM_UP} calls':>16}")
     for each in (stock, fused):
         call, first = _duration(statistics.median(each.rounds)), _duration(each.first_calls_seconds)
         print(f"{each.name:<10}{call:>12}{first:>16}")
@@ -73,8 +74,7 @@ def run(options: argparse.Namespace) -> None:
     place = f"{torch.get_num_threads()} CPU threads" if options.device == "cpu" else options.device
     print(f"\nSpeed-up over stock TorchScript: {speed_up:.2f}x, on {place}.")
     print(f"Largest difference between results: {difference:.1e} of the largest value.")
-    if fusewire.stats()["fused_calls"] == 0:
-        print("Nothing fused. `fusewire explain` says why.")
+    saved_model.say_if_nothing_fused()
 
 
 def _largest_difference(expected: Any, actual: Any) -> float:

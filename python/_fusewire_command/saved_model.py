@@ -13,12 +13,9 @@ from torch.utils._pytree import tree_map_only
 
 from _fusewire_command import CommandError
 from _fusewire_command.progress import progress
-from fusewire import _torchscript
+from fusewire import _torchscript, stats
 from fusewire._explain.source_lines import printable
 from fusewire._library import library, read_environment
-
-# TorchScript profiles the first call, and optimises on the second.
-CALLS_TO_WARM_UP = 3
 
 
 def require_fusion() -> None:
@@ -27,6 +24,11 @@ def require_fusion() -> None:
         read_environment()
     if not library.fusewire_is_enabled():
         raise CommandError("FUSEWIRE or PYTORCH_TENSOREXPR turns fusion off. Unset it.")
+
+
+def say_if_nothing_fused() -> None:
+    if stats()["fused_calls"] == 0:
+        print("Nothing fused. `fusewire explain` says why.")
 
 
 def device_of(options: argparse.Namespace) -> torch.device:

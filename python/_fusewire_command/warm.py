@@ -6,6 +6,7 @@ import fusewire
 from _fusewire_command import CommandError, cache, saved_model
 from _fusewire_command.inputs import make_arguments
 from _fusewire_command.progress import progress
+from fusewire._explain.recording import CALLS_TO_WARM_UP
 
 
 def run(options: argparse.Namespace) -> None:
@@ -19,14 +20,13 @@ def run(options: argparse.Namespace) -> None:
             for inputs in calls[first:] + calls[:first]:
                 arguments = make_arguments(model, inputs, saved_model.device_of(options))
                 with saved_model.calling(inputs):
-                    for _ in range(saved_model.CALLS_TO_WARM_UP):
+                    for _ in range(CALLS_TO_WARM_UP):
                         model(*saved_model.copies_of(arguments))
 
     totals = fusewire.stats()
     print(f"Kernels: {totals['kernels_compiled']} compiled, {totals['disk_cache_hits']} found.")
     print(cache.summary(_require_cache()))
-    if totals["fused_calls"] == 0:
-        print("Nothing fused. `fusewire explain` says why.")
+    saved_model.say_if_nothing_fused()
 
 
 def _require_cache() -> cache.State:

@@ -14,7 +14,7 @@ from fusewire._explain.stand_ins import Model, copy_of_tensor, is_scripted, stan
 from fusewire._library import ask, library
 
 # TorchScript profiles a graph before it optimises it, and likewise the graphs within that.
-_CALLS_TO_WARM_UP = 3
+CALLS_TO_WARM_UP = 3
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -48,7 +48,7 @@ def _record_call(model: Model, arguments: Arguments) -> Report:
 
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(gpus), standing_in_for(model) as stand_in:
-        for _ in range(_CALLS_TO_WARM_UP):
+        for _ in range(CALLS_TO_WARM_UP):
             call(stand_in)
         library.fusewire_start_recording()
         try:
