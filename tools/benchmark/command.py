@@ -6,7 +6,6 @@ start is the extra time of the first five calls, with the disk caches empty when
 
 import argparse
 import ctypes
-import itertools
 import os
 import tempfile
 import warnings
@@ -17,6 +16,7 @@ import torch
 from benchmark import (
     compile_time,
     compiled_training,
+    held_out,
     model_memory,
     model_race,
     operator_sweep,
@@ -24,7 +24,8 @@ from benchmark import (
     row_sweep,
     script_training,
 )
-from benchmark.engines import ENGINES, TORCH_COMPILE_ENGINES
+from benchmark.bandwidth import copy_rate
+from benchmark.engines import ENGINES, TORCH_COMPILE_ENGINES, VARIANTS
 from benchmark.measurement import measure
 from benchmark.model_engines import MODEL_ENGINES
 from benchmark.models import MODELS
@@ -85,21 +86,20 @@ def _run_models(options: argparse.Namespace, dtype: torch.dtype) -> None:
 
 
 def _run_workloads(options: argparse.Namespace, dtype: torch.dtype) -> None:
-    known = TORCH_COMPILE_ENGINES if options.torch_compile else ENGINES
+    known = TORCH_COMPILE_ENGINES if options.torch_compile else ENGINES | VARIANTS
     engines = {name: known[name] for name in options.engines}
-    for family, size in itertools.product(options.families, options.sizes):
-        names = [name for name in options.workloads if WORKLOADS[name].family == family]
-        if not names:
-            continue
-        report.print_heading(f"{family}, {size}", options.engines)
+    for size in options.sizes:
+        rows = SIZES[options.device][size]
+        report.print_heading(size, options.engines)
         table = {}
-        for name in names:
+        for name in options.workloads:
             torch.manual_seed(0)
-            workload = WORKLOADS[name]
-            inputs = workload.make_inputs(SIZES[options.device][size], options.device, dtype)
-            table[name] = measure(workload.function, inputs, engines, options.torch_compile)
+            inputs = WORKLOADS[name].make_inputs(rows, options.device, dtype)
+            table[name] = measure(WORKLOADS[name].function, inputs, engines, options.torch_compile)
             report.print_measurement(name, table[name])
         report.print_summary(table, options.engines)
+        if size == "large":
+            report.print_bandwidths(table, options.engines, copy_rate(rows * 1024, options.device))
 
 
 def _sweep(options: argparse.Namespace, dtype: torch.dtype) -> None:
@@ -134,28 +134,26 @@ def _parse_options() -> argparse.Namespace:
         help="run Fusewire as the back end of torch.compile, for the workloads or for --training; "
         "a cold start then leaves out Dynamo and AOTAutograd",
     )
-    lists = {
-        "--sizes": list(SIZES["cpu"]),
-        "--families": list(dict.fromkeys(workload.family for workload in WORKLOADS.values())),
-        "--workloads": list(WORKLOADS),
-    }
-    for flag, choices in lists.items():
-        description = f"some of {', '.join(choices)}, joined by commas (default: all)"
-        parser.add_argument(flag, type=_some_of(choices), default=choices, help=description)
+    _add_workload_options(parser)
     _add_model_options(parser)
     parser.add_argument(
         "--engines",
-        type=_some_of(MODEL_ENGINES),
-        help=f"some of {', '.join(ENGINES)}, or for models of {', '.join(MODEL_ENGINES)}: onednn "
-        "is TorchScript's oneDNN fuser, freezing is Inductor's, and u- means not frozen",
+        type=_some_of([*MODEL_ENGINES, *VARIANTS]),
+        help=f"some of {', '.join(ENGINES | VARIANTS)}, or for models of "
+        f"{', '.join(MODEL_ENGINES)}: symbolic and relaxed are Fusewire with those settings, "
+        "onednn is TorchScript's oneDNN fuser, freezing is Inductor's, and u- means not frozen",
     )
     parser.add_argument(
         "--default-heap", action="store_true", help="let malloc give freed memory back, as it would"
     )
     options = parser.parse_args()
     options.engines = options.engines or _default_engines(options)
-    if not options.models and not set(options.engines) <= set(ENGINES):
-        parser.error(f"without --models, the engines are {', '.join(ENGINES)}")
+    options.workloads = options.workloads or [
+        name for name, workload in WORKLOADS.items() if workload.family in options.families
+    ]
+    known: Collection[str] = MODEL_ENGINES if options.models else ENGINES | VARIANTS
+    if not set(options.engines) <= set(known):
+        parser.error(f"the engines for this are {', '.join(known)}")
     if options.torch_compile:
         if options.sweep or (options.models and not options.training):
             parser.error("--torch-compile is for the workloads or for --training")
@@ -166,6 +164,16 @@ def _parse_options() -> argparse.Namespace:
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch sees no CUDA device")
     return options
+
+
+def _add_workload_options(parser: argparse.ArgumentParser) -> None:
+    families = list(dict.fromkeys(workload.family for workload in WORKLOADS.values()))
+    lists = {"--sizes": list(SIZES["cpu"]), "--families": families, "--workloads": list(WORKLOADS)}
+    for flag, choices in lists.items():
+        description = f"some of {', '.join(choices)}, joined by commas"
+        parser.add_argument(flag, type=_some_of(choices), help=description)
+    tuned = [family for family in families if family != held_out.FAMILY]
+    parser.set_defaults(sizes=lists["--sizes"], families=tuned)
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:

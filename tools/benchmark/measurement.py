@@ -8,6 +8,7 @@ from torch import Tensor
 
 import fusewire
 from benchmark.back_end_share import measuring_share
+from benchmark.bandwidth import bytes_of
 from benchmark.engines import Contestant, Engines
 from benchmark.timing import race, time_calls
 from benchmark.workloads import Arguments, Function
@@ -25,6 +26,7 @@ class Measurement:
     cold_seconds: dict[str, float]  # The extra time of the first calls, for engines that compiled.
     kernel_launches: int  # In a call of Fusewire's.
     refused: list[str]  # The operators that Fusewire left to ATen.
+    least_bytes: int  # That a call must move: each input and each output once.
 
 
 def measure(
@@ -49,14 +51,16 @@ def measure(
         first_calls.pop("fusewire", None)  # It knew the kernels, so that start was not cold.
     refused = sorted({refusal["op"] for refusal in _testing.take_log()["refusals"]})
 
+    launches = {}
     for name, contestant in contestants.items():
         check_result(name, outputs(contestant, arguments), expected)
-    kernel_launches = _testing.take_log()["kernel_launches"]
+        launches[name] = _testing.take_log()["kernel_launches"]
+    kernel_launches = launches.get("fusewire", 0)
 
     seconds = race(contestants, arguments)
     calls = 0 if only_back_ends else COLD_CALLS
     cold = {name: total - calls * seconds[name] for name, total in first_calls.items()}
-    return Measurement(seconds, cold, kernel_launches, refused)
+    return Measurement(seconds, cold, kernel_launches, refused, bytes_of([*arguments, *expected]))
 
 
 def _time_first_calls(contestant: Contestant, arguments: Arguments) -> float:

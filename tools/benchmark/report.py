@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Iterable, Sequence
 
+from benchmark.bandwidth import COMPUTE_BOUND
+from benchmark.engines import VARIANTS
 from benchmark.measurement import Measurement
 
 Table = dict[str, Measurement]  # By workload.
@@ -35,10 +37,31 @@ def print_summary(table: Table, engines: Sequence[str]) -> None:
         return
     for peers in (["eager"], ["stock"], ["inductor"], ["stock", "inductor"]):
         if set(peers) <= set(engines):
-            _print_speed_up(table, peers)
+            _print_speed_up(table, "fusewire", peers)
+    for variant in VARIANTS.keys() & engines:
+        _print_speed_up(table, variant, ["fusewire"])
+        if peers := [peer for peer in ("stock", "inductor") if peer in engines]:
+            _print_speed_up(table, variant, peers)
     theirs, ours = cold.get("inductor"), cold["fusewire"]
     if theirs and ours:
         print(f"  cold start against inductor: {theirs / ours:.1f}x shorter")
+
+
+def print_bandwidths(table: Table, engines: Sequence[str], copy_rate: float) -> None:
+    """As shares of a copy's, for the workloads that memory bounds."""
+    shares = {
+        workload: [m.least_bytes / m.seconds[name] / copy_rate for name in engines]
+        for workload, m in table.items()
+        if workload not in COMPUTE_BOUND
+    }
+    if not shares:
+        return
+    columns = zip(*shares.values(), strict=True)
+    shares["geometric mean"] = [statistics.geometric_mean(column) for column in columns]
+    print()
+    _print_row(f"of a copy's {copy_rate / 1e9:,.1f} GB/s", engines)
+    for label, row in shares.items():
+        _print_row(label, (f"{share:.0%}" for share in row))
 
 
 def _median_cold_start(table: Table, engine: str) -> float | None:
@@ -47,19 +70,19 @@ def _median_cold_start(table: Table, engine: str) -> float | None:
     return statistics.median(starts) if starts else None
 
 
-def _print_speed_up(table: Table, peers: Sequence[str]) -> None:
+def _print_speed_up(table: Table, engine: str, peers: Sequence[str]) -> None:
     ratios = {
-        workload: min(m.seconds[peer] for peer in peers) / m.seconds["fusewire"]
+        workload: min(m.seconds[peer] for peer in peers) / m.seconds[engine]
         for workload, m in table.items()
     }
     rival = peers[0] if len(peers) == 1 else f"the better of {' and '.join(peers)} on each"
-    print_speed_ups(rival, ratios)
+    print_speed_ups(rival, ratios, "" if engine == "fusewire" else f"{engine} ")
 
 
-def print_speed_ups(rival: str, ratios: dict[str, float]) -> None:
+def print_speed_ups(rival: str, ratios: dict[str, float], subject: str = "") -> None:
     worst = min(ratios, key=ratios.__getitem__)
     mean = statistics.geometric_mean(ratios.values())
-    print(f"  against {rival}: {mean:.2f}x, at worst {ratios[worst]:.2f}x ({worst})")
+    print(f"  {subject}against {rival}: {mean:.2f}x, at worst {ratios[worst]:.2f}x ({worst})")
 
 
 def _print_row(label: str, cells: Iterable[str], note: str = "") -> None:
