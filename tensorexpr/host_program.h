@@ -24,16 +24,19 @@ class HostProgram {
   size_t resultCount() const { return resultSlots_.size(); }
 
  private:
-  /// Instruction `i` writes slot `i`.
   struct Instruction {
     Op op = Op::Constant;
     DType resultType = DType::Index;
     DType operandType = DType::Index;
     bool isCondition = false;
-    std::array<uint32_t, 3> operands{};  ///< Slots; for a `Symbol`, its position in the inputs.
-    Scalar value;
+    std::array<uint32_t, 3> operands{};  ///< Slots.
   };
 
+  static Scalar perform(const Instruction& instruction, const Scalar* slots);
+
+  // The slots hold the inputs, then the constants, then the result of each instruction.
+  size_t inputCount_ = 0;
+  std::vector<Scalar> constants_;
   std::vector<Instruction> instructions_;
   std::vector<uint32_t> resultSlots_;
 };
