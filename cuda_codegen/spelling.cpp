@@ -1,7 +1,9 @@
 #include "cuda_codegen/spelling.h"
 
+#include <algorithm>
 #include <limits>
 
+#include "cuda_codegen/reduced_floats.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/expr_text.h"
@@ -24,33 +26,20 @@ struct alignas(sizeof(T) * N) Vector {
 };
 )";
 
-constexpr std::string_view kFromHalf =
-    R"(__device__ __forceinline__ float fromHalf(unsigned short bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
-}
-)";
-
-constexpr std::string_view kToHalf =
-    R"(__device__ __forceinline__ unsigned short toHalf(float value) {
-  unsigned short bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
-}
-)";
-
-constexpr std::string_view kToBFloat16 =
-    R"(__device__ __forceinline__ unsigned short toBFloat16(float value) {
+constexpr std::string_view kExtremes = R"(template <typename T>
+__device__ __forceinline__ T lesser(T a, T b) { return b < a || b != b ? b : a; }
+template <typename T>
+__device__ __forceinline__ T greater(T a, T b) { return a < b || b != b ? b : a; }
 #if __CUDA_ARCH__ >= 800
-  unsigned short bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
-#else
-  const unsigned wide = __float_as_uint(value);
-  return value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-#endif
+__device__ __forceinline__ float lesser(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
+__device__ __forceinline__ float greater(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 )";
 
 // As in tensorexpr/philox.h.
@@ -215,20 +204,30 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
   }
   if (node.op() == Op::Div && node.dtype() == DType::Float32 &&
       node.operand(0).op() != Op::Constant) {
-    definitions_.insert(kDivide);
+    require(kDivide);
     return call("divide", commaSeparated(operands));
+  }
+  if ((node.op() == Op::Min || node.op() == Op::Max) && isFloat(node.dtype())) {
+    require(kExtremes);
+    return call(node.op() == Op::Min ? "lesser" : "greater", commaSeparated(operands));
   }
   return isFloat(node.dtype()) ? floatOperation(node, operands)
                                : integerOperation(node, first, last);
 }
 
 std::string Speller::vectorType(DType dtype, int lanes) {
-  definitions_.insert(kVector);
+  require(kVector);
   return "Vector<" + memoryType(dtype) + ", " + std::to_string(lanes) + ">";
 }
 
+void Speller::require(std::string_view definition) {
+  if (std::ranges::count(definitions_, definition) == 0) {
+    definitions_.push_back(definition);
+  }
+}
+
 std::string Speller::randomBlockType() {
-  definitions_.insert(kPhilox);
+  require(kPhilox);
   return "RandomBlock";
 }
 
@@ -249,16 +248,11 @@ std::string Speller::asUnsigned(DType dtype, const std::string& value) const {
 }
 
 std::string Speller::cast(DType from, DType to, const std::string& value) {
-  if (from == DType::Float16) {
-    definitions_.insert(kFromHalf);
-    return cast(DType::Float32, to, call("fromHalf", value));
-  }
-  if (from == DType::BFloat16) {
-    return cast(DType::Float32, to, call("__uint_as_float", "(unsigned)" + value + " << 16"));
+  if (isReducedFloat(from)) {
+    return cast(DType::Float32, to, widened(*this, from, value));
   }
   if (isReducedFloat(to)) {
-    definitions_.insert(to == DType::Float16 ? kToHalf : kToBFloat16);
-    return call(to == DType::Float16 ? "toHalf" : "toBFloat16", cast(from, DType::Float32, value));
+    return rounded(*this, to, cast(from, DType::Float32, value));
   }
   if (to == DType::Bool) {
     return value + " != 0";

@@ -2,9 +2,9 @@
 
 // Types, constants and operations in CUDA C.
 
-#include <set>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tensorexpr/expr.h"
 
@@ -32,8 +32,8 @@ class Speller {
   /// A structure that is moved by one access, with the array `lane` as its only member.
   std::string vectorType(DType dtype, int lanes);
 
-  /// `definition` must outlive this.
-  void require(std::string_view definition) { definitions_.insert(definition); }
+  /// `definition` must outlive this. It may refer to those that were required before.
+  void require(std::string_view definition);
 
   /// A structure for `Op::Philox`. It is made from that operation's operands, `movedTo` other ones
   /// computes only if they are of another block, and `word` takes the position.
@@ -50,7 +50,7 @@ class Speller {
   std::string integerDivision(const Expr& node, const std::string& a, const std::string& b) const;
 
   bool narrowIndices_;
-  std::set<std::string_view> definitions_;
+  std::vector<std::string_view> definitions_;
 };
 
 }  // namespace fusewire::cuda

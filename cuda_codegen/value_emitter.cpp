@@ -43,7 +43,9 @@ Lanes ValueEmitter::compute(const Expr& root) {
     }
   }
   for (const Expr& node : scopes_.missing(root)) {
-    scopes_.bind(node, computeNode(node));
+    if (scopes_.find(node) == nullptr) {  // A rounding may have needed it sooner.
+      scopes_.bind(node, computeNode(node));
+    }
   }
   return scopes_.at(root);
 }
@@ -106,15 +108,39 @@ Lanes ValueEmitter::computeNode(const Expr& node) {
   if (node.op() == Op::Philox) {
     return computePhilox(node, lanes);
   }
+  if (node.op() == Op::Cast && isReducedFloat(node.dtype())) {
+    return computePairs(roundingOf(node), lanes);
+  }
   Lanes result;
   for (size_t lane = 0; lane < lanes; ++lane) {
-    std::vector<std::string> operands;
-    for (const Expr& operand : node->operands) {
-      operands.push_back(laneOf(scopes_.at(operand), lane));
-    }
-    result.push_back(
-        writer_.define(speller_.type(node.dtype()), initialiser(node, operands, lane)));
+    const std::string value = initialiser(node, inLane(node->operands, lane), lane);
+    result.push_back(writer_.define(speller_.type(node.dtype()), value));
   }
+  return result;
+}
+
+std::vector<std::string> ValueEmitter::inLane(const Exprs& values, size_t lane) {
+  std::vector<std::string> names;
+  for (const Expr& value : values) {
+    names.push_back(laneOf(scopes_.at(value), lane));
+  }
+  return names;
+}
+
+/// What this makes needless is written all the same, and the compiler drops it.
+Lanes ValueEmitter::computePairs(const Rounding& rounding, size_t lanes) {
+  for (const Expr& operand : rounding.operands) {
+    compute(operand);
+  }
+  Lanes result;
+  for (size_t lane = 0; lane < lanes; lane += 2) {
+    const std::string pair =
+        writer_.define("Pair", roundedPair(speller_, rounding, inLane(rounding.operands, lane),
+                                           inLane(rounding.operands, lane + 1)));
+    result.push_back(pair + ".low");
+    result.push_back(pair + ".high");
+  }
+  result.resize(lanes);  // A lone value is paired with itself.
   return result;
 }
 
@@ -126,10 +152,7 @@ Lanes ValueEmitter::computePhilox(const Expr& node, size_t lanes) {
   std::string block;
   Lanes result;
   for (size_t lane = 0; lane < lanes; ++lane) {
-    std::vector<std::string> operands;
-    for (const Expr& operand : node->operands) {
-      operands.push_back(laneOf(scopes_.at(operand), lane));
-    }
+    const std::vector<std::string> operands = inLane(node->operands, lane);
     if (!isAligned || lane % philox::kWords == 0) {
       const std::string maker = isAligned || lane == 0 ? type : block + ".movedTo";
       block = writer_.define(type, maker + "(" + commaSeparated(operands) + ")");

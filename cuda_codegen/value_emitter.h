@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda_codegen/reduced_floats.h"
 #include "cuda_codegen/source_writer.h"
 #include "cuda_codegen/spelling.h"
 #include "tensorexpr/value_scopes.h"
@@ -41,6 +42,9 @@ class ValueEmitter {
   size_t laneCount() const;
   bool isWhole(const Expr& index, bool aligned) const;
   Lanes computeNode(const Expr& node);
+  /// Of values that are computed.
+  std::vector<std::string> inLane(const Exprs& values, size_t lane);
+  Lanes computePairs(const Rounding& rounding, size_t lanes);
   Lanes computePhilox(const Expr& node, size_t lanes);
   std::string initialiser(const Expr& node, std::span<const std::string> operands, size_t lane);
   /// `condition`, and that the lane is active. Both may be empty, for "true".

@@ -9,6 +9,7 @@
 #include "llvm_codegen/random_bits.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/exactness.h"
 #include "tensorexpr/philox.h"
 
 namespace fusewire {
@@ -27,7 +28,7 @@ bool allIndicesFitIn32Bits(const Expr& node) {
 
 /// Whether a NaN that `value` gives is sure to have a low half of zeros. That holds for a widened
 /// `BFloat16`, and x86 arithmetic either passes on an operand's NaN or makes a short one.
-bool hasShortNans(const Expr& value, int depth = 4) {
+bool hasShortNans(const Expr& value, int depth = 6) {
   switch (value.op()) {
     case Op::Constant:
       return !std::isnan(value->value.toDouble(value.dtype()));
@@ -39,6 +40,8 @@ bool hasShortNans(const Expr& value, int depth = 4) {
     case Op::Div:
     case Op::Neg:
     case Op::Abs:
+    case Op::Min:
+    case Op::Max:
     case Op::Sqrt:
     case Op::Fma:
     case Op::Select:
@@ -153,6 +156,9 @@ Value* ExprEmitter::computeOperation(const Expr& node) {
 
 Value* ExprEmitter::computeCast(const Expr& node) {
   const Expr& source = node.operand(0);
+  if (node.dtype() == DType::BFloat16 && isExactIn(DType::BFloat16, source)) {
+    return emit(source);
+  }
   if (node.dtype() == DType::BFloat16 && source.dtype() == DType::Float32 && hasShortNans(source)) {
     return roundToBFloat16(builder_, emit(source));
   }

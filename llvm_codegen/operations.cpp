@@ -160,6 +160,11 @@ Value* divideByteByConstant(IrBuilder& builder, const Expr& node, Value* dividen
   return builder.intrinsic(llvm::Intrinsic::fma, {dividend, floatLike(dividend, high), correction});
 }
 
+/// The inner choice becomes x86's minimum or maximum.
+Value* secondIfAheadOrNan(IrBuilder& builder, Value* isAhead, Value* a, Value* b) {
+  return builder.CreateSelect(builder.CreateFCmpUNO(b, b), b, builder.CreateSelect(isAhead, b, a));
+}
+
 Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value* b) {
   switch (node.op()) {
     case Op::Add:
@@ -179,6 +184,10 @@ Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value
       return builder.CreateFNeg(a);
     case Op::Abs:
       return builder.intrinsic(llvm::Intrinsic::fabs, {a});
+    case Op::Min:
+      return secondIfAheadOrNan(builder, builder.CreateFCmpOLT(b, a), a, b);
+    case Op::Max:
+      return secondIfAheadOrNan(builder, builder.CreateFCmpOLT(a, b), a, b);
     default:
       throwUnknown(node.op(), node.dtype());
   }

@@ -20,14 +20,14 @@ bool acceptsType(Op op, DType dtype) {
     case Op::Mul:
     case Op::Neg:
     case Op::Abs:
+    case Op::Min:
+    case Op::Max:
       return dtype != DType::Bool && !isReducedFloat(dtype);
     case Op::Div:
     case Op::Rem:
       return isTensorInteger || dtype == DType::Float32 || dtype == DType::Float64;
     case Op::FloorDiv:
     case Op::FloorMod:
-    case Op::Min:
-    case Op::Max:
       return isInteger(dtype);
     case Op::And:
     case Op::Or:

@@ -170,6 +170,10 @@ Scalar evaluateFloat(Op op, DType dtype, std::span<const Scalar> operands) {
       return result(-a);
     case Op::Abs:
       return result(std::abs(a));
+    case Op::Min:
+      return result(std::isnan(b) ? b : std::min(a, b));
+    case Op::Max:
+      return result(std::isnan(b) ? b : std::max(a, b));
     case Op::Fma:
       return result(std::fma(a, b, operand(2)));
     case Op::Sqrt:

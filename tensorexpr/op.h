@@ -34,7 +34,7 @@ enum class Op : uint8_t {
   FloorMod,  ///< Integers only. Has the divisor's sign.
   Neg,
   Abs,
-  Min,  ///< Integers only: for floats, a `Select` states what NaN and zeros do.
+  Min,  ///< NaN if either is. Of +0 and -0 it gives the first, but a GPU may give the other.
   Max,
 
   // Comparisons give `Bool`, and take it too (false < true). With a NaN only `Ne` is true.

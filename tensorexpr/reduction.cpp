@@ -29,16 +29,10 @@ Expr lowestFiniteOf(DType dtype) {
 }
 
 Expr greater(const Expr& a, const Expr& b) {
-  if (isFloat(a.dtype())) {
-    return select(ne(b, b), b, select(gt(b, a), b, a));
-  }
   return a.dtype() == DType::Bool ? a | b : maxOf(a, b);
 }
 
 Expr lesser(const Expr& a, const Expr& b) {
-  if (isFloat(a.dtype())) {
-    return select(ne(b, b), b, select(lt(b, a), b, a));
-  }
   return a.dtype() == DType::Bool ? a & b : minOf(a, b);
 }
 

@@ -4,6 +4,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/evaluate.h"
+#include "tensorexpr/exactness.h"
 #include "tensorexpr/simplify_index.h"
 
 // Each function returns a null `Expr` if none of its rules applies.
@@ -36,13 +37,19 @@ bool holdsAllOf(DType wide, DType narrow) {
   return isInteger(wide) && (byteSize(wide) > byteSize(narrow) || byteSize(wide) == 8);
 }
 
+bool losesNothing(const Expr& cast) {
+  const Expr& source = cast.operand(0);
+  return holdsAllOf(cast.dtype(), source.dtype()) ||
+         (isReducedFloat(cast.dtype()) && isExactIn(cast.dtype(), source));
+}
+
 Expr simplifyConversion(const ExprNode& node) {
   const Expr& value = node.operands[0];
   if (value.dtype() == node.dtype) {
     return value;
   }
   const bool isRoundTrip = value.op() == node.op && value.operand(0).dtype() == node.dtype;
-  if (isRoundTrip && (node.op == Op::Bitcast || holdsAllOf(value.dtype(), node.dtype))) {
+  if (isRoundTrip && (node.op == Op::Bitcast || losesNothing(value))) {
     return value.operand(0);
   }
   return {};

@@ -81,11 +81,11 @@ Expr atMost(const Expr& x, const Expr& bound) {
 }
 
 Expr maximum(const Expr& a, const Expr& b) {
-  return select(isNan(a), a, atLeast(b, a));
+  return a.dtype() == DType::Bool ? a | b : maxOf(b, a);
 }
 
 Expr minimum(const Expr& a, const Expr& b) {
-  return select(isNan(a), a, atMost(b, a));
+  return a.dtype() == DType::Bool ? a & b : minOf(b, a);
 }
 
 Expr relu(const Expr& x) {

@@ -38,11 +38,11 @@ std::pair<Expr, Expr> greatestOf(const std::vector<Exprs>& taps, const Formula& 
                                  const Formula& position) {
   Expr greatest = value(taps.front());
   Expr place = position(taps.front());
-  const Reduction maximum{Reducer::Max, {greatest}};
   for (const Exprs& tap : std::span(taps).subspan(1)) {
     const Expr next = value(tap);
     place = select(gt(next, greatest) | isNan(next), position(tap), place);
-    greatest = maximum.combine(greatest, next);
+    // Not `maximum`, since the first of two zeros must win on a GPU too.
+    greatest = select(isNan(next), next, atLeast(greatest, next));
   }
   return {greatest, place};
 }
