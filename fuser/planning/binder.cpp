@@ -14,6 +14,10 @@ namespace {
 /// A stride as small as this comes from a step or from interleaved channels, and not from a size.
 constexpr int64_t kLargestStep = 8;
 
+/// A short axis is the innermost one, of a tensor that also has a long one. See `History`.
+constexpr int64_t kLongestShortAxis = 4;
+constexpr int64_t kLongAxis = 32;
+
 }  // namespace
 
 Value Binder::bindNext() {
@@ -83,7 +87,7 @@ Value Binder::bindTensor(const Token& token) {
   storage->isConstant = token.isConstant;
   storage->contents = Buffer::flat("in" + std::to_string(tensors_.size()), token.dtype);
   for (size_t dim = 0; dim < where.rank; ++dim) {
-    storage->layout.sizes.push_back(bindSize(token, where.size(dim)));
+    storage->layout.sizes.push_back(bindSize(token, where, dim));
   }
   storage->layout.strides = bindStrides(token, where, storage->layout.sizes);
   storage->layout.offset = bindAsSymbol(where.offset(), DType::Index, {.min = 0});
@@ -101,8 +105,19 @@ Value Binder::bindTensor(const Token& token) {
   return tensors_.back();
 }
 
-Expr Binder::bindSize(const Token& token, size_t position) {
-  if (valueAt(position) <= 1 || staysStatic(token, position)) {
+bool Binder::isShortAxis(TensorNumbers where, size_t dim) const {
+  bool hasLongAxis = false;
+  for (size_t other = 0; other < where.rank; ++other) {
+    hasLongAxis = hasLongAxis || valueAt(where.size(other)) >= kLongAxis;
+  }
+  return hasLongAxis && valueAt(where.size(dim)) <= kLongestShortAxis &&
+         valueAt(where.stride(dim)) == 1;
+}
+
+Expr Binder::bindSize(const Token& token, TensorNumbers where, size_t dim) {
+  const size_t position = where.size(dim);
+  if (valueAt(position) <= 1 || staysStatic(token, position) ||
+      (isShortAxis(where, dim) && isSteady(position) && history_->keepsShortAxis())) {
     return bindAsConstant(position);
   }
   return bindAsSymbol(position, DType::Index, {.min = 2});

@@ -37,7 +37,8 @@ class Binder {
   Expr bindScalar(const Token& token, size_t position);
   Value bindList(const Token& token);
   Value bindTensor(const Token& token);
-  Expr bindSize(const Token& token, size_t position);
+  bool isShortAxis(TensorNumbers where, size_t dim) const;
+  Expr bindSize(const Token& token, TensorNumbers where, size_t dim);
   Exprs bindStrides(const Token& token, TensorNumbers where, const Exprs& sizes);
   Expr bindMisalignment(TensorNumbers where);
 

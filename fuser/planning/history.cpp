@@ -1,11 +1,13 @@
 #include "fuser/planning/history.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusewire {
 
 void History::observe(const Description& call) {
   ++plans_;
+  mayKeepShortAxes_ = true;
 
   bool sawNewChange = false;
   size_t next = Description::kFirstOfInputs;
@@ -34,6 +36,11 @@ bool History::isSteady(const Description& call, size_t position) {
   number.first = number.first.value_or(value);
   number.varies = number.varies || number.first != value;
   return !number.varies;
+}
+
+bool History::stopKeepingShortAxes() {
+  mayKeepShortAxes_ = false;
+  return std::exchange(hasKeptShortAxis_, false);
 }
 
 History::Number& History::numberAt(const Description& call, size_t position) {

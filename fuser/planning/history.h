@@ -12,6 +12,10 @@ namespace fusewire {
 ///
 /// The first plan takes sizes as constants. The first change makes the changed sizes symbols, and
 /// the next makes all of them symbols.
+///
+/// A short axis, such as a point's coordinates or a pixel's colours, is worth far more as a
+/// constant and seldom changes. So a plan with all sizes as symbols gets a twin that keeps such
+/// axes.
 class History {
  public:
   History(bool startsStatic, Choices& choices)
@@ -22,6 +26,11 @@ class History {
 
   /// Whether the call's number at `position` had this value whenever this was asked.
   bool isSteady(const Description& call, size_t position);
+
+  /// Asked for a short axis that would become a symbol: whether it stays a constant in this plan.
+  bool keepsShortAxis() { return hasKeptShortAxis_ = mayKeepShortAxes_; }
+  /// Whether the last plan kept any. If so, none is kept until the next `observe`.
+  bool stopKeepingShortAxes();
 
   /// Those of all signatures.
   Choices& choices() const { return *choices_; }
@@ -47,6 +56,8 @@ class History {
   std::unordered_map<uint64_t, Number> numbers_;
   int sizeChanges_;
   int plans_ = 0;
+  bool mayKeepShortAxes_ = true;
+  bool hasKeptShortAxis_ = false;
 };
 
 }  // namespace fusewire

@@ -41,14 +41,16 @@ void Routes::add(const CallSnapshot& call) {
   }
   Lineage& lineage = lineageOf(reader);
   lineage.history.observe(reader.description());
-  Route route = plan(reader, lineage.history);
-  if (isExiting()) {
-    return;  // That may be why it failed.
-  }
-  const Route& added = publish(std::move(route), reader.reads());
-  if (lineage.first == nullptr) {
-    lineage.first = &added;
-  }
+  do {
+    Route route = plan(reader, lineage.history);
+    if (isExiting()) {
+      return;  // That may be why it failed.
+    }
+    const Route& added = publish(std::move(route), reader.reads());
+    if (lineage.first == nullptr) {
+      lineage.first = &added;
+    }
+  } while (lineage.history.stopKeepingShortAxes() && count_ < kMax);
 }
 
 void Routes::addLater(CallSnapshot call) {
