@@ -1,7 +1,6 @@
 #include "loopnest/extract_kernel.h"
 
 #include <algorithm>
-#include <limits>
 #include <unordered_map>
 
 #include "loopnest/nest.h"
@@ -139,34 +138,6 @@ class Extractor {
 
 KernelCall extractKernel(const Stmt& body) {
   return Extractor().extract(removeTrivialLoops(body));
-}
-
-bool indicesFitIn32Bits(const Stmt& body, Assumptions& assume) {
-  using Limits = std::numeric_limits<int32_t>;
-  Exprs indices = variablesBoundIn(body);
-  const auto collect = [&](const Exprs& used) {
-    indices.insert(indices.end(), used.begin(), used.end());
-  };
-  forEachStmt(body, [&](const Stmt& stmt) { collect(expressionsOf(stmt)); });
-  for (const Expr& node : allNodesOf(body)) {
-    if (!node->uniform) {  // The host computes the inside of a uniform one.
-      collect(node->operands);
-    }
-  }
-
-  Expr fits = boolConstant(true);
-  ExprSet seen;
-  for (const Expr& index : indices) {
-    if (index.dtype() != DType::Index || !seen.insert(index).second) {
-      continue;
-    }
-    const std::optional<SymbolicRange> range = rangeOf(index);
-    if (!range) {
-      return false;
-    }
-    fits = fits & ge(range->min, Limits::min()) & le(range->max, Limits::max());
-  }
-  return assume.holds(fits);
 }
 
 }  // namespace fusewire

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "tensorexpr/assumptions.h"
 #include "tensorexpr/kernel.h"
 
 namespace fusewire {
@@ -19,8 +18,5 @@ struct KernelCall {
 /// which the host computes. Everything is renamed in order of use, so that the same work gives the
 /// same kernel in any graph.
 KernelCall extractKernel(const Stmt& body);
-
-/// Whether every `Index` in `body` fits in 32 bits. For symbolic sizes that is an assumption.
-bool indicesFitIn32Bits(const Stmt& body, Assumptions& assume);
 
 }  // namespace fusewire

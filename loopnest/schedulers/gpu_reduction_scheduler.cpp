@@ -34,6 +34,7 @@ constexpr auto kHeldClasses =
     std::to_array<int64_t>({8, 16, 32, 64, 128, 256, 512, 768, 1024, 1536, 2048, 4096, 8192,
                             kLongRow, 24 << 10, 32 << 10, kLongestHeldRow});
 constexpr std::array<int64_t, 4> kLoopedClasses = {32, 1024, 8192, INT64_MAX};
+constexpr int64_t kShortestWideClass = 64;
 // More work than this would take seconds to compile for every held class, so it is looped.
 constexpr size_t kMaxHeldPasses = 4;
 constexpr int64_t kMaxHeldCost = 160;
@@ -87,6 +88,16 @@ int64_t threadsForClass(int64_t longest) {
   const int64_t few = divideUp(longest, kMaxHeldPerThread);
   const int64_t perThread = longest <= kWarpSize ? kMinElementsPerThread : kElementsPerThread;
   return powerOfTwoFrom(std::max(few, std::min(longest / perThread, kWarpSize)));
+}
+
+/// For rows that are longer than `previous`, and up to `longest`.
+GpuRowShape classShape(int64_t previous, int64_t longest, int lanes, bool isHeld) {
+  const int64_t threads = isHeld && lanes > 1
+                              ? threadsForRow(longest, lanes)
+                              : threadsForClass(isHeld ? longest : std::min(longest, kLongRow));
+  GpuRowShape shape = innerShape(longest, lanes, threads, isHeld);
+  shape.fullTurns = isHeld ? previous / lanes / shape.columnThreads : 0;
+  return shape;
 }
 
 /// Of the widest element that is dense along `loop`, or 0 if none is.
@@ -143,7 +154,7 @@ ScheduledGroup GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
   return scheduleForGpu(nests, target_, *misalignments_, assume());
 }
 
-ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
+GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const Rows& rows) const {
   const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
   const int widest = widestDenseAccess(rows.nest, along);
   const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest) : kMaxLanes;
@@ -151,32 +162,50 @@ ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows
       widest == 0 ? 1 : std::min({target_.vectorBytes / widest, mostLanes, kMaxLanes});
   const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
                        eq(floorMod(along.variable->limit, lanes), 0);
+  return {lanes, lanes > 1 ? divides : boolConstant(false)};
+}
+
+ScheduledGroup::Variant GpuReductionScheduler::variantFor(const Rows& rows,
+                                                          const GpuRowShape& shape,
+                                                          const Expr& condition) const {
+  ScheduledGroup::Variant variant = scheduleGpuRows(rows.nest, shape, *misalignments_);
+  variant.condition = variant.condition & condition;
+  return variant;
+}
+
+ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
+  const auto [lanes, divides] = chooseWideAccess(rows);
   ScheduledGroup::Variants variants;
-  if (lanes > 1 && !divides.is(0)) {
-    variants.push_back(scheduleGpuRows(rows.nest, chooseShape(rows, lanes), *misalignments_));
-    variants.back().condition = variants.back().condition & divides;
+  if (!divides.is(0)) {
+    variants.push_back(variantFor(rows, chooseShape(rows, lanes), divides));
   }
   if (variants.empty() || !variants.back().condition.is(1)) {
-    variants.push_back(scheduleGpuRows(rows.nest, chooseShape(rows, 1), *misalignments_));
+    variants.push_back(variantFor(rows, chooseShape(rows, 1), boolConstant(true)));
   }
   return variants;
 }
 
-/// No class has wide accesses, which would double the kernels to compile for a small gain.
+/// Wide accesses in every class would double the kernels to compile, so only the classes near the
+/// present length have them.
 ScheduledGroup::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
   const Expr length = iterationsOf(rows.nest.columns);
+  const int64_t present = assume().estimate(length);
   const size_t passes = countPasses(rows.nest);
   const bool holds = passes > 1 && passes <= kMaxHeldPasses &&
                      costOf(postOrder(rows.nest.expressions())) <= kMaxHeldCost;
+  const auto [lanes, divides] = chooseWideAccess(rows);
   ScheduledGroup::Variants variants;
   int64_t previous = 0;
   for (const int64_t longest : holds ? std::span<const int64_t>(kHeldClasses) : kLoopedClasses) {
     const Expr fits = longest >= rows.maxLength ? boolConstant(true) : le(length, longest);
+    const bool isNear =
+        longest >= std::max(present / 2, kShortestWideClass) && previous / 2 < present;
+    if (isNear && !(fits & divides).is(0)) {
+      variants.push_back(
+          variantFor(rows, classShape(previous, longest, lanes, holds), fits & divides));
+    }
     if (!fits.is(0)) {
-      const int64_t threads = threadsForClass(holds ? longest : std::min(longest, kLongRow));
-      GpuRowShape shape = innerShape(longest, 1, threads, holds);
-      shape.fullTurns = holds ? previous / shape.columnThreads : 0;
-      variants.push_back({fits, scheduleGpuRows(rows.nest, shape, *misalignments_).body});
+      variants.push_back(variantFor(rows, classShape(previous, longest, 1, holds), fits));
     }
     if (fits.is(1)) {
       break;

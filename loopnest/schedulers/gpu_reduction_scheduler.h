@@ -21,6 +21,14 @@ class GpuReductionScheduler final : public ReductionScheduler {
   ScheduledGroup scheduleRows(const Rows& rows) override;
   ScheduledGroup schedulePointwise(const Stmts& nests) override;
 
+  struct WideAccess {
+    int lanes = 1;
+    Expr divides;  ///< Whether the lanes divide the loop that they run along. False for one lane.
+  };
+
+  WideAccess chooseWideAccess(const Rows& rows) const;
+  ScheduledGroup::Variant variantFor(const Rows& rows, const GpuRowShape& shape,
+                                     const Expr& condition) const;
   /// With wide accesses if they can be aligned, and else or also without.
   ScheduledGroup::Variants scheduleAligned(const Rows& rows) const;
   ScheduledGroup::Variants scheduleByLength(const Rows& rows) const;

@@ -7,6 +7,7 @@
 #include "loopnest/nest.h"
 #include "loopnest/schedulers/access_patterns.h"
 #include "loopnest/schedulers/canonical_nest.h"
+#include "loopnest/schedulers/gpu_windows.h"
 #include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/flatten.h"
 #include "loopnest/transforms/fuse.h"
@@ -231,7 +232,7 @@ ScheduledGroup scheduleForGpu(const Stmts& nests, const Target& target,
       }
       return scheduler.result();
     };
-    ScheduledGroup::Variants variants = {schedule(true)};
+    ScheduledGroup::Variants variants = {readThroughWindows(schedule(true), misalignments, assume)};
     if (!variants.front().condition.is(1)) {
       variants.push_back(schedule(false));
     }

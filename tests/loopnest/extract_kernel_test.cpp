@@ -70,50 +70,5 @@ TEST_F(ExtractKernel, TheSameWorkInTwoGraphsPrintsAlike) {
   }
 }
 
-class IndicesFitIn32Bits : public LoopTest {
- protected:
-  static constexpr int64_t kLimit = int64_t{1} << 31;
-
-  bool fits(const Stmt& body) { return indicesFitIn32Bits(body, assume); }
-
-  bool assumptionsHoldFor(int64_t valueOfN) const {
-    Assumptions other;
-    other.introduce(n, Scalar{valueOfN});
-    return std::ranges::all_of(assume.conditions(),
-                               [&](const Expr& each) { return other.estimate(each) != 0; });
-  }
-
-  Assumptions assume;
-  const Expr k = counter("k", 8);
-};
-
-TEST_F(IndicesFitIn32Bits, ConstantSizesAreDecidedAtTheExactLimit) {
-  EXPECT_TRUE(fits(loopOver(k, put(k, xAt(k + (kLimit - 8))))));
-  EXPECT_FALSE(fits(loopOver(k, put(k, xAt(k + (kLimit - 7))))));
-  EXPECT_FALSE(fits(loopOver(k, put(k - (kLimit + 1), xAt(k)))));
-  EXPECT_TRUE(assume.conditions().empty());
-}
-
-TEST_F(IndicesFitIn32Bits, ExtentsAndIntermediateValuesCountToo) {
-  EXPECT_FALSE(fits(copyLoop(counter("k", kLimit))));
-  EXPECT_FALSE(fits(loopOver(k, copy(floorMod(k * (kLimit - 1), kLimit / 2 + 3)))));
-}
-
-TEST_F(IndicesFitIn32Bits, ALoadedIndexMayBeAnything) {
-  EXPECT_FALSE(fits(loopOver(k, put(k, xAt(load(table, {k}))))));
-}
-
-TEST_F(IndicesFitIn32Bits, AssumesThatSmallSymbolicSizesStaySmall) {
-  assume.introduce(n, Scalar{100});
-  EXPECT_TRUE(fits(loopOver(i, copy(i * 4))));
-  EXPECT_TRUE(assumptionsHoldFor(kLimit / 4));
-  EXPECT_FALSE(assumptionsHoldFor(kLimit / 4 + 1));
-}
-
-TEST_F(IndicesFitIn32Bits, LargeSymbolicSizesDoNotFit) {
-  assume.introduce(n, Scalar{kLimit / 2});
-  EXPECT_FALSE(fits(loopOver(i, copy(i * 4))));
-}
-
 }  // namespace
 }  // namespace fusewire

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "loopnest/in_place.h"
+#include "loopnest/schedule.h"
+
+namespace fusewire {
+
+/// Collects the steps of a schedule, and the temporaries with the steps that use them.
+class ScheduleBuilder {
+ public:
+  ScheduleBuilder(const std::unordered_set<std::string>& outputs, Homes homes)
+      : outputs_(&outputs), homes_(std::move(homes)) {}
+
+  /// Declares a buffer that the next step fills.
+  void addBuffer(Buffer buffer, const Expr& elements, Device device, bool isMadeByAten = false);
+  void addStep(Step step);
+  /// Says that the steps since the last call do the work of `group`.
+  void explainNewSteps(const KernelGroup& group);
+
+  Schedule finish(const Assumptions& assume) &&;
+
+ private:
+  void moveHome(std::string& name) const;
+
+  const std::unordered_set<std::string>* outputs_;
+  Homes homes_;
+  std::vector<Step> steps_;
+  std::vector<StepPurpose> purposes_;
+  std::vector<Temporary> temporaries_;
+  std::vector<bool> isMadeByAten_;
+  std::unordered_map<std::string, size_t> positions_;
+};
+
+}  // namespace fusewire

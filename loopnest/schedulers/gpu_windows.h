@@ -1,0 +1,22 @@
+#pragma once
+
+// The lanes of a pooling window, of a stencil or of interleaved channels read near each other, but
+// not densely. A thread copies that stretch to registers with aligned vectors, and reads there.
+//
+//     for lane < 4:                           for lane < 4: w[lane] = x[8 * i + lane]
+//       f(x[8 * i + 2 * lane],          ->    for lane < 4: w[4 + lane] = x[8 * i + 4 + lane]
+//         x[8 * i + 2 * lane + 1])            for lane < 4: f(w[2 * lane], w[2 * lane + 1])
+
+#include "loopnest/schedulers/gpu_alignment.h"
+#include "loopnest/schedulers/scheduled_group.h"
+#include "tensorexpr/assumptions.h"
+
+namespace fusewire {
+
+/// Does that in a whole kernel, where the present call is aligned for it. The condition grows by
+/// what the copies need.
+ScheduledGroup::Variant readThroughWindows(ScheduledGroup::Variant kernel,
+                                           const Misalignments& misalignments,
+                                           const Assumptions& assume);
+
+}  // namespace fusewire
