@@ -69,6 +69,9 @@ bool matches(const Buffer& buffer, Scalar actual, Scalar expected) {
   if (actual == expected || (std::isnan(got) && std::isnan(wanted))) {
     return true;
   }
+  if (buffer.name.starts_with("min") || buffer.name.starts_with("max")) {
+    return isFloat(buffer.dtype) && got == wanted;  // Either zero will do.
+  }
   // CUDA documents errors of up to 6 ULP for these functions, and the interpreter has its own.
   constexpr double kUlps = 8;
   const bool single = buffer.dtype == DType::Float32;

@@ -63,6 +63,13 @@ def test_a_dynamic_fusion_strategy_starts_symbolic():
     assert [call.plans for call in report.calls] == [1, 0]
 
 
+def test_a_short_axis_that_changes_at_last_compiles_nothing(backend):
+    sizes = [(40, 33, 3), (41, 33, 3), (42, 34, 3), (43, 35, 3), (44, 36, 2), (45, 37, 7)]
+    calls = [(sample(m, 1, k), sample(n, k)) for m, n, k in sizes]
+    report = check("(a - b).square().sum(-1).amin(1)", *calls)
+    assert [call.plans for call in report.calls] == [1, 1, 2, 0, 0, 0]
+
+
 def test_scalars_are_arguments(backend):
     report = check("a * b + c", *((sample(37), 0.5 + n, n + 2) for n in range(5)), exact=True)
     assert [call.plans for call in report.calls] == [1, 0, 0, 0, 0]

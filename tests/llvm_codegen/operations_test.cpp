@@ -138,7 +138,7 @@ TEST_P(Operations, AnyNonZeroByteIsTrue) {
 TEST_P(Operations, ExactFloats) {
   std::vector<Op> ops = opsFrom(Op::Fma, Op::Rsqrt);
   ops.insert(ops.end(), {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Rem, Op::Neg, Op::Abs, Op::Eq,
-                         Op::Ne, Op::Lt, Op::Le});
+                         Op::Ne, Op::Lt, Op::Le, Op::Min, Op::Max});
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     for (const int lanes : {0, floatLanes()}) {
       SCOPED_TRACE(testing::Message() << nameOf(dtype) << " x " << lanes);

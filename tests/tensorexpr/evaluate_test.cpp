@@ -132,6 +132,17 @@ TEST(Evaluate, Comparisons) {
   }
 }
 
+TEST(Evaluate, FloatExtremesKeepNanAndTheFirstZero) {
+  EXPECT_EQ(onFloats(Op::Min, Float32, 2.0, -3.0), -3.0);
+  EXPECT_EQ(onFloats(Op::Max, Float32, -3.0, 2.0), 2.0);
+  for (const Op op : {Op::Min, Op::Max}) {
+    EXPECT_TRUE(std::isnan(onFloats(op, Float32, NAN, 1.0)));
+    EXPECT_TRUE(std::isnan(onFloats(op, Float64, 1.0, NAN)));
+    EXPECT_TRUE(std::signbit(onFloats(op, Float32, -0.0, 0.0)));
+    EXPECT_FALSE(std::signbit(onFloats(op, Float32, 0.0, -0.0)));
+  }
+}
+
 TEST(Evaluate, FloatsRoundToTheirOwnDtype) {
   EXPECT_EQ(onFloats(Op::Add, Float32, 0x1p24, 1), 0x1p24);
   EXPECT_EQ(onFloats(Op::Add, Float64, 0x1p24, 1), 0x1p24 + 1);

@@ -111,6 +111,19 @@ TEST_F(Simplify, OnlyLosslessRoundTripsVanish) {
   EXPECT_NE(cast(DType::Int32, cast(DType::Int16, w)), w);
 }
 
+TEST_F(Simplify, DropsRoundingsThatChangeNothing) {
+  const auto round = [](const Expr& value, DType dtype = DType::BFloat16) {
+    return cast(DType::Float32, cast(dtype, value));
+  };
+  const Expr x = round(a);
+  for (const Expr& exact : {x, -x, maxOf(x, 0.5), select(p, x, 2)}) {
+    EXPECT_EQ(round(exact), exact);
+  }
+  for (const Expr& inexact : {x + x, maxOf(x, 0.1), select(p, x, a), round(a, DType::Float16)}) {
+    EXPECT_NE(round(inexact), inexact);
+  }
+}
+
 TEST_F(Simplify, LeavesFloatsAndTensorIntegersAlone) {
   EXPECT_EQ(toString(a + 0), "a + 0.0f");
   EXPECT_EQ(toString(a * 0), "a * 0.0f");
@@ -135,7 +148,7 @@ TEST_F(Simplify, BuildersRejectWrongDtypes) {
   EXPECT_THROW(a + w, InternalError);
   EXPECT_THROW(p + yes, InternalError);
   EXPECT_THROW(n / 2, InternalError);
-  EXPECT_THROW(minOf(a, 0), InternalError);
+  EXPECT_THROW(floorMod(a, 2), InternalError);
   EXPECT_THROW(-cast(DType::Float16, a), InternalError);
   EXPECT_THROW(apply(Op::Exp, {w}), InternalError);
   EXPECT_THROW(select(w, a, a), InternalError);

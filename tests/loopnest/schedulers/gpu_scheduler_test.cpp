@@ -13,6 +13,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
+using ::testing::UnorderedElementsAre;
 using enum LoopKind;
 using Names = std::set<std::string>;
 
@@ -98,13 +99,23 @@ TEST_F(GpuScheduler, MarksDenseAccessesOf16BytesAsAligned) {
 
 TEST_F(GpuScheduler, DoesNotMarkWhatIsOffsetStridedOrMisaligned) {
   const Tensor offset = input(shape(4097));
-  const Tensor strided = input(shape(8192));
+  const Tensor strided = input(shape(5 * 4096));
   const Tensor misaligned = input(shape(4096));
   misalign(misaligned, indexConstant(8));
   const Tensor out = compute(shape(4096), [&](const Exprs& at) {
-    return offset({at[0] + 1}) + strided({at[0] * 2}) + misaligned(at);
+    return offset({at[0] + 1}) + strided({at[0] * 5}) + misaligned(at);
   });
   EXPECT_THAT(widelyAccessed(callFor({out})), ElementsAre(out.name()));
+}
+
+TEST_F(GpuScheduler, ReadsShortStepsThroughWideWindows) {
+  for (const int64_t step : {2, 3, 4}) {
+    const Tensor x = input(shape(4096 * step));
+    const Tensor out = compute(shape(4096), [&](const Exprs& at) {
+      return x({at[0] * step}) + x({at[0] * step + 1});
+    });
+    EXPECT_THAT(widelyAccessed(callFor({out})), UnorderedElementsAre(x.name(), out.name()));
+  }
 }
 
 TEST_F(GpuScheduler, ASymbolicAddressGivesASecondVariant) {
