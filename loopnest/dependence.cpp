@@ -55,8 +55,8 @@ bool mayConflict(const Access& a, const Access& b, const Expr& variable, Rewrite
 }
 
 /// Each iteration has these to itself.
-std::unordered_set<std::string> buffersAllocatedIn(const Stmt& stmt) {
-  std::unordered_set<std::string> names;
+BufferNames buffersAllocatedIn(const Stmt& stmt) {
+  BufferNames names;
   forEachStmt(stmt, [&](const Stmt& inner) {
     if (const auto* allocation = inner.as<Allocate>()) {
       names.insert(allocation->buffer.name);
@@ -96,7 +96,7 @@ std::optional<std::string> findCarriedDependence(const Expr& variable, const Stm
     return std::nullopt;
   }
   Rewriter renameInner = toOtherIteration(second);
-  const std::unordered_set<std::string> local = buffersAllocatedIn(first);
+  const BufferNames local = buffersAllocatedIn(first);
   const std::vector<Access> secondAccesses = accessesOf(second);
   for (const Access& a : accessesOf(first)) {
     for (const Access& b : secondAccesses) {
@@ -108,8 +108,8 @@ std::optional<std::string> findCarriedDependence(const Expr& variable, const Stm
   return std::nullopt;
 }
 
-std::unordered_set<std::string> buffersWrittenBy(const Stmt& stmt) {
-  std::unordered_set<std::string> names;
+BufferNames buffersWrittenBy(const Stmt& stmt) {
+  BufferNames names;
   forEachStmt(stmt, [&](const Stmt& inner) {
     if (const auto* store = inner.as<Store>()) {
       names.insert(store->buffer.name);

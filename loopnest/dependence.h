@@ -6,8 +6,8 @@
 
 #include <optional>
 #include <string>
-#include <unordered_set>
 
+#include "loopnest/buffer_names.h"
 #include "tensorexpr/stmt.h"
 
 namespace fusewire {
@@ -21,6 +21,6 @@ std::optional<std::string> findCarriedDependence(const Expr& variable, const Stm
                                                  const Stmt& second);
 
 /// The names of the buffers that `stmt` stores to.
-std::unordered_set<std::string> buffersWrittenBy(const Stmt& stmt);
+BufferNames buffersWrittenBy(const Stmt& stmt);
 
 }  // namespace fusewire

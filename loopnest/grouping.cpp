@@ -43,8 +43,8 @@ using Obstacle = const char*;
 
 class Grouper {
  public:
-  Grouper(const std::vector<Stage>& stages, const std::unordered_set<std::string>& outputs,
-          const TargetOf& targetOf, Assumptions& assume)
+  Grouper(const std::vector<Stage>& stages, const BufferNames& outputs, const TargetOf& targetOf,
+          Assumptions& assume)
       : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume), kinship_(stages) {
     for (const Stage& stage : stages) {
       costs_[stage.buffer.name] = stage.isPointwise() ? costWithProducers(stage) : costOf(Op::Load);
@@ -439,7 +439,7 @@ class Grouper {
     }
   }
 
-  const std::unordered_set<std::string>* outputs_;
+  const BufferNames* outputs_;
   const TargetOf* targetOf_;
   Assumptions* assume_;
   Kinship kinship_;
@@ -453,8 +453,7 @@ class Grouper {
 
 }  // namespace
 
-std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages,
-                                     const std::unordered_set<std::string>& outputs,
+std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages, const BufferNames& outputs,
                                      const TargetOf& targetOf, Assumptions& assume) {
   return Grouper(stages, outputs, targetOf, assume).kernelGroups();
 }

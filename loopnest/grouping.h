@@ -16,9 +16,9 @@
 // over its updates, which takes in producers and checks as any other does.
 
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "loopnest/buffer_names.h"
 #include "loopnest/reduction_nest.h"
 #include "loopnest/target.h"
 #include "tensorexpr/assumptions.h"
@@ -49,8 +49,7 @@ struct KernelGroup {
 std::vector<std::string> buffersReadBy(const KernelGroup& group);
 
 /// The groups that compute the buffers named in `outputs` and run all checks, in order.
-std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages,
-                                     const std::unordered_set<std::string>& outputs,
+std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages, const BufferNames& outputs,
                                      const TargetOf& targetOf, Assumptions& assume);
 
 }  // namespace fusewire

@@ -65,8 +65,7 @@ std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, c
   return substitute(stmt, std::move(replacements));
 }
 
-Homes reuseInPlace(std::vector<KernelGroup>& groups,
-                   const std::unordered_set<std::string>& outputs) {
+Homes reuseInPlace(std::vector<KernelGroup>& groups, const BufferNames& outputs) {
   std::unordered_map<std::string, const Stage*> unread;  // The temporaries that no later one needs.
   for (const KernelGroup& group : groups) {
     for (const Stage* stage : group.stored) {

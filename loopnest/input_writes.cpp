@@ -6,12 +6,9 @@
 #include "loopnest/in_place.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
-#include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
-
-using BufferNames = std::unordered_set<std::string>;
 
 /// Has `nest` load from the buffer of `stage` what it loads from the input that this is part of.
 /// Fails unless that is only the element that it stores.
@@ -60,8 +57,7 @@ int turnOf(const Stage& stage) {
 
 }  // namespace
 
-std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages,
-                                           const std::unordered_set<std::string>& outputs,
+std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages, const BufferNames& outputs,
                                            const TargetOf& targetOf, Assumptions& assume) {
   if (stages.empty() || !stages.back().write) {
     return groupStages(stages, outputs, targetOf, assume);

@@ -8,8 +8,7 @@ namespace fusewire {
 
 /// As `groupStages`. A write computes its own value if that reads the input only at the element
 /// that it writes, and no later kernel reads the input. Otherwise its value is stored first.
-std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages,
-                                           const std::unordered_set<std::string>& outputs,
+std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages, const BufferNames& outputs,
                                            const TargetOf& targetOf, Assumptions& assume);
 
 }  // namespace fusewire

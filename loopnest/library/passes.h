@@ -3,10 +3,9 @@
 // Lowering surrounds each library call with copies, which state the layouts that it needs and that
 // eager gives. These passes remove most of them, in this order.
 
-#include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "loopnest/buffer_names.h"
 #include "loopnest/target.h"
 #include "tensorexpr/assumptions.h"
 #include "tensorexpr/stage.h"
@@ -14,7 +13,6 @@
 namespace fusewire {
 
 using Stages = std::vector<Stage>;
-using BufferNames = std::unordered_set<std::string>;
 
 /// Takes from oneDNN the depthwise convolutions that our own kernel does faster.
 Stages generateDepthwise(Stages stages, const TargetOf& targetOf);

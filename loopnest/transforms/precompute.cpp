@@ -13,7 +13,7 @@ namespace {
 void requireMovable(const Stmt& nest, const Stmt& body, const Exprs& values, const Nest& producer) {
   const Exprs bound = variablesBoundIn(nest);
   ExprSet unavailable(bound.begin(), bound.end());
-  const std::unordered_set<std::string> written = buffersWrittenBy(body);
+  const BufferNames written = buffersWrittenBy(body);
   const auto requireAvailable = [&](const Exprs& needed, const char* dependsOnLoop) {
     for (const Expr& node : postOrder(needed)) {
       requireLegal(!unavailable.contains(node), dependsOnLoop);
