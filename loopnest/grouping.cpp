@@ -4,54 +4,35 @@
 #include <numeric>
 #include <ranges>
 
-#include "loopnest/cost.h"
+#include "loopnest/folding.h"
+#include "loopnest/inlining_costs.h"
 #include "loopnest/kinship.h"
 #include "loopnest/stage_group.h"
 #include "loopnest/stage_points.h"
-#include "loopnest/transforms/compute_at.h"
+#include "loopnest/stage_reads.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/errors.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
 namespace {
 
-// What storing an element and loading it again costs, as instructions that could run meanwhile:
-// about 8 bytes at each device's ratio of arithmetic to cache or memory bandwidth.
-constexpr double kCpuReloadCost = 32;
-constexpr double kGpuReloadCost = 160;
-
 // These bound a kernel's code, and with it compile time, registers and parameters.
 constexpr size_t kMaxEvaluationsPerRegion = 192;
 constexpr size_t kMaxDuplicatedEvaluations = 256;
 constexpr size_t kMaxStoresPerGroup = 12;
-constexpr size_t kMaxReductionsPerGroup = 16;
-
-/// Of a reduction that is read at a few more places than it has elements.
-constexpr double kMaxRepeats = 1.25;
-
-/// A place where a stage is read.
-struct Read {
-  size_t group = 0;
-  Exprs indices;
-  double share = 1;  ///< Of the group's iterations: a piece of a join has only some of them.
-  bool isPredicated = false;
-  bool needsMemory = false;  ///< It is by a sealed group, and has no indices.
-};
-
-/// Why a stage is not computed where it is read, or null if it is.
-using Obstacle = const char*;
 
 class Grouper {
  public:
   Grouper(const std::vector<Stage>& stages, const BufferNames& outputs, const TargetOf& targetOf,
           Assumptions& assume)
-      : outputs_(&outputs), targetOf_(&targetOf), assume_(&assume), kinship_(stages) {
-    for (const Stage& stage : stages) {
-      costs_[stage.buffer.name] = stage.isPointwise() ? costWithProducers(stage) : costOf(Op::Load);
-      if (isStatistic(stage)) {
-        statistics_.emplace(stage.buffer.name, product(stage.sizes));
-      }
-    }
+      : outputs_(&outputs),
+        targetOf_(&targetOf),
+        assume_(&assume),
+        kinship_(stages),
+        costs_(stages, outputs),
+        statistics_(findStatistics(stages)),
+        reads_(stages) {
     for (const Stage& stage : std::views::reverse(stages)) {
       place(stage);
     }
@@ -71,37 +52,8 @@ class Grouper {
   }
 
  private:
-  /// For one element, if all that it reads were inlined too. Shared producers count twice.
-  double costWithProducers(const Stage& stage) const {
-    constexpr double kCeiling = 1e6;
-    double worst = 0;
-    for (const Piece& piece : stage.pieces) {
-      const Exprs nodes = postOrder(piece.value);
-      auto cost = static_cast<double>(costOf(nodes));
-      for (const Expr& node : nodes) {
-        const auto producer = costs_.find(node->buffer.name);
-        if (producer != costs_.end() && !outputs_->contains(producer->first)) {
-          cost += producer->second - costOf(Op::Load);
-        }
-      }
-      worst = std::max(worst, cost);
-    }
-    return std::min(worst, kCeiling);
-  }
-
-  /// Whether `stage` is a reduction, or follows from one element by element.
-  bool isStatistic(const Stage& stage) const {
-    const auto loadsStatistic = [&](const Expr& node) {
-      const auto found = statistics_.find(node->buffer.name);
-      return found != statistics_.end() && found->second == product(stage.sizes);
-    };
-    return !stage.reduced.empty() ||
-           (stage.isPointwise() && stage.pieces.size() == 1 &&
-            std::ranges::any_of(postOrder(stage.pieces[0].value), loadsStatistic));
-  }
-
   void place(const Stage& stage) {
-    const std::vector<Read> reads = std::move(reads_[stage.buffer.name]);
+    const std::vector<StageRead> reads = reads_.take(stage);
     const bool isRequired = stage.isCheck || isDraw(stage) || outputs_->contains(stage.buffer.name);
     if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
       return;
@@ -114,19 +66,19 @@ class Grouper {
       placeScatter(stage, *stage.scatter);
       return;
     }
-    const Obstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
+    const FusionObstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
     if (obstacle == nullptr) {
       return;
     }
     const size_t home = store(stage, reads);
-    if (std::ranges::any_of(reads, [&](const Read& read) { return read.group != home; })) {
+    if (std::ranges::any_of(reads, [&](const StageRead& read) { return read.group != home; })) {
       obstacles_[&stage] = obstacle;
     }
   }
 
   void placeAlone(const Stage& stage) {
     for (const std::string& operand : buffersReadBy(stage)) {
-      reads_[operand].push_back({.group = groups_.size(), .needsMemory = true});
+      reads_.add(operand, {.group = groups_.size(), .needsMemory = true});
     }
     const Exprs variables = loopVariablesOf(stage.sizes);
     groups_.push_back({.device = stage.device,
@@ -152,11 +104,11 @@ class Grouper {
   }
 
   /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
-  Obstacle tryToCompute(const Stage& stage, const std::vector<Read>& reads) {
-    if (std::ranges::any_of(reads, &Read::needsMemory)) {
+  FusionObstacle tryToCompute(const Stage& stage, const std::vector<StageRead>& reads) {
+    if (std::ranges::any_of(reads, &StageRead::needsMemory)) {
       return "a library call reads it, or it is copied to an input";
     }
-    if (std::ranges::any_of(reads, &Read::isPredicated)) {
+    if (std::ranges::any_of(reads, &StageRead::isPredicated)) {
       return "a read of it has a condition";
     }
     if (stage.reduction) {
@@ -168,115 +120,37 @@ class Grouper {
     if (!cutRegionsFor(stage, reads)) {
       return "its reader's loops cannot be cut along its pieces";
     }
-    for (const Read& read : reads) {
+    for (const StageRead& read : reads) {
       evaluate(stage, read);
     }
     return nullptr;
   }
 
-  Obstacle tryToFold(const Stage& stage, const Read& read) {
+  FusionObstacle tryToFold(const Stage& stage, const StageRead& read) {
     StageGroup& group = groups_[read.group];
-    if (holdsLoad(read.indices)) {
-      return "it is gathered";
+    const FusionObstacle obstacle = tryToAddFold(group, stage, read, *assume_);
+    if (obstacle == nullptr) {
+      addReads(termIn(group, stage, read).operands, read.group, read.share);
     }
-    if (stage.along) {
-      return tryToSweep(stage, *stage.along, read);
-    }
-    if (group.reductions.size() == kMaxReductionsPerGroup || group.sweeps()) {
-      return "its reader has too many reductions, or scans or sorts";
-    }
-    RowSplit split = splitIntoRows(group.variables(), read.indices, *assume_);
-    Exprs added;
-    if (!group.rowSplit && split.columns.empty()) {
-      added = stage.reduced;
-      std::ranges::transform(added, std::back_inserter(split.columns), Digit::whole);
-    }
-    if (group.rowSplit.value_or(split) != split) {
-      return "its reader reduces along other dimensions";
-    }
-    if (product(extentsOf(split.columns)) != product(reducedExtentsOf(stage))) {
-      return "its reader's rows have another length";
-    }
-    if (read.share * estimate(extentsOf(split.rows)) > kMaxRepeats * estimate(stage.sizes)) {
-      return "its reader would repeat it";
-    }
-    if (!cutsBetweenRows(group.regions, split)) {
-      return "its reader's rows are joined from pieces";
-    }
-    if (!group.rowSplit && added.empty() && !group.allowsColumns(split.columns)) {
-      return "its reader scatters along its terms";
-    }
-    if (!group.rowSplit) {
-      group.rowSplit = split;
-      group.addedVariables = added;
-    }
-    group.reductions.push_back(&stage);
-    const Reduction term =
-        termAt(stage, read.indices, valuesOf(split.columns), extentsOf(split.columns));
-    addReads(term.operands, read.group, read.share);
-    return nullptr;
+    return obstacle;
   }
 
-  Obstacle tryToSweep(const Stage& stage, size_t along, const Read& read) {
-    StageGroup& group = groups_[read.group];
-    if (!group.hasRoomToSweep(stage)) {
-      return "its reader reduces, scatters or sweeps in another way";
-    }
-    Exprs across = read.indices;
-    across.erase(across.begin() + static_cast<ptrdiff_t>(along));
-    const RowSplit split = splitIntoRows(group.variables(), across, *assume_);
-    if (valuesOf(split.columns) != Exprs{read.indices[along]} ||
-        !assume_->holds(eq(split.columns.front().extent, stage.sizes[along])) ||
-        group.rowSplit.value_or(split) != split || !cutsBetweenRows(group.regions, split)) {
-      return "its reader does not run along its lines";
-    }
-    if (read.share * iterationsOf(group.variables()) > kMaxRepeats * estimate(stage.sizes)) {
-      return "its reader would repeat it";
-    }
-    group.rowSplit = split;
-    group.reductions.push_back(&stage);
-    addReads(termAt(stage, read.indices, {}, {}).operands, read.group, read.share);
-    return nullptr;
-  }
-
-  double estimate(const Exprs& extents) const {
-    return static_cast<double>(assume_->estimate(product(extents)));
-  }
-
-  double iterationsOf(const Exprs& variables) const {
-    double iterations = 1;
-    for (const Expr& variable : variables) {
-      iterations *= static_cast<double>(assume_->estimate(variable->limit));
-    }
-    return iterations;
-  }
-
-  bool isWorthInlining(const Stage& stage, const std::vector<Read>& reads) const {
-    const bool isGpu = (*targetOf_)(stage.device).isGpu;
-    const double elements = estimate(stage.sizes);
-    double evaluated = 0;
-    for (const Read& read : reads) {
+  bool isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads) const {
+    const auto wouldGrowTooLarge = [&](const StageRead& read) {
       const StageGroup& group = groups_[read.group];
-      if (group.evaluations + reads.size() > kMaxEvaluationsPerRegion * group.regions.count()) {
-        return false;
-      }
-      // The CPU scheduler hoists a broadcast out of the loops that it does not depend on. A GPU
-      // repeats it, but mostly while it waits for memory, so that counts as once more.
-      const RowSplit split = splitIntoRows(group.variables(), read.indices, *assume_);
-      const bool isRepeated = isGpu && !split.columns.empty();
-      evaluated += read.share * estimate(extentsOf(split.rows)) * (isRepeated ? 2 : 1);
-    }
-    const double extraWork = (evaluated - elements) * costs_.at(stage.buffer.name);
-    return extraWork <= elements * (isGpu ? kGpuReloadCost : kCpuReloadCost);
+      return group.evaluations + reads.size() > kMaxEvaluationsPerRegion * group.regions.count();
+    };
+    return std::ranges::none_of(reads, wouldGrowTooLarge) &&
+           costs_.isWorthInlining(stage, reads, groups_, (*targetOf_)(stage.device), *assume_);
   }
 
   /// Makes the cuts that evaluating `stage` at `reads` needs, or none if any is not possible.
-  bool cutRegionsFor(const Stage& stage, const std::vector<Read>& reads) {
+  bool cutRegionsFor(const Stage& stage, const std::vector<StageRead>& reads) {
     if (stage.pieces.size() == 1) {
       return true;
     }
     std::unordered_map<size_t, Regions> changed;
-    for (const Read& read : reads) {
+    for (const StageRead& read : reads) {
       const StageGroup& group = groups_[read.group];
       Regions& regions = changed.try_emplace(read.group, group.regions).first->second;
       const std::optional<Regions> cut = regions.cutFor(stage, read.indices, *assume_);
@@ -305,8 +179,8 @@ class Grouper {
   }
 
   /// Returns the group that `stage` joins.
-  size_t store(const Stage& stage, const std::vector<Read>& reads) {
-    std::optional<Read> own = tryToStoreWhereRead(stage, reads);
+  size_t store(const Stage& stage, const std::vector<StageRead>& reads) {
+    std::optional<StageRead> own = tryToStoreWhereRead(stage, reads);
     if (!own) {
       own = tryToStoreWithAlike(stage, reads);
     }
@@ -315,7 +189,7 @@ class Grouper {
     }
     if (!own) {
       const Exprs variables = loopVariablesOf(stage.sizes);
-      own = Read{groups_.size(), indicesAt(stage.sizes, variables)};
+      own = StageRead{groups_.size(), indicesAt(stage.sizes, variables)};
       groups_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
       ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
     }
@@ -323,7 +197,7 @@ class Grouper {
     return own->group;
   }
 
-  bool tryToEvaluate(const Stage& stage, const Read& own) {
+  bool tryToEvaluate(const Stage& stage, const StageRead& own) {
     if (stage.reduction) {
       return tryToFold(stage, own) == nullptr;
     }
@@ -348,15 +222,16 @@ class Grouper {
   }
 
   /// In the first group that reads `stage`, if that has reductions or will get them from it.
-  std::optional<Read> tryToStoreWhereRead(const Stage& stage, const std::vector<Read>& reads) {
+  std::optional<StageRead> tryToStoreWhereRead(const Stage& stage,
+                                               const std::vector<StageRead>& reads) {
     if (reads.empty()) {
       return std::nullopt;
     }
-    Read own = std::ranges::max(reads, {}, &Read::group);
+    StageRead own = std::ranges::max(reads, {}, &StageRead::group);
     own.share = 1;
     StageGroup& group = groups_[own.group];
     if (own.isPredicated || !hasRoom(group, stage) ||
-        std::ranges::count(reads, own.group, &Read::group) > 1) {
+        std::ranges::count(reads, own.group, &StageRead::group) > 1) {
       return std::nullopt;
     }
     const RowSplit split = splitIntoRows(group.variables(), own.indices, *assume_);
@@ -373,12 +248,14 @@ class Grouper {
   }
 
   /// In a group of the same sizes and layout that runs no later than all its readers.
-  std::optional<Read> tryToStoreWithAlike(const Stage& stage, const std::vector<Read>& reads) {
+  std::optional<StageRead> tryToStoreWithAlike(const Stage& stage,
+                                               const std::vector<StageRead>& reads) {
     const Exprs variables = loopVariablesOf(stage.sizes);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
-    for (Read own{0, indicesAt(stage.sizes, variables)}; own.group < groups_.size(); ++own.group) {
+    for (StageRead own{0, indicesAt(stage.sizes, variables)}; own.group < groups_.size();
+         ++own.group) {
       const StageGroup& group = groups_[own.group];
-      const auto isServed = [&](const Read& read) {
+      const auto isServed = [&](const StageRead& read) {
         return read.group < own.group ||
                (read.group == own.group && read.indices == own.indices && !read.isPredicated);
       };
@@ -392,7 +269,7 @@ class Grouper {
   }
 
   /// A gather's check comes just before it, and is cheaper to repeat there than to launch.
-  std::optional<Read> tryToCheckWithLatest(const Stage& check) {
+  std::optional<StageRead> tryToCheckWithLatest(const Stage& check) {
     if (groups_.empty() || !hasRoom(groups_[latestGroup_], check)) {
       return std::nullopt;
     }
@@ -401,15 +278,16 @@ class Grouper {
     if (!point) {
       return std::nullopt;
     }
-    const Read own{latestGroup_, indicesAt(check.sizes, *point)};
+    const StageRead own{latestGroup_, indicesAt(check.sizes, *point)};
     return tryToEvaluate(check, own) ? std::optional(own) : std::nullopt;
   }
 
   /// Notes that `stage` is computed at `where`, and so reads its producers there.
-  void evaluate(const Stage& stage, const Read& where) {
+  void evaluate(const Stage& stage, const StageRead& where) {
     groups_[where.group].computed.emplace(stage.buffer.name, &stage);
     for (const Piece& piece : stage.pieces) {
-      const double share = where.share * iterationsOf(piece.variables) / estimate(stage.sizes);
+      const double share = where.share * estimateIterations(piece.variables, *assume_) /
+                           estimateElements(stage.sizes, *assume_);
       addReads({valueAt(piece, where.indices)}, where.group, share);
     }
     ++groups_[where.group].evaluations;
@@ -417,38 +295,19 @@ class Grouper {
 
   void addReads(const Exprs& values, size_t group, double share) {
     latestGroup_ = group;
-    for (const Expr& node : postOrder(values)) {
-      if (node.op() == Op::Load && costs_.contains(node->buffer.name)) {
-        const std::span<const Expr> indices = node->loadIndices();
-        addRead(node->buffer.name, {group, Exprs(indices.begin(), indices.end()), share,
-                                    !node->loadPredicate().is(1)});
-      }
-    }
-  }
-
-  void addRead(const std::string& buffer, Read read) {
-    std::vector<Read>& reads = reads_[buffer];
-    const auto same = std::ranges::find_if(reads, [&](const Read& other) {
-      return other.group == read.group && other.indices == read.indices;
-    });
-    if (same == reads.end()) {
-      reads.push_back(std::move(read));
-    } else {
-      same->share = std::max(same->share, read.share);
-      same->isPredicated = same->isPredicated || read.isPredicated;
-    }
+    reads_.addLoads(values, group, share);
   }
 
   const BufferNames* outputs_;
   const TargetOf* targetOf_;
   Assumptions* assume_;
   Kinship kinship_;
-  std::unordered_map<std::string, double> costs_;
-  std::unordered_map<std::string, Expr> statistics_;  ///< With their numbers of elements.
-  std::unordered_map<std::string, std::vector<Read>> reads_;
+  InliningCosts costs_;
+  BufferNames statistics_;
+  StageReads reads_;
   std::vector<StageGroup> groups_;  ///< The last one runs first.
   size_t latestGroup_ = 0;          ///< To have computed a stage.
-  std::unordered_map<const Stage*, Obstacle> obstacles_;
+  std::unordered_map<const Stage*, FusionObstacle> obstacles_;
 };
 
 }  // namespace

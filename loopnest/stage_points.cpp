@@ -33,6 +33,18 @@ Exprs indicesAt(const Exprs& sizes, const Exprs& point) {
   return indices;
 }
 
+double estimateElements(const Exprs& sizes, const Assumptions& assume) {
+  return static_cast<double>(assume.estimate(product(sizes)));
+}
+
+double estimateIterations(const Exprs& variables, const Assumptions& assume) {
+  double iterations = 1;
+  for (const Expr& variable : variables) {
+    iterations *= static_cast<double>(assume.estimate(variable->limit));
+  }
+  return iterations;
+}
+
 bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
             Assumptions& assume) {
   const std::vector<size_t> dims = loopedDimensions(stage.sizes);

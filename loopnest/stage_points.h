@@ -18,6 +18,12 @@ Exprs loopVariablesOf(const Exprs& sizes);
 /// The indices within `sizes` at `point`, which has one entry for each looped dimension.
 Exprs indicesAt(const Exprs& sizes, const Exprs& point);
 
+/// The product of `sizes` in this call.
+double estimateElements(const Exprs& sizes, const Assumptions& assume);
+
+/// The product of the limits of `variables` in this call.
+double estimateIterations(const Exprs& variables, const Assumptions& assume);
+
 /// Whether `indices` reach each element of `stage` once while `digits` run over their extents.
 bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
             Assumptions& assume);
