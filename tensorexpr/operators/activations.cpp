@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
@@ -184,7 +185,7 @@ Operators activationOperators() {
       {"aten::mish", elementwise(FloatOnly, mish)},
       {"aten::sigmoid", elementwise(ToFloat, sigmoid)},
       {"aten::log_sigmoid", logSigmoid},
-      {"aten::softplus", widenedByAutocast(softplus)},
+      {"aten::softplus", widenedByCudaAutocast(softplus)},
       {"aten::threshold", threshold},
       {"aten::hardsigmoid", elementwise(FloatOnly, hardsigmoid)},
       {"aten::hardswish", elementwise(FloatOnly, hardswish)},

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
@@ -184,8 +185,8 @@ Operators arithmeticOperators() {
       {"aten::sub", subtraction("self", "other")},
       {"aten::rsub", subtraction("other", "self")},
       {"aten::mul", mul},
-      {"aten::addcmul", widenedByAutocast(addcmul)},
-      {"aten::addcdiv", widenedByAutocast(addcdiv)},
+      {"aten::addcmul", widenedByCudaAutocast(addcmul)},
+      {"aten::addcdiv", widenedByCudaAutocast(addcdiv)},
       {"aten::lerp", lerp},
       {"aten::deg2rad", multiplicationBy(std::numbers::pi / 180)},
       {"aten::rad2deg", multiplicationBy(180 / std::numbers::pi)},

@@ -3,32 +3,37 @@
 #include <algorithm>
 
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/elementwise.h"
 
 namespace fusewire {
 namespace {
 
-bool isReducedFloatOnCpu(const Argument& argument) {
-  if (!argument.value.is<Tensor>()) {
-    return false;
-  }
-  const auto& tensor = argument.value.as<Tensor>();
-  return tensor.device().isCpu() && isReducedFloat(tensor.dtype());
-}
-
-}  // namespace
-
-Lower widenedByCpuAutocast(Lower lower) {
-  return [lower = std::move(lower)](Call& call) {
-    refuseUnless(!call.lowering().ambient().cpuAutocast ||
-                     std::ranges::none_of(call.arguments(), isReducedFloatOnCpu),
-                 "autocast changes its dtype");
+Lower widenedByAutocastOn(Device::Kind kind, Lower lower) {
+  return [kind, lower = std::move(lower)](Call& call) {
+    const auto isWidened = [&](const Argument& argument) {
+      if (!argument.value.is<Tensor>()) {
+        return false;
+      }
+      const auto& tensor = argument.value.as<Tensor>();
+      return tensor.device().kind == kind && isReducedFloat(tensor.dtype()) &&
+             call.lowering().ambient().autocasts(tensor.device());
+    };
+    refuseUnless(std::ranges::none_of(call.arguments(), isWidened), "autocast changes its dtype");
     return lower(call);
   };
 }
 
+}  // namespace
+
+Lower widenedByCudaAutocast(Lower lower) {
+  return widenedByAutocastOn(Device::Kind::Cuda, std::move(lower));
+}
+
+Lower widenedByCpuAutocast(Lower lower) {
+  return widenedByAutocastOn(Device::Kind::Cpu, std::move(lower));
+}
+
 Lower widenedByAnyAutocast(Lower lower) {
-  return widenedByAutocast(widenedByCpuAutocast(std::move(lower)));
+  return widenedByCudaAutocast(widenedByCpuAutocast(std::move(lower)));
 }
 
 }  // namespace fusewire

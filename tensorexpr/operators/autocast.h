@@ -4,7 +4,11 @@
 
 namespace fusewire {
 
-/// Like `widenedByAutocast`, for an operator whose reduced floats only CPU autocast widens.
+/// `lower`, for an operator whose reduced floats CUDA autocast would widen first. Scripted code
+/// has those casts spelled out, so the few calls that still need them are refused.
+Lower widenedByCudaAutocast(Lower lower);
+
+/// Likewise for CPU autocast.
 Lower widenedByCpuAutocast(Lower lower);
 
 /// For one whose reduced floats both widen.

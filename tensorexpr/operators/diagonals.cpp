@@ -2,8 +2,8 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/composer.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/reshapes.h"
@@ -90,7 +90,7 @@ Operators diagonalOperators() {
       {"aten::diag", diag},
       {"aten::diag_embed", diagEmbed},
       {"aten::diagflat", diagflat},
-      {"aten::trace", widenedByAutocast(trace)},
+      {"aten::trace", widenedByCudaAutocast(trace)},
   };
 }
 

@@ -1,10 +1,10 @@
 // Norms of vectors, and the distances that are made of them.
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/promotion.h"
@@ -152,12 +152,12 @@ Value cosineSimilarity(Call& call) {
 
 Operators distanceOperators() {
   return {
-      {"aten::norm", widenedByAutocast(vectorNorm("p"))},
-      {"aten::linalg_vector_norm", widenedByAutocast(vectorNorm("ord"))},
-      {"aten::linalg_norm", widenedByAutocast(vectorOrMatrixNorm)},
-      {"aten::dist", widenedByAutocast(distance)},
-      {"aten::pairwise_distance", widenedByAutocast(pairwiseDistance)},
-      {"aten::cosine_similarity", widenedByAutocast(cosineSimilarity)},
+      {"aten::norm", widenedByCudaAutocast(vectorNorm("p"))},
+      {"aten::linalg_vector_norm", widenedByCudaAutocast(vectorNorm("ord"))},
+      {"aten::linalg_norm", widenedByCudaAutocast(vectorOrMatrixNorm)},
+      {"aten::dist", widenedByCudaAutocast(distance)},
+      {"aten::pairwise_distance", widenedByCudaAutocast(pairwiseDistance)},
+      {"aten::cosine_similarity", widenedByCudaAutocast(cosineSimilarity)},
   };
 }
 

@@ -47,14 +47,6 @@ DType commonType(const std::vector<Tensor>& operands, Promotion promotion, DType
   return promotion == Promotion::ToFloat && !isFloat(dtype) ? defaultFloat : dtype;
 }
 
-bool isReducedFloatOnGpu(const Argument& argument) {
-  if (!argument.value.is<Tensor>()) {
-    return false;
-  }
-  const auto& tensor = argument.value.as<Tensor>();
-  return !tensor.device().isCpu() && isReducedFloat(tensor.dtype());
-}
-
 }  // namespace
 
 ElementFormula::ElementFormula(Op op)
@@ -132,15 +124,6 @@ Layout Elementwise::iteratedLayout(const Tensor& operand) const {
 Lower elementwise(Promotion promotion, ElementFormula formula) {
   return [promotion, formula = std::move(formula)](Call& call) {
     return Elementwise(call, promotion, formula.arity()).compute(formula);
-  };
-}
-
-Lower widenedByAutocast(Lower lower) {
-  return [lower = std::move(lower)](Call& call) {
-    refuseUnless(!call.lowering().ambient().cudaAutocast ||
-                     std::ranges::none_of(call.arguments(), isReducedFloatOnGpu),
-                 "autocast changes its dtype");
-    return lower(call);
   };
 }
 

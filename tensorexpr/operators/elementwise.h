@@ -104,10 +104,6 @@ class Elementwise {
 /// The lowering of an operator whose arguments are the operands of `formula`.
 Lower elementwise(Promotion promotion, ElementFormula formula);
 
-/// `lower`, for an operator whose reduced floats CUDA autocast would widen first. Scripted code
-/// has those casts spelled out, so the few calls that still need them are refused.
-Lower widenedByAutocast(Lower lower);
-
 /// A tensor as it is, and a number as a wrapped number.
 Tensor asOperand(const Value& value);
 

@@ -6,10 +6,10 @@
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/index_analysis.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -190,10 +190,10 @@ Value::List normaliseChannels(Call& call, const std::vector<int64_t>& dims, Expr
 
 Operators normalisationOperators() {
   return {
-      {"aten::layer_norm", widenedByAutocast(layerNorm)},
-      {"aten::native_layer_norm", widenedByAutocast(layerNormAndStatistics)},
-      {"aten::rms_norm", widenedByAutocast(rmsNorm)},
-      {"aten::group_norm", widenedByAutocast(groupNorm)},
+      {"aten::layer_norm", widenedByCudaAutocast(layerNorm)},
+      {"aten::native_layer_norm", widenedByCudaAutocast(layerNormAndStatistics)},
+      {"aten::rms_norm", widenedByCudaAutocast(rmsNorm)},
+      {"aten::group_norm", widenedByCudaAutocast(groupNorm)},
       {"aten::native_group_norm", nativeGroupNorm},
       {"aten::instance_norm", instanceNorm},
   };

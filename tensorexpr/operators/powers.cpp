@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
@@ -139,12 +140,12 @@ Value timesPowerOfTwo(Call& call) {
 
 Operators powerOperators() {
   return {
-      {"aten::pow", widenedByAutocast(pow)},
+      {"aten::pow", widenedByCudaAutocast(pow)},
       {"aten::float_power", floatPower},
-      {"aten::square", widenedByAutocast(square)},
-      {"aten::reciprocal", widenedByAutocast(elementwise(ToFloat, reciprocal))},
+      {"aten::square", widenedByCudaAutocast(square)},
+      {"aten::reciprocal", widenedByCudaAutocast(elementwise(ToFloat, reciprocal))},
       {"aten::sqrt", elementwise(ToFloat, Op::Sqrt)},
-      {"aten::rsqrt", widenedByAutocast(elementwise(ToFloat, Op::Rsqrt))},
+      {"aten::rsqrt", widenedByCudaAutocast(elementwise(ToFloat, Op::Rsqrt))},
       {"aten::hypot", elementwise(FloatOnly, Op::Hypot)},
       {"aten::ldexp", timesPowerOfTwo},
   };

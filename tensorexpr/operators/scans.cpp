@@ -3,8 +3,8 @@
 #include "tensorexpr/operators/scans.h"
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -36,7 +36,7 @@ Tensor accumulate(Call& call, Reducer reducer, DType dtype) {
 }
 
 Lower accumulation(Reducer reducer) {
-  return widenedByAutocast([reducer](Call& call) {
+  return widenedByCudaAutocast([reducer](Call& call) {
     const DType given = call.tensor("self").dtype();
     const DType dtype = call.dtype("dtype").value_or(isFloat(given) ? given : DType::Int64);
     refuseUnless(dtype != DType::Bool, "it does not give bool");

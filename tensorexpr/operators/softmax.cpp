@@ -3,7 +3,7 @@
 #include "tensorexpr/operators/softmax.h"
 
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/elementwise.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -124,12 +124,12 @@ Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self) {
 
 Operators softmaxOperators() {
   return {
-      {"aten::softmax", widenedByAutocast(alongDim(softmax))},
-      {"aten::log_softmax", widenedByAutocast(alongDim(logSoftmax))},
+      {"aten::softmax", widenedByCudaAutocast(alongDim(softmax))},
+      {"aten::log_softmax", widenedByCudaAutocast(alongDim(logSoftmax))},
       {"aten::_softmax", alongDim(softmax)},
       {"aten::_log_softmax", alongDim(logSoftmax)},
-      {"aten::_safe_softmax", widenedByAutocast(alongDim(safeSoftmax))},
-      {"aten::logsumexp", widenedByAutocast(logSumExp)},
+      {"aten::_safe_softmax", widenedByCudaAutocast(alongDim(safeSoftmax))},
+      {"aten::logsumexp", widenedByCudaAutocast(logSumExp)},
   };
 }
 

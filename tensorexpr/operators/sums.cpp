@@ -6,7 +6,6 @@
 #include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/views.h"
@@ -121,7 +120,7 @@ Tensor meanOf(const Rows& rows, const Tensor& self) {
 
 Operators sumOperators() {
   return {
-      {"aten::sum", widenedByAutocast(accumulation(Reducer::Sum))},
+      {"aten::sum", widenedByCudaAutocast(accumulation(Reducer::Sum))},
       {"aten::prod", widenedByAnyAutocast(accumulation(Reducer::Product))},
       {"aten::nansum", nansum},
       {"aten::mean", mean},
@@ -129,8 +128,8 @@ Operators sumOperators() {
       {"aten::any", quantifier(Reducer::Max)},
       {"aten::all", quantifier(Reducer::Min)},
       {"aten::count_nonzero", countNonzero},
-      {"aten::dot", widenedByAutocast(dot)},
-      {"aten::vdot", widenedByAutocast(dot)},
+      {"aten::dot", widenedByCudaAutocast(dot)},
+      {"aten::vdot", widenedByCudaAutocast(dot)},
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
@@ -75,13 +76,13 @@ Value normalDistribution(Call& call) {
 
 Operators transcendentalOperators() {
   return {
-      {"aten::exp", widenedByAutocast(function(Op::Exp))},
+      {"aten::exp", widenedByCudaAutocast(function(Op::Exp))},
       {"aten::exp2", function(Op::Exp2)},
-      {"aten::expm1", widenedByAutocast(function(Op::Expm1))},
-      {"aten::log", widenedByAutocast(function(Op::Log))},
-      {"aten::log2", widenedByAutocast(function(Op::Log2))},
-      {"aten::log10", widenedByAutocast(function(Op::Log10))},
-      {"aten::log1p", widenedByAutocast(function(Op::Log1p))},
+      {"aten::expm1", widenedByCudaAutocast(function(Op::Expm1))},
+      {"aten::log", widenedByCudaAutocast(function(Op::Log))},
+      {"aten::log2", widenedByCudaAutocast(function(Op::Log2))},
+      {"aten::log10", widenedByCudaAutocast(function(Op::Log10))},
+      {"aten::log1p", widenedByCudaAutocast(function(Op::Log1p))},
       {"aten::logaddexp", logOfSum(Op::Exp, 1)},
       {"aten::logaddexp2", logOfSum(Op::Exp2, std::numbers::log2e)},
       {"aten::logit", logit},
@@ -90,14 +91,14 @@ Operators transcendentalOperators() {
       {"aten::special_entr", function(entropy)},
       {"aten::sin", function(Op::Sin)},
       {"aten::cos", function(Op::Cos)},
-      {"aten::tan", widenedByAutocast(function(Op::Tan))},
-      {"aten::asin", widenedByAutocast(function(Op::Asin))},
-      {"aten::acos", widenedByAutocast(function(Op::Acos))},
+      {"aten::tan", widenedByCudaAutocast(function(Op::Tan))},
+      {"aten::asin", widenedByCudaAutocast(function(Op::Asin))},
+      {"aten::acos", widenedByCudaAutocast(function(Op::Acos))},
       {"aten::atan", function(Op::Atan)},
-      {"aten::atan2", widenedByAutocast(function(Op::Atan2))},
+      {"aten::atan2", widenedByCudaAutocast(function(Op::Atan2))},
       {"aten::sinc", function(sinc)},
-      {"aten::sinh", widenedByAutocast(function(Op::Sinh))},
-      {"aten::cosh", widenedByAutocast(function(Op::Cosh))},
+      {"aten::sinh", widenedByCudaAutocast(function(Op::Sinh))},
+      {"aten::cosh", widenedByCudaAutocast(function(Op::Cosh))},
       {"aten::tanh", function(Op::Tanh)},
       {"aten::asinh", function(Op::Asinh)},
       {"aten::acosh", function(Op::Acosh)},

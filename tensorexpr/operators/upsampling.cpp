@@ -5,7 +5,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/elementwise.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/interpolation.h"
@@ -237,11 +237,11 @@ Tensor Resize::cubic() const {
 }
 
 Lower nearest(int64_t rank, bool usesCentres) {
-  return widenedByAutocast([=](Call& call) { return Resize(call, rank).nearest(usesCentres); });
+  return widenedByCudaAutocast([=](Call& call) { return Resize(call, rank).nearest(usesCentres); });
 }
 
 Lower linear(int64_t rank) {
-  return widenedByAutocast([=](Call& call) { return Resize(call, rank).linear(); });
+  return widenedByCudaAutocast([=](Call& call) { return Resize(call, rank).linear(); });
 }
 
 }  // namespace
@@ -258,7 +258,7 @@ Operators upsamplingOperators() {
       {"aten::upsample_bilinear2d", linear(2)},
       {"aten::upsample_trilinear3d", linear(3)},
       {"aten::upsample_bicubic2d",
-       widenedByAutocast([](Call& call) { return Resize(call, 2).cubic(); })},
+       widenedByCudaAutocast([](Call& call) { return Resize(call, 2).cubic(); })},
   };
 }
 
