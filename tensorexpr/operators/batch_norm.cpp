@@ -14,6 +14,7 @@
 #include "tensorexpr/operators/normalisations.h"
 #include "tensorexpr/operators/rows.h"
 #include "tensorexpr/operators/standardisation.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -202,8 +203,7 @@ Value nativeBatchNorm(Call& call) {
 Tensor movedTowards(Call& call, const Tensor& running, const Formula& ofBatch) {
   const DType mathType = arithmeticType(running.dtype());
   const Expr momentum = call.scalar("momentum");
-  const TensorType type{running.dtype(), running.device(), running.sizes(),
-                        stridesLike(call.assume(), running.layout())};
+  const TensorType type = typeLike(call.assume(), running, running.dtype());
   return call.lowering().compute(type, [&](const Exprs& channel) {
     const Expr kept = cast(mathType, 1 - momentum) * elementsOf(running)(channel);
     return multiplyAdd(cast(mathType, momentum), ofBatch(channel), kept);

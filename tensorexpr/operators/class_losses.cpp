@@ -16,6 +16,7 @@
 #include "tensorexpr/operators/softmax.h"
 #include "tensorexpr/operators/standardisation.h"
 #include "tensorexpr/operators/sums.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -281,8 +282,7 @@ Lower nllLossGradient(int64_t lowestRank, int64_t highestRank) {
     const Tensor atLabel = labels.compute(scores.dtype(), [&](const Exprs& sample) {
       return times(-gradient(sample), labels.weightOf(sample));
     });
-    const TensorType type{scores.dtype(), scores.device(), scores.sizes(),
-                          stridesFor(call.assume(), scores.sizes())};
+    const TensorType type = contiguousLike(call.assume(), scores, scores.dtype());
     return call.lowering().compute(type, [&](Exprs sample) {
       const Expr ownClass = cast(DType::Int32, sample[arguments.classDim]);
       sample.erase(sample.begin() + arguments.classDim);

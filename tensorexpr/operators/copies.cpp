@@ -9,9 +9,8 @@ namespace fusewire {
 namespace {
 
 Tensor copyAs(Lowering& lowering, const Tensor& self, DType dtype, MemoryFormat format) {
-  return lowering.compute(
-      {dtype, self.device(), self.sizes(), stridesLike(lowering.assume(), self.layout(), format)},
-      [&](const Exprs& indices) { return self.at(indices); });
+  return lowering.compute(typeLike(lowering.assume(), self, dtype, format),
+                          [&](const Exprs& indices) { return self.at(indices); });
 }
 
 /// The dtype that a conversion asks for, by its options or by the example of another tensor.

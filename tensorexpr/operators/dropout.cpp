@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/library_calls.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -23,10 +24,6 @@ struct Dropout {
   Tensor result;
   Tensor mask;
 };
-
-TensorType typeLike(Assumptions& assume, const Tensor& input, DType dtype) {
-  return {dtype, input.device(), input.sizes(), stridesLike(assume, input.layout())};
-}
 
 TensorType noiseType(Assumptions& assume, const Tensor& input, DType dtype, Unit unit) {
   if (unit == Unit::Element) {

@@ -46,6 +46,7 @@ Tensor indexArgument(Call& call, std::string_view name, const Tensor& self);
 /// Operators with indices take a 0-dim tensor as a vector of one element.
 Tensor atLeastOneDim(const Tensor& self);
 
+/// `list` with `item` at `position`.
 Exprs replaced(Exprs list, int64_t position, const Expr& item);
 
 }  // namespace fusewire

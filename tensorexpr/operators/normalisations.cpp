@@ -15,6 +15,7 @@
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/standardisation.h"
 #include "tensorexpr/operators/sums.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -47,8 +48,7 @@ Value::List layerNormAndStatistics(Call& call) {
   const Formula value = elementsOf(input);
   const Statistics statistics = statisticsOf(rows, input.dtype(), value, call.scalar("eps"));
   const Tensor output = lowering.compute(
-      {input.dtype(), input.device(), input.sizes(), stridesFor(call.assume(), input.sizes())},
-      [&](const Exprs& element) {
+      contiguousLike(call.assume(), input, input.dtype()), [&](const Exprs& element) {
         const Expr standard = statistics.standardise(value(element), rows.rowOf(element));
         return affine.apply(standard, lastOf(element, sizes.size()));
       });

@@ -5,6 +5,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/operators/index_tensor.h"
 #include "tensorexpr/operators/rows.h"
 
 namespace fusewire {
@@ -17,11 +18,6 @@ constexpr int64_t kMaxUnrolledShrinkage = 32;
 
 bool hasFewTaps(const WindowAxis& axis) {
   return axis.taps().integer().value_or(INT64_MAX) <= kMaxUnrolledTaps;
-}
-
-Exprs replaced(Exprs list, int64_t position, const Expr& item) {
-  list[position] = item;
-  return list;
 }
 
 /// The indices of each tap along `dim` of the window at `indices`.

@@ -15,11 +15,6 @@
 namespace fusewire {
 namespace {
 
-TensorType typeLike(Call& call, const Tensor& example, MemoryFormat format) {
-  return {example.dtype(), example.device(), example.sizes(),
-          stridesLike(call.assume(), example.layout(), format)};
-}
-
 /// What `rand` and `rand_like` make, and their kin.
 TensorType typeToDraw(Call& call) {
   if (!call.has("self")) {
@@ -27,7 +22,8 @@ TensorType typeToDraw(Call& call) {
     return withSizes(call.assume(), type, call.sizes("size"));
   }
   const Tensor example = call.tensor("self");
-  const TensorType like = typeLike(call, example, requestedFormat(call, MemoryFormat::Preserve));
+  const TensorType like = typeLike(call.assume(), example, example.dtype(),
+                                   requestedFormat(call, MemoryFormat::Preserve));
   const TensorType asked = requestedType(call, like.dtype, like.device);
   return {asked.dtype, asked.device, like.sizes, like.strides};
 }
@@ -38,7 +34,7 @@ TensorType typeToRefill(Call& call) {
   refuseUnless(!call.isInPlace() || call.lowering().ambient().drawsInKernels ||
                    isNonOverlappingAndDense(call.assume(), self.layout()),
                "ATen draws other numbers for a tensor with gaps");
-  return typeLike(call, self, MemoryFormat::Preserve);
+  return typeLike(call.assume(), self, self.dtype());
 }
 
 Value randomFractions(Call& call) {
@@ -71,7 +67,7 @@ Value normal(Call& call) {
     return drawNormal(lowering, type, call.scalar("mean"), deviation);
   }
   const Tensor mean = call.tensor("mean");
-  const TensorType type = typeLike(call, mean, MemoryFormat::Contiguous);
+  const TensorType type = typeLike(call.assume(), mean, mean.dtype(), MemoryFormat::Contiguous);
   return Composer(lowering)("add_", drawNormal(lowering, type, floatNumber(0), deviation), mean);
 }
 
@@ -80,7 +76,8 @@ Value bernoulli(Call& call) {
   const Value probability = call.has("p") ? call.get("p") : self;
   const bool refills = call.isInPlace() || (call.has("p") && probability.is<Tensor>());
   const TensorType type =
-      refills ? typeToRefill(call) : typeLike(call, self, MemoryFormat::Contiguous);
+      refills ? typeToRefill(call)
+              : typeLike(call.assume(), self, self.dtype(), MemoryFormat::Contiguous);
   if (probability.is<Tensor>()) {
     return drawBernoulli(call.lowering(), type, probability.as<Tensor>());
   }
@@ -97,7 +94,7 @@ Value rrelu(Call& call) {
   refuseUnless(
       call.assume().holds(ge(lower, -largest / 2) & le(lower, upper) & le(upper, largest / 2)),
       "the bounds are out of order or out of range");
-  const TensorType type = typeLike(call, self, MemoryFormat::Contiguous);
+  const TensorType type = typeLike(call.assume(), self, self.dtype(), MemoryFormat::Contiguous);
   const auto leaky = [](const Expr& x, const Expr& slope) {
     return select(gt(x, 0), x, x * slope);
   };

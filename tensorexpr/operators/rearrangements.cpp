@@ -7,6 +7,7 @@
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/operators/tensor_options.h"
 #include "tensorexpr/operators/views.h"
 
 namespace fusewire {
@@ -99,9 +100,7 @@ Value keepTriangle(Call& call, Triangle triangle) {
     const Expr isKept = triangle == Triangle::Lower ? le(above, diagonal) : ge(above, diagonal);
     return select(isKept, self.at(indices), 0);
   };
-  return call.lowering().compute(
-      {self.dtype(), self.device(), self.sizes(), stridesFor(call.assume(), self.sizes())},
-      element);
+  return call.lowering().compute(contiguousLike(call.assume(), self, self.dtype()), element);
 }
 
 /// What `pixel_shuffle` and its inverse have in common: images in the last three dimensions.

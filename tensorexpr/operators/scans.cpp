@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -16,10 +17,6 @@ namespace {
 // A GPU gives each line one warp, where ATen gives a long one a block or the whole grid.
 constexpr int64_t kLongestLoneLine = 2048;
 constexpr int64_t kManyLines = 1024;
-
-TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) {
-  return {dtype, self.device(), self.sizes(), stridesFor(assume, self.sizes())};
-}
 
 /// As in eager, the CPU accumulates float32 in float64.
 DType accumulatorType(DType dtype, Device device) {

@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/promotion.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -40,10 +41,6 @@ Rows rowsAlong(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype)
   rows.setFewTerms(dim + 1 < self.rank() && !self.sizes().back().is(1) ? FewTerms::Loop
                                                                        : FewTerms::Unroll);
   return rows;
-}
-
-TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) {
-  return {dtype, self.device(), self.sizes(), stridesFor(assume, self.sizes())};
 }
 
 /// Each exponential, times `scaleFor` the sum of its row.

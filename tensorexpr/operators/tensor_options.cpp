@@ -44,4 +44,12 @@ TensorType withSizes(Assumptions& assume, TensorType type, Exprs sizes, MemoryFo
   return type;
 }
 
+TensorType typeLike(Assumptions& assume, const Tensor& example, DType dtype, MemoryFormat format) {
+  return {dtype, example.device(), example.sizes(), stridesLike(assume, example.layout(), format)};
+}
+
+TensorType contiguousLike(Assumptions& assume, const Tensor& example, DType dtype) {
+  return {dtype, example.device(), example.sizes(), stridesFor(assume, example.sizes())};
+}
+
 }  // namespace fusewire

@@ -1,6 +1,6 @@
 #pragma once
 
-// The keyword arguments that say what kind of tensor to make.
+// What kind of tensor to make, from keyword arguments or from an example.
 
 #include "tensorexpr/lowering/call.h"
 #include "tensorexpr/operators/memory_format.h"
@@ -17,5 +17,12 @@ MemoryFormat requestedFormat(Call& call, MemoryFormat otherwise);
 /// `type`, with `sizes` and the strides of `format`. Refuses a negative size.
 TensorType withSizes(Assumptions& assume, TensorType type, Exprs sizes,
                      MemoryFormat format = MemoryFormat::Contiguous);
+
+/// That of `torch.empty_like(example, dtype=dtype, memory_format=format)`.
+TensorType typeLike(Assumptions& assume, const Tensor& example, DType dtype,
+                    MemoryFormat format = MemoryFormat::Preserve);
+
+/// That of `example.new_empty(example.shape, dtype=dtype)`.
+TensorType contiguousLike(Assumptions& assume, const Tensor& example, DType dtype);
 
 }  // namespace fusewire

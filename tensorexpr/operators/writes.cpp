@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/overwrite.h"
 #include "tensorexpr/operators/promotion.h"
+#include "tensorexpr/operators/tensor_options.h"
 #include "tensorexpr/operators/views.h"
 
 namespace fusewire {
@@ -16,9 +17,7 @@ namespace {
 
 Tensor likeSelf(Call& call, const Formula& element) {
   const Tensor self = call.tensor("self");
-  return call.lowering().compute(
-      {self.dtype(), self.device(), self.sizes(), stridesLike(call.assume(), self.layout())},
-      element);
+  return call.lowering().compute(typeLike(call.assume(), self, self.dtype()), element);
 }
 
 /// Some functional forms copy the whole storage, gaps and all, and keep the offset.

@@ -7,6 +7,7 @@
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/rows.h"
 #include "tensorexpr/operators/scattering.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -41,8 +42,7 @@ Lower alongDim(RowGradient formulas) {
     const Tensor given = sourceArgument(call, "grad_output", output);
     refuseUnless(sizesMatch(call.assume(), given.sizes(), output.sizes()),
                  "the gradient has the wrong sizes");
-    const TensorType type{inputTypeOf(call, output), output.device(), output.sizes(),
-                          stridesFor(call.assume(), output.sizes())};
+    const TensorType type = contiguousLike(call.assume(), output, inputTypeOf(call, output));
     const Rows rows(call.lowering(), output, {call.dim("dim", output.rank())}, /*keepsDims=*/false);
     const Formula gradient = elementsOf(given);
     const Formula y = elementsOf(output);
