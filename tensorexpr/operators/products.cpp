@@ -19,11 +19,11 @@ namespace {
 
 /// Up to this many multiplications take less time than a call of oneDNN does.
 constexpr int64_t kMaxGeneratedProducts = 4096;
-/// The same for a matrix times a vector. Beyond it a generated
-/// kernel is bound by memory, as oneDNN is.
+/// The same for a matrix times a vector. Beyond it a generated kernel is bound by memory, as oneDNN
+/// is.
 constexpr int64_t kMaxGeneratedVectorProducts = 1 << 17;
 /// Within the limits of oneDNN and of its fast kernels.
-constexpr int64_t kMaxRank = 6;
+constexpr int64_t kMaxProductRank = 6;
 
 Tensor withRank(Tensor self, int64_t rank) {
   while (self.rank() < rank) {
@@ -110,7 +110,7 @@ bool isBestGenerated(Assumptions& assume, const Factors& factors, const Exprs& s
 Tensor productOf(Lowering& lowering, const Factors& factors, Exprs strides = {}) {
   Assumptions& assume = lowering.assume();
   const Tensor& source = factors.source;
-  refuseUnless(source.rank() <= kMaxRank, "it has too many dimensions");
+  refuseUnless(source.rank() <= kMaxProductRank, "it has too many dimensions");
   const Exprs sizes = productSizes(assume, source, factors.weights);
   const TensorType type{source.dtype(), source.device(), sizes,
                         strides.empty() ? stridesFor(assume, sizes) : std::move(strides)};

@@ -18,6 +18,8 @@ namespace {
 
 using Form = OperatorForm::Form;
 
+constexpr std::string_view kForeachPrefix = "aten::_foreach_";
+
 /// By name, and by whether the operator involves tensors.
 using Table = std::map<std::pair<std::string_view, bool>, Operator>;
 
@@ -29,7 +31,7 @@ void addForeachForms(Table& table) {
   for (const auto& [key, entry] : table) {
     if (entry.kind == OperatorKind::Compute && entry.name.starts_with(kNamespace)) {
       const std::string_view plain = entry.name.substr(kNamespace.size());
-      const std::string_view name = names.emplace_back("aten::_foreach_" + std::string(plain));
+      const std::string_view name = names.emplace_back(std::string(kForeachPrefix).append(plain));
       forms.emplace(std::pair(name, true), Operator{name, forEachItem(plain)});
     }
   }
@@ -86,9 +88,7 @@ void refuseOverlap(const Call& call, const Tensor& target) {
   }
 }
 
-/// Eager raises for more dimensions in most operators that take a list of them.
 void refuseExtremeRanks(const Call& call) {
-  constexpr int64_t kMaxRank = 64;
   for (const Argument& argument : call.arguments()) {
     refuseUnless(!argument.value.is<Tensor>() || argument.value.as<Tensor>().rank() <= kMaxRank,
                  "a tensor has too many dimensions");
@@ -120,8 +120,8 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
   return target;
 }
 
-/// Of a view, or of each in a list.
-Value copiesOf(Lowering& lowering, const Value& views) {
+/// The result of a `_copy` form, given that of its view operator: one view, or a list of them.
+Value materialised(Lowering& lowering, const Value& views) {
   if (views.is<Tensor>()) {
     return copyOf(lowering, views.as<Tensor>(), MemoryFormat::Contiguous);
   }
@@ -166,10 +166,10 @@ Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument
     Value result = ofLists ? std::move(*ofLists) : op.entry->lower(call);
     call.requireAllRead();
     if (op.form == Form::Copy) {
-      return copiesOf(lowering, result);
+      return materialised(lowering, result);
     }
     // A `_foreach_` operator has written each item by the in-place form of its own operator.
-    if (op.form == Form::InPlace && !op.entry->name.starts_with("aten::_foreach_")) {
+    if (op.form == Form::InPlace && !op.entry->name.starts_with(kForeachPrefix)) {
       return applyInPlace(call, op.entry->kind, result.as<Tensor>());
     }
     return result;

@@ -11,6 +11,9 @@
 
 namespace fusewire {
 
+/// Eager raises for more dimensions in most operators that take a list of them, so all refuse.
+constexpr int64_t kMaxRank = 64;
+
 enum class OperatorKind : uint8_t {
   /// Passes over tensor data, unless its arguments make it a no-op. Has an in-place form.
   Compute,

@@ -9,9 +9,6 @@
 namespace fusewire {
 namespace {
 
-/// The formulas count dimensions with `rangelist`, and no tensor has more.
-constexpr int64_t kMaxRank = 64;
-
 /// Undoes a broadcast from `size`, which is `None` if there was no broadcast.
 Value gradSumToSize(Call& call) {
   Assumptions& assume = call.assume();
@@ -50,6 +47,7 @@ Value sizeIfNotEqual(Call& call) {
   return std::ranges::equal(own, other, areEqual) ? Value() : Value(own);
 }
 
+/// The formulas use this only to count dimensions.
 Value rangeList(Call& call) {
   const int64_t count = call.integer("n");
   refuseUnless(count >= 0 && count <= kMaxRank, "the count is out of range");
