@@ -52,7 +52,10 @@ int turnOf(const Stage& stage) {
   if (!stage.write) {
     return 0;
   }
-  return stage.write->standsAlone ? 3 : (product(stage.sizes).is(1) ? 2 : 1);
+  if (stage.write->standsAlone) {
+    return 3;
+  }
+  return product(stage.sizes).is(1) ? 2 : 1;
 }
 
 }  // namespace

@@ -38,8 +38,8 @@ class NestBuilder {
     for (const auto& [stage, indices] : group_->members) {
       if (group_->update && !stage->isCheck) {
         const bool isInColumns = !nest_.columns.empty() && group_->addedVariables.empty();
-        (isInColumns ? nest_.perElement : nest_.perRow)
-            .push_back(updateAt(*stage, toPoint(indices)));
+        Stmts& statements = isInColumns ? nest_.perElement : nest_.perRow;
+        statements.push_back(updateAt(*stage, toPoint(indices)));
       } else {
         addStatement(*stage, toPoint(indices));
       }
@@ -71,8 +71,9 @@ class NestBuilder {
   void addStatement(const Stage& stage, const Exprs& indices) {
     const Expr value = load(stage.buffer, indices);
     const bool varies = dependentsOf(variablesOf(nest_.columns), {&value, 1}).contains(value);
-    (varies ? nest_.perElement : nest_.perRow)
-        .push_back(stage.isCheck ? Stmt(Check{value}) : Stmt(Store{stage.buffer, indices, value}));
+    Stmts& statements = varies ? nest_.perElement : nest_.perRow;
+    statements.push_back(stage.isCheck ? Stmt(Check{value})
+                                       : Stmt(Store{stage.buffer, indices, value}));
   }
 
   void inlineProducers() {

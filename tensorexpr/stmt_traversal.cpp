@@ -99,16 +99,12 @@ Exprs allNodesOf(const Stmt& root) {
   return postOrder(allExpressionsOf(root));
 }
 
-Stmt mapChildren(const Stmt& stmt, const std::function<Stmt(const Stmt&)>& change) {
-  return edited(stmt, [&](const Parts& parts) {
-    for (Stmt* child : parts.children) {
-      *child = change(*child);
-    }
-  });
-}
-
 Stmt rewriteStmts(const Stmt& root, const std::function<Stmt(const Stmt&)>& change) {
-  return change(mapChildren(root, [&](const Stmt& child) { return rewriteStmts(child, change); }));
+  return change(edited(root, [&](const Parts& parts) {
+    for (Stmt* child : parts.children) {
+      *child = rewriteStmts(*child, change);
+    }
+  }));
 }
 
 Stmt rewriteExprs(const Stmt& root, Rewriter& rewriter) {

@@ -22,9 +22,6 @@ Exprs allExpressionsOf(const Stmt& root);
 /// Every expression node that `root` and all inside it evaluate, operands first.
 Exprs allNodesOf(const Stmt& root);
 
-/// `stmt` with `change` applied to each of its children.
-Stmt mapChildren(const Stmt& stmt, const std::function<Stmt(const Stmt&)>& change);
-
 /// Applies `change` to `root` and to all inside it, children first.
 Stmt rewriteStmts(const Stmt& root, const std::function<Stmt(const Stmt&)>& change);
 

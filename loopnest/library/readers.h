@@ -6,8 +6,8 @@
 
 namespace fusewire {
 
-/// For each buffer, the positions of the stages that read it. Those on which no output and no check
-/// depends are left out.
+/// For each buffer, the positions of the stages that read it. Those on which no output, check or
+/// draw depends are left out.
 using Readers = std::unordered_map<std::string, std::vector<size_t>>;
 
 Readers findReaders(const Stages& stages, const BufferNames& outputs);

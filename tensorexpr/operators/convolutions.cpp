@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/convolution_layout.h"
 #include "tensorexpr/operators/families.h"
-#include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/products.h"
 #include "tensorexpr/operators/slices.h"

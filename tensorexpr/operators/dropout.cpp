@@ -1,5 +1,6 @@
 // Dropout. Each kind rounds, and draws, in the steps that eager takes on its device.
 
+#include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
@@ -7,7 +8,6 @@
 #include "tensorexpr/operators/distributions.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
-#include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/library_calls.h"
 #include "tensorexpr/operators/tensor_options.h"
 

@@ -7,7 +7,6 @@
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/promotion.h"
 
 namespace fusewire {
 namespace {

@@ -10,7 +10,6 @@
 #include "tensorexpr/operators/index_tensor.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/promotion.h"
-#include "tensorexpr/operators/reshapes.h"
 #include "tensorexpr/operators/scans.h"
 #include "tensorexpr/operators/scattering.h"
 
