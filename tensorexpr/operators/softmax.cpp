@@ -6,7 +6,6 @@
 #include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/promotion.h"
 #include "tensorexpr/operators/rows.h"
 #include "tensorexpr/operators/tensor_options.h"

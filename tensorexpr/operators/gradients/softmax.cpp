@@ -4,7 +4,6 @@
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/rows.h"
 #include "tensorexpr/operators/scattering.h"
 #include "tensorexpr/operators/tensor_options.h"
