@@ -6,15 +6,16 @@
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/index_analysis.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/broadcast.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/standardisation.h"
 #include "tensorexpr/operators/sums.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -47,8 +48,7 @@ Value::List layerNormAndStatistics(Call& call) {
   const Formula value = elementsOf(input);
   const Statistics statistics = statisticsOf(rows, input.dtype(), value, call.scalar("eps"));
   const Tensor output = lowering.compute(
-      {input.dtype(), input.device(), input.sizes(), stridesFor(call.assume(), input.sizes())},
-      [&](const Exprs& element) {
+      contiguousLike(call.assume(), input, input.dtype()), [&](const Exprs& element) {
         const Expr standard = statistics.standardise(value(element), rows.rowOf(element));
         return affine.apply(standard, lastOf(element, sizes.size()));
       });
@@ -190,10 +190,10 @@ Value::List normaliseChannels(Call& call, const std::vector<int64_t>& dims, Expr
 
 Operators normalisationOperators() {
   return {
-      {"aten::layer_norm", widenedByAutocast(layerNorm)},
-      {"aten::native_layer_norm", widenedByAutocast(layerNormAndStatistics)},
-      {"aten::rms_norm", widenedByAutocast(rmsNorm)},
-      {"aten::group_norm", widenedByAutocast(groupNorm)},
+      {"aten::layer_norm", widenedByCudaAutocast(layerNorm)},
+      {"aten::native_layer_norm", widenedByCudaAutocast(layerNormAndStatistics)},
+      {"aten::rms_norm", widenedByCudaAutocast(rmsNorm)},
+      {"aten::group_norm", widenedByCudaAutocast(groupNorm)},
       {"aten::native_group_norm", nativeGroupNorm},
       {"aten::instance_norm", instanceNorm},
   };

@@ -3,12 +3,12 @@
 #include "tensorexpr/operators/scans.h"
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -16,10 +16,6 @@ namespace {
 // A GPU gives each line one warp, where ATen gives a long one a block or the whole grid.
 constexpr int64_t kLongestLoneLine = 2048;
 constexpr int64_t kManyLines = 1024;
-
-TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) {
-  return {dtype, self.device(), self.sizes(), stridesFor(assume, self.sizes())};
-}
 
 /// As in eager, the CPU accumulates float32 in float64.
 DType accumulatorType(DType dtype, Device device) {
@@ -36,7 +32,7 @@ Tensor accumulate(Call& call, Reducer reducer, DType dtype) {
 }
 
 Lower accumulation(Reducer reducer) {
-  return widenedByAutocast([reducer](Call& call) {
+  return widenedByCudaAutocast([reducer](Call& call) {
     const DType given = call.tensor("self").dtype();
     const DType dtype = call.dtype("dtype").value_or(isFloat(given) ? given : DType::Int64);
     refuseUnless(dtype != DType::Bool, "it does not give bool");

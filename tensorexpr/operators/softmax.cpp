@@ -3,12 +3,12 @@
 #include "tensorexpr/operators/softmax.h"
 
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/elementwise.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/promotion.h"
 #include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/tensor_options.h"
 
 namespace fusewire {
 namespace {
@@ -40,10 +40,6 @@ Rows rowsAlong(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype)
   rows.setFewTerms(dim + 1 < self.rank() && !self.sizes().back().is(1) ? FewTerms::Loop
                                                                        : FewTerms::Unroll);
   return rows;
-}
-
-TensorType contiguousLike(Assumptions& assume, const Tensor& self, DType dtype) {
-  return {dtype, self.device(), self.sizes(), stridesFor(assume, self.sizes())};
 }
 
 /// Each exponential, times `scaleFor` the sum of its row.
@@ -124,12 +120,12 @@ Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self) {
 
 Operators softmaxOperators() {
   return {
-      {"aten::softmax", widenedByAutocast(alongDim(softmax))},
-      {"aten::log_softmax", widenedByAutocast(alongDim(logSoftmax))},
+      {"aten::softmax", widenedByCudaAutocast(alongDim(softmax))},
+      {"aten::log_softmax", widenedByCudaAutocast(alongDim(logSoftmax))},
       {"aten::_softmax", alongDim(softmax)},
       {"aten::_log_softmax", alongDim(logSoftmax)},
-      {"aten::_safe_softmax", widenedByAutocast(alongDim(safeSoftmax))},
-      {"aten::logsumexp", widenedByAutocast(logSumExp)},
+      {"aten::_safe_softmax", widenedByCudaAutocast(alongDim(safeSoftmax))},
+      {"aten::logsumexp", widenedByCudaAutocast(logSumExp)},
   };
 }
 
