@@ -79,6 +79,9 @@ Value* MemoryAccess::loadDense(Value* firstIndex, Value* mask) const {
     return loadAll();
   }
   if (leaveToLlvm(builder_.target().hasMaskedAccess(dtype_), mask)) {
+    if (ownElements_ == 0) {
+      prefetch(firstIndex);
+    }
     return tagged(builder_.CreateMaskedLoad(type, address(firstIndex), alignment(), mask,
                                             llvm::Constant::getNullValue(type)));
   }
@@ -106,6 +109,15 @@ void MemoryAccess::storeDense(Value* firstIndex, Value* values, Value* mask) con
         builder_.anyLane(builder_.CreateNot(mask)),
         [&] { storeEachLane(countFrom(firstIndex), values, mask); }, storeAll);
   }
+}
+
+/// On AMD's Zen 5, a stream of masked loads from main memory takes twice as long without this.
+void MemoryAccess::prefetch(Value* index) const {
+  Value* forReading = builder_.getInt32(0);
+  Value* intoAllCaches = builder_.getInt32(3);
+  Value* asData = builder_.getInt32(1);
+  builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.pointerType()},
+                           {address(index), forReading, intoAllCaches, asData});
 }
 
 /// In pieces of whole powers of two. AMD's masked stores before AVX-512 take several times as long.

@@ -40,6 +40,7 @@ class MemoryAccess {
   Type* vectorType(const Value* mask) const { return shapedLike(mask, element_); }
   llvm::Instruction* tagged(llvm::Instruction* access) const;
 
+  void prefetch(Value* index) const;
   void storePrefix(Value* firstIndex, Value* values, int lanes) const;
 
   LaneReader spill(Value* vector) const;

@@ -36,32 +36,30 @@ class CpuScheduler {
       : target_(target), scratchPrefix_(std::move(scratchPrefix)), assume_(&assume) {}
 
   /// `stmt` is an unordered, flat nest.
-  void add(const Stmt& stmt) {
+  Stmt schedule(const Stmt& stmt) {
     const Stmt canonical = canonicalize(stmt, *assume_);
     const Nest nest = Nest::of(canonical);
     if (nest.loops.empty()) {
-      body_.statements.push_back(canonical);
-    } else if (const std::optional<Broadcast> broadcast = findBroadcast(nest, *assume_)) {
-      hoist(canonical, *broadcast);
-    } else if (const std::optional<size_t> transposed = findTransposedLoop(nest, *assume_)) {
-      body_.statements.push_back(scheduleTiles(canonical, *transposed));
-    } else {
-      body_.statements.push_back(scheduleRows(unrollInterleavedChannels(canonical)));
+      return canonical;
     }
+    if (const std::optional<Broadcast> broadcast = findBroadcast(nest, *assume_)) {
+      return hoist(canonical, *broadcast);
+    }
+    if (const std::optional<size_t> transposed = findTransposedLoop(nest, *assume_)) {
+      return scheduleTiles(canonical, *transposed);
+    }
+    return scheduleRows(unrollInterleavedChannels(canonical));
   }
 
-  ScheduledGroup result() const {
-    return {.kernels = {{{.condition = boolConstant(true), .body = body_}}}, .scratch = scratch_};
-  }
+  const std::vector<Scratch>& scratch() const { return scratch_; }
 
  private:
   std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
 
-  void hoist(const Stmt& nest, const Broadcast& broadcast) {
+  Stmt hoist(const Stmt& nest, const Broadcast& broadcast) {
     const Precomputed parts = precompute(nest, broadcast.values, broadcast.depths, freshName());
     scratch_.insert(scratch_.end(), parts.scratch.begin(), parts.scratch.end());
-    add(parts.producer);
-    add(parts.consumer);
+    return Block{{schedule(parts.producer), schedule(parts.consumer)}};
   }
 
   Stmt scheduleRows(Stmt stmt) const {
@@ -160,7 +158,6 @@ class CpuScheduler {
   Target target_;
   std::string scratchPrefix_;
   const Assumptions* assume_;
-  Block body_;
   std::vector<Scratch> scratch_;
   int names_ = 0;
 };
@@ -170,10 +167,13 @@ class CpuScheduler {
 ScheduledGroup scheduleForCpu(const Stmts& nests, const Target& target,
                               const std::string& scratchPrefix, const Assumptions& assume) {
   CpuScheduler scheduler(target, scratchPrefix, assume);
+  Stmts scheduled;
   for (const Stmt& nest : fuseAlike(nests)) {
-    scheduler.add(toUnorderedFlatNest(nest));
+    scheduled.push_back(scheduler.schedule(toUnorderedFlatNest(nest)));
   }
-  return scheduler.result();
+  const Stmt body = Block{joinOuterLoops(scheduled)};
+  return {.kernels = {{{.condition = boolConstant(true), .body = body}}},
+          .scratch = scheduler.scratch()};
 }
 
 }  // namespace fusewire

@@ -6,12 +6,36 @@
 #include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/flatten.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/stmt_traversal.h"
 #include "tensorexpr/traversal.h"
 
 namespace fusewire {
 namespace {
 
 constexpr int64_t kAccessCost = 4;
+/// More streams than this outrun a core's prefetchers.
+constexpr size_t kMaxJoinedLoops = 4;
+
+bool shareBuffer(const Stmt& a, const Stmt& b) {
+  const std::vector<Access> ours = accessesOf(a);
+  const std::vector<Access> theirs = accessesOf(b);
+  return std::ranges::find_first_of(ours, theirs, {}, &Access::buffer, &Access::buffer) !=
+         ours.end();
+}
+
+std::optional<Stmt> joined(const Stmt& first, const Stmt& second) {
+  const auto* a = first.as<For>();
+  const auto* b = second.as<For>();
+  if (a == nullptr || b == nullptr || a->kind != LoopKind::Parallel || b->kind != a->kind ||
+      a->extent != b->extent || !shareBuffer(first, second) ||
+      std::ranges::count(variablesBoundIn(b->body), a->variable) > 0) {
+    return std::nullopt;
+  }
+  For both = *a;
+  both.body = Block{{a->body, substitute(b->body, {{b->variable, a->variable}})}};
+  both.grain = minOf(a->grain, b->grain);
+  return both;
+}
 
 }  // namespace
 
@@ -36,6 +60,22 @@ Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& bod
     return nest;
   }
   return parallelize(flatten(nest, shared), grain);
+}
+
+Stmts joinOuterLoops(const Stmts& scheduled) {
+  Stmts result;
+  size_t inLast = 0;
+  for (const Stmt& next : scheduled) {
+    const bool hasRoom = !result.empty() && inLast < kMaxJoinedLoops;
+    if (const std::optional<Stmt> both = hasRoom ? joined(result.back(), next) : std::nullopt) {
+      result.back() = *both;
+      ++inLast;
+    } else {
+      result.push_back(next);
+      inLast = 1;
+    }
+  }
+  return result;
 }
 
 }  // namespace fusewire

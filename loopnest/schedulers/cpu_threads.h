@@ -24,4 +24,8 @@ int64_t workOf(const Exprs& values);
 Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& body,
                        const Exprs& elementWork, const Assumptions& assume);
 
+/// `scheduled` do not conflict with one another. Neighbours that share a buffer and the extent of
+/// their outermost loop then share that loop, so the pieces of a `cat` pass over memory once.
+Stmts joinOuterLoops(const Stmts& scheduled);
+
 }  // namespace fusewire

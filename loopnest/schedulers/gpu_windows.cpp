@@ -42,7 +42,12 @@ std::optional<Walk> walkOf(const Expr& load, const For& loop) {
   return isNear && walk.isOnCourse(middle - 1) ? std::optional(walk) : std::nullopt;
 }
 
-/// The walks of `loop`, by buffer and base. None unless its body is all stores.
+bool areNear(const Walk& a, const Walk& b) {
+  return a.load->buffer == b.load->buffer && a.base == b.base &&
+         std::abs(a.first - b.first) < std::abs(a.step) * std::ssize(a.indices);
+}
+
+/// The walks of `loop`, in groups that are near each other. None unless its body is all stores.
 std::vector<std::vector<Walk>> groupWalks(const For& loop) {
   std::vector<Buffer> written;
   for (const Stmt& statement : statementsOf(loop.body)) {
@@ -58,7 +63,7 @@ std::vector<std::vector<Walk>> groupWalks(const For& loop) {
                              !holdsLoad(node->loadIndices());
     if (const std::optional<Walk> walk = isPlainLoad ? walkOf(node, loop) : std::nullopt) {
       const auto group = std::ranges::find_if(groups, [&](const std::vector<Walk>& others) {
-        return others[0].base == walk->base && others[0].load->buffer == node->buffer;
+        return areNear(others[0], *walk);
       });
       (group == groups.end() ? groups.emplace_back() : *group).push_back(*walk);
     }
