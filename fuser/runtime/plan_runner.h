@@ -1,20 +1,16 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
 #include "fuser/library/array_view.h"
 #include "fuser/planning/plan.h"
 #include "fuser/runtime/describer.h"
-#include "fuser/runtime/graph_reader.h"
+#include "fuser/runtime/host_values.h"
+#include "fuser/runtime/plan_memory.h"
+#include "fuser/runtime/result_maker.h"
 
 namespace fusewire {
-
-/// Offers memory for the group's output at `position`. A kernel writes there if its strides are
-/// right. An undefined tensor offers nothing.
-using OutputOffers = std::function<at::Tensor(size_t position, c10::IntArrayRef sizes,
-                                              c10::ScalarType dtype, c10::Device device)>;
 
 /// Runs the compiled part of plans. It keeps its memory from call to call.
 class PlanRunner {
@@ -33,19 +29,6 @@ class PlanRunner {
   void clear();
 
  private:
-  struct WrittenBytes {
-    intptr_t begin = 0;
-    intptr_t end = 0;
-    MemoryId input = 0;
-  };
-
-  int64_t hostInteger(HostSlot slot) const { return host_[slot].bits; }
-  c10::IntArrayRef hostIntegers(HostSlot first, size_t count) const;
-
-  /// Whether the inputs take writes, and none overlaps what is written of another.
-  bool mayWrite(const Plan& plan);
-  at::Tensor findOffer(const Plan& plan, MemoryId memory, const OutputOffers& offers) const;
-  void allocate(const Plan& plan, const OutputOffers* offers);
   bool performSteps(const Plan& plan);
   bool perform(const Plan& plan, const PlannedStep& step);
   bool launch(const PlannedLaunch& planned);
@@ -53,20 +36,11 @@ class PlanRunner {
   void callOneDnn(const PlannedCall& call);
   bool callAten(const Plan& plan, const PlannedCall& call);
 
-  const at::Tensor& tensorOf(MemoryId memory) const;
-  at::Tensor makeView(const PlannedView& view) const;
-  c10::IValue makeValue(const PlannedResult& result) const;
-
-  std::vector<Scalar> host_;
-  std::span<const at::Tensor* const> inputs_;
-  std::vector<at::Tensor> allocations_;
-  std::vector<c10::DataPtr> workspaces_;
-  std::vector<void*> addresses_;  ///< By `MemoryId`.
-  std::vector<WrittenBytes> written_;
+  HostValues host_;
+  PlanMemory memory_;
+  ResultMaker resultMaker_;
   std::vector<void*> kernelBuffers_;
   std::vector<ArrayView> operands_;
-  std::vector<at::Tensor> views_;
-  std::vector<c10::IValue> results_;
 };
 
 }  // namespace fusewire
