@@ -125,8 +125,8 @@ void PlanBuilder::addWrite(const Stage& stage, const InputWrite& write) {
   outputBuffers_.insert(stage.buffer.name);
 }
 
-void PlanBuilder::addSchedule(const Schedule& schedule, std::vector<Provenance> provenances,
-                              const Options& options) {
+void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance> provenances,
+                               const Options& options) {
   addTemporaries(schedule);
   const auto kernels = findOrCompile(requestsOf(schedule, options), options);
   auto kernel = kernels.begin();

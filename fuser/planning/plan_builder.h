@@ -23,9 +23,9 @@ class PlanBuilder {
   /// For a stage of `Lowering::inputWrites`.
   void addWrite(const Stage& stage, const InputWrite& write);
 
-  /// After all results and writes. Compiles the kernels.
-  void addSchedule(const Schedule& schedule, std::vector<Provenance> provenances,
-                   const Options& options);
+  /// After all results and writes. Adds the temporaries and the steps, with their kernels compiled.
+  void compileSteps(const Schedule& schedule, std::vector<Provenance> provenances,
+                    const Options& options);
 
   /// By `HostSlot`.
   const Exprs& hostValues() const { return hostValues_; }

@@ -27,6 +27,16 @@ SegmentLowering lowerUntilStable(const Program& program, size_t begin, CallReade
   }
 }
 
+/// ATen takes the refused instruction, or all that is left once a gradient is needed.
+Program::Range refusedRange(const Program& program, const SegmentLowering& lowered,
+                            const Signature& signature) {
+  const size_t begin = lowered.range().end;
+  if (!lowered.refusal()) {
+    return {begin, begin};
+  }
+  return {begin, needsGradient(signature) ? program.size() : program.instructions[begin].end};
+}
+
 void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
   Leftovers leftovers = lowered.leftovers();
   plan.handover = std::move(leftovers.handover);
@@ -36,6 +46,17 @@ void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
   }
 }
 
+ScheduleOptions scheduleOptionsFor(const Description& call, const SegmentLowering& lowered,
+                                   Assumptions& assume, const Options& options) {
+  const Expr threads = numberSymbol(Description::kThreads, DType::Index, {.min = 1});
+  return {.targetOf = [&options](Device device) { return targetFor(device, options); },
+          .misalignments = lowered.binder().misalignments(),
+          .threads = assume.introduce(threads, call.numbers[Description::kThreads]),
+          .relaxed = options.relaxedNumerics,
+          .randomTransformSeed = options.randomTransformSeed};
+}
+
+/// Appends the stages that write to inputs, each with the misalignment of the part that it writes.
 void addWrites(const SegmentLowering& lowered, std::vector<Stage>& stages,
                Misalignments& misalignments, PlanBuilder& builder) {
   for (const Stage& stage : lowered.inputWrites()) {
@@ -49,8 +70,9 @@ void addWrites(const SegmentLowering& lowered, std::vector<Stage>& stages,
   }
 }
 
-void addCheck(const Description& call, const SegmentLowering& lowered, const Assumptions& assume,
-              const Exprs& hostValues, Plan& plan) {
+/// What later calls must match. It comes last, since each phase may assume more.
+void addSignatureAndHostProgram(const Description& call, const SegmentLowering& lowered,
+                                const Assumptions& assume, const Exprs& hostValues, Plan& plan) {
   plan.signature = call.signature;
   Exprs numbers;
   while (numbers.size() < lowered.binder().numberCount()) {
@@ -71,29 +93,24 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   dumpStages(options, lowered.stages());
   timer.finish("lower");
 
-  Plan plan{.compiled = lowered.range(), .refused = {lowered.range().end, lowered.range().end}};
-  if (lowered.refusal()) {
-    recordRefusal(*lowered.refusal());
-    plan.refusal = lowered.refusal()->reason;
-    const Signature& signature = call.description().signature;
+  const Signature& signature = call.description().signature;
+  const std::optional<RefusedNode>& refusal = lowered.refusal();
+  if (refusal) {
+    recordRefusal(*refusal);
     if (lowered.stages().empty() && suitsOnlyAten(program, begin, call, options)) {
-      return makeAtenPlan(program, begin, signature, plan.refusal);
+      return makeAtenPlan(program, begin, signature, refusal->reason);
     }
-    plan.refused.end =
-        needsGradient(signature) ? program.size() : program.instructions[plan.refused.begin].end;
   }
-  plan.hasBets = lowered.hasBets();
+  Plan plan{.compiled = lowered.range(),
+            .refused = refusedRange(program, lowered, signature),
+            .refusal = refusal ? refusal->reason : "",
+            .hasBets = lowered.hasBets()};
   PlanBuilder builder(plan, lowered.binder().tensors());
   addResults(lowered, plan, builder);
 
   failIfInjected(Fault::Scheduling);
-  ScheduleOptions scheduleOptions{
-      .targetOf = [&](Device device) { return targetFor(device, options); },
-      .misalignments = lowered.binder().misalignments(),
-      .threads = assume.introduce(numberSymbol(Description::kThreads, DType::Index, {.min = 1}),
-                                  call.description().numbers[Description::kThreads]),
-      .relaxed = options.relaxedNumerics,
-      .randomTransformSeed = options.randomTransformSeed};
+  ScheduleOptions scheduleOptions =
+      scheduleOptionsFor(call.description(), lowered, assume, options);
   std::vector<Stage> stages = lowered.stages();
   addWrites(lowered, stages, scheduleOptions.misalignments, builder);
   Schedule scheduled = schedule(stages, builder.outputBuffers(), scheduleOptions, assume);
@@ -102,8 +119,8 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   dumpSplits(options, scheduled);
   timer.finish("schedule");
 
-  builder.addSchedule(scheduled, std::move(provenances), options);
-  addCheck(call.description(), lowered, assume, builder.hostValues(), plan);
+  builder.compileSteps(scheduled, std::move(provenances), options);
+  addSignatureAndHostProgram(call.description(), lowered, assume, builder.hostValues(), plan);
   timer.finish("compile");
   return plan;
 }
