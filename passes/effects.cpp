@@ -4,9 +4,10 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "passes/nodes.h"
+
 namespace fusewire {
 
-using torch::jit::Block;
 using torch::jit::Node;
 using torch::jit::Value;
 
@@ -35,33 +36,15 @@ bool hidesWrite(const Node* node) {
   return isAtenOperatorIn(node, kNames);
 }
 
-void appendWithNestedNodes(Node* node, std::vector<Node*>& nodes) {
-  nodes.push_back(node);
-  for (Block* block : node->blocks()) {
-    for (Node* inner : block->nodes()) {
-      appendWithNestedNodes(inner, nodes);
-    }
-    nodes.push_back(block->return_node());
-  }
-}
-
 }  // namespace
 
-std::vector<Node*> withNestedNodes(Node* node) {
-  std::vector<Node*> nodes;
-  appendWithNestedNodes(node, nodes);
-  return nodes;
-}
-
 Effects::Effects(const std::shared_ptr<torch::jit::Graph>& graph) : aliases_(graph) {
-  for (Node* outermost : graph->nodes()) {
-    for (Node* node : withNestedNodes(outermost)) {
-      if (node->kind() == c10::prim::Constant) {
-        constants_.push_back(node->output());
-      } else if (hidesAlias(node)) {
-        std::ranges::copy(node->inputs(), std::back_inserter(hiddenAliases_));
-        std::ranges::copy(node->outputs(), std::back_inserter(hiddenAliases_));
-      }
+  for (Node* node : allNodesIn(graph->block())) {
+    if (node->kind() == c10::prim::Constant) {
+      constants_.push_back(node->output());
+    } else if (hidesAlias(node)) {
+      std::ranges::copy(node->inputs(), std::back_inserter(hiddenAliases_));
+      std::ranges::copy(node->outputs(), std::back_inserter(hiddenAliases_));
     }
   }
 }

@@ -8,9 +8,6 @@
 
 namespace fusewire {
 
-/// `node`, then the nodes in its blocks at any depth, their returns included.
-std::vector<torch::jit::Node*> withNestedNodes(torch::jit::Node* node);
-
 /// What the nodes of a graph do besides returning values. Valid until the graph changes.
 /// Questions about a node cover the nodes in its blocks.
 class Effects {

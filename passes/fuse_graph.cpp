@@ -4,8 +4,6 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/profiling_record.h>
 
-#include <algorithm>
-
 #include "passes/effects.h"
 #include "passes/outline.h"
 #include "passes/runs.h"
@@ -13,37 +11,6 @@
 #include "passes/strict_fusion.h"
 
 namespace fusewire {
-
-NodeRole roleOfBlock(const torch::jit::Block* block,
-                     const std::function<NodeRole(const torch::jit::Node*)>& roleOf) {
-  NodeRole result = NodeRole::Free;
-  for (const torch::jit::Node* node : block->nodes()) {
-    const NodeRole role = isConstantNode(node) ? NodeRole::Free : roleOf(node);
-    if (role == NodeRole::Unfusible) {
-      return role;
-    }
-    result = std::max(result, role);
-  }
-  return result;
-}
-
-bool isConstantNode(const torch::jit::Node* node) {
-  return node->kind() == c10::prim::Constant || node->kind() == c10::prim::Uninitialized;
-}
-
-bool isGroupNode(const torch::jit::Node* node) {
-  return node->kind() == pureGroupKind() || node->kind() == conservativeGroupKind();
-}
-
-c10::Symbol pureGroupKind() {
-  static const auto kKind = c10::Symbol::fromQualString("fusewire::FusionGroup");
-  return kKind;
-}
-
-c10::Symbol conservativeGroupKind() {
-  static const auto kKind = c10::Symbol::fromQualString("fusewire::ConservativeFusionGroup");
-  return kKind;
-}
 
 size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy) {
   torch::jit::ProfilingRecord::removeProfilingNodes(graph->block());

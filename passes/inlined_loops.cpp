@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/effects.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "passes/effects.h"
-#include "passes/fuse_graph.h"
 #include "passes/inlined_loops.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 

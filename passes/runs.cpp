@@ -4,6 +4,8 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "passes/nodes.h"
+
 namespace fusewire {
 
 using torch::jit::Block;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "passes/effects.h"
-#include "passes/fuse_graph.h"
+#include "passes/fusion_policy.h"
 
 namespace fusewire {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/fuse_graph.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {

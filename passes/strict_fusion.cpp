@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "passes/effects.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 
@@ -68,10 +68,7 @@ void replaceByNone(Node* node) {
 
 void enforceStrictFusion(torch::jit::Block* block, const FusionPolicy& policy) {
   std::vector<Node*> enters;
-  for (Node* outermost : block->nodes()) {
-    std::ranges::copy_if(withNestedNodes(outermost), std::back_inserter(enters),
-                         entersStrictFusion);
-  }
+  std::ranges::copy_if(allNodesIn(block), std::back_inserter(enters), entersStrictFusion);
   // Inner blocks go first, so that outer ones do not count them as unfused.
   for (Node* enter : std::views::reverse(enters)) {
     replaceByNone(checkRegion(enter, policy));

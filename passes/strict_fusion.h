@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/ir/ir.h>
 
-#include "passes/fuse_graph.h"
+#include "passes/fusion_policy.h"
 
 namespace fusewire {
 

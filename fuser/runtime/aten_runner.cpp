@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "passes/fuse_graph.h"
 #include "passes/inlined_loops.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {

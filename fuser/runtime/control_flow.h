@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "passes/fuse_graph.h"
+#include "passes/fusion_policy.h"
 
 namespace fusewire {
 

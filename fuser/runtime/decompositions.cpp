@@ -9,7 +9,7 @@
 
 #include "fuser/runtime/definition.h"
 #include "fusewire/decompositions.h"
-#include "passes/effects.h"
+#include "passes/nodes.h"
 #include "tensorexpr/mutex.h"
 
 namespace fusewire {
@@ -44,11 +44,9 @@ class DefinitionRegistry {
  private:
   /// The operators by way of which `graph` uses `target`, as text. Empty if it does not.
   std::string pathTo(const c10::OperatorName& target, torch::jit::Graph& graph) const {
-    for (torch::jit::Node* outer : graph.nodes()) {
-      for (const torch::jit::Node* node : withNestedNodes(outer)) {
-        if (std::string path = pathTo(target, node->maybeSchema()); !path.empty()) {
-          return path;
-        }
+    for (const torch::jit::Node* node : allNodesIn(graph.block())) {
+      if (std::string path = pathTo(target, node->maybeSchema()); !path.empty()) {
+        return path;
       }
     }
     return "";

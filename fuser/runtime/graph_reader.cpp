@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include "fuser/runtime/node_reader.h"
-#include "passes/effects.h"
+#include "passes/nodes.h"
 #include "tensorexpr/builders.h"
 
 namespace fusewire {
@@ -60,13 +60,11 @@ class GraphReader {
   std::vector<Instruction>& instructions() { return result_.program->instructions; }
 
   void readConstantsAndDefinitions(torch::jit::Graph& graph) {
-    for (Node* outer : graph.nodes()) {
-      for (Node* node : withNestedNodes(outer)) {
-        readIfConstant(node);
-        if (const auto definition = definitionOf(node, *options_)) {
-          result_.definitions.emplace(node, definition);
-          readConstantsAndDefinitions(*definition);
-        }
+    for (Node* node : allNodesIn(graph.block())) {
+      readIfConstant(node);
+      if (const auto definition = definitionOf(node, *options_)) {
+        result_.definitions.emplace(node, definition);
+        readConstantsAndDefinitions(*definition);
       }
     }
   }

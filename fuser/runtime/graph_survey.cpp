@@ -2,6 +2,7 @@
 
 #include "fuser/runtime/node_reader.h"
 #include "fuser/runtime/source_lines.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {

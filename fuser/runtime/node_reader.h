@@ -4,7 +4,7 @@
 
 #include "fuser/options.h"
 #include "fuser/planning/program.h"
-#include "passes/fuse_graph.h"
+#include "passes/fusion_policy.h"
 
 namespace fusewire {
 

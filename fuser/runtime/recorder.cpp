@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "fuser/runtime/node_reader.h"
 #include "fusewire/controls.h"
-#include "passes/effects.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {
@@ -19,13 +18,10 @@ std::vector<torch::jit::Node*> nodesAt(const Subgraph& subgraph, size_t position
   if (node->kind() != c10::prim::Return) {
     return withNestedNodes(node);
   }
-  std::vector<torch::jit::Node*> nodes;
   if (subgraph.program->instructions[position].kind == Instruction::Kind::Unknown) {
-    for (torch::jit::Node* inner : node->owningBlock()->nodes()) {
-      std::ranges::copy(withNestedNodes(inner), std::back_inserter(nodes));
-    }
+    return allNodesIn(node->owningBlock());
   }
-  return nodes;
+  return {};
 }
 
 /// Such a node notes the graph that it is in, of which the executor has only a copy.
@@ -33,9 +29,7 @@ bool holdsNodesOfOurs(torch::jit::Graph& graph) {
   const auto isOurs = [](const torch::jit::Node* node) {
     return node->kind().ns() == pureGroupKind().ns();
   };
-  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [&](torch::jit::Node* node) {
-    return std::ranges::any_of(withNestedNodes(node), isOurs);
-  });
+  return std::ranges::any_of(allNodesIn(graph.block()), isOurs);
 }
 
 /// Runs a graph that is gone at once.

@@ -19,6 +19,8 @@
 #include "fuser/runtime/recorder.h"
 #include "fuser/runtime/thread_pool.h"
 #include "fuser/switches.h"
+#include "passes/fuse_graph.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {

@@ -12,6 +12,8 @@
 #include <set>
 #include <string>
 
+#include "passes/nodes.h"
+
 namespace fusewire {
 namespace {
 
