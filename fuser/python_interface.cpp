@@ -1,5 +1,6 @@
 // What the Python package calls through ctypes, and so without depending on Python's version. None
-// of it is public. A returned string is JSON, and lasts until the thread's next call.
+// of it is public. A returned string is JSON, and lasts until the thread's next call. The
+// functions that need PyTorch are in fuser/runtime/python_interface.cpp.
 
 #include <functional>
 #include <map>

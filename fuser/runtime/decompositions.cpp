@@ -1,10 +1,9 @@
 #include "fuser/runtime/decompositions.h"
 
+#include <torch/csrc/jit/api/compilation_unit.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/frontend/resolver.h>
-#include <torch/csrc/jit/serialization/import.h>
 
-#include <sstream>
 #include <unordered_map>
 
 #include "fuser/runtime/definition.h"
@@ -122,27 +121,6 @@ void registerDecomposition(const std::string& op, const std::string& source) {
   const std::vector<torch::jit::Function*> functions = unit.get_functions();
   TORCH_CHECK(!functions.empty(), "The source for ", op, " defines no function");
   registerDecomposition(op, torch::jit::toGraphFunction(*functions.back()).graph());
-}
-
-/// For the Python package, which saves a function to get it here. Returns null, or a message that
-/// lasts until the thread's next call.
-extern "C" FUSEWIRE_API const char* fusewire_register_decomposition(const char* op,
-                                                                    const char* saved,
-                                                                    size_t size) {
-  thread_local std::string message;
-  try {
-    std::istringstream stream(std::string(saved, size));
-    const torch::jit::Module module = torch::jit::load(stream);
-    const std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
-    graph->eraseInput(0);  // The module that stands for the function.
-    registerDecomposition(op, graph);
-    return nullptr;
-  } catch (const c10::Error& error) {
-    message = error.what_without_backtrace();
-  } catch (const std::exception& error) {
-    message = error.what();
-  }
-  return message.c_str();
 }
 
 }  // namespace fusewire

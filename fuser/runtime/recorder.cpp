@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "fusewire/controls.h"
 #include "passes/nodes.h"
 
 namespace fusewire {
@@ -48,6 +47,16 @@ Recorder::Recorder()
 Recorder::~Recorder() {
   activeRecorder = nullptr;
   at::removeCallback(observer_);
+}
+
+void Recorder::start() {
+  delete activeRecorder;
+  activeRecorder = new Recorder;
+}
+
+std::optional<Explanation> Recorder::stop() {
+  const std::unique_ptr<Recorder> recorder(activeRecorder);
+  return recorder ? std::optional(recorder->finish()) : std::nullopt;
 }
 
 Recorder* Recorder::current() {
@@ -140,25 +149,6 @@ void Recorder::add(const Subgraph& subgraph, Explanation::Step step) {
       steps_.push_back(std::move(step));
     }
   }
-}
-
-// For the Python package.
-
-extern "C" FUSEWIRE_API void fusewire_start_recording() {
-  delete activeRecorder;
-  activeRecorder = new Recorder;
-}
-
-/// Returns JSON, or a string that says what failed. It lasts until the thread's next call.
-extern "C" FUSEWIRE_API const char* fusewire_finish_recording() {
-  thread_local Json result;
-  const std::unique_ptr<Recorder> recorder(activeRecorder);
-  try {
-    result = recorder ? toJson(recorder->finish()) : Json("another explain ran within it");
-  } catch (const std::exception& failure) {
-    result = failure.what();
-  }
-  return result.text().c_str();
 }
 
 }  // namespace fusewire

@@ -11,10 +11,14 @@ namespace fusewire {
 /// Notes what this thread's groups do while `fusewire.explain` calls a model.
 class Recorder {
  public:
-  Recorder();
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
+
+  /// Starts recording on this thread. A recording that is under way is dropped.
+  static void start();
+  /// Once the call is over. Nothing if this thread is not recording.
+  static std::optional<Explanation> stop();
 
   /// Null unless this thread is recording.
   static Recorder* current();
@@ -26,10 +30,10 @@ class Recorder {
   void notePlan(const Subgraph& subgraph, const Plan& plan);
   void noteAten(const Subgraph& subgraph, Program::Range range, const std::string& reason);
 
-  /// Once the call is over.
-  Explanation finish();
-
  private:
+  Recorder();
+
+  Explanation finish();
   static std::unique_ptr<at::ObserverContext> noteDispatch(const at::RecordFunction& call);
   void noteLastGraph(bool evenWithGroups);
   std::optional<Explanation::OperatorId> operatorAt(const Subgraph& subgraph,
