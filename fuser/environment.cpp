@@ -9,6 +9,19 @@
 namespace fusewire {
 namespace {
 
+/// Empty if the variable is unset.
+std::string textOf(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string trimmed(std::string text) {
+  constexpr const char* kSpaces = " \t\r\n";
+  text.erase(text.find_last_not_of(kSpaces) + 1);
+  text.erase(0, text.find_first_not_of(kSpaces));
+  return text;
+}
+
 std::string join(const Environment::Choices& choices) {
   std::string text;
   for (const std::string_view choice : choices) {
@@ -65,10 +78,7 @@ std::optional<int64_t> Environment::integer(const char* name, int64_t least, int
 }
 
 std::optional<std::filesystem::path> Environment::path(const char* name) {
-  constexpr const char* kSpaces = " \t\r\n";
-  const char* const value = std::getenv(name);
-  std::string text = value == nullptr ? "" : value;
-  text.erase(text.find_last_not_of(kSpaces) + 1).erase(0, text.find_first_not_of(kSpaces));
+  std::string text = trimmed(textOf(name));
   if (const char* const home = std::getenv("HOME");
       home != nullptr && (text + "/").starts_with("~/")) {
     text.replace(0, 1, home);
@@ -79,8 +89,7 @@ std::optional<std::filesystem::path> Environment::path(const char* name) {
 }
 
 std::vector<std::string> Environment::words(const char* name) {
-  const char* const value = std::getenv(name);
-  std::string text = value == nullptr ? "" : value;
+  std::string text = textOf(name);
   for (char& letter : text) {
     const bool separates = letter == ',' || letter == ':' || letter == ';';
     letter = separates ? ' ' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -103,7 +112,7 @@ std::vector<std::string> Environment::anyOf(const char* name, const Choices& cho
 }
 
 void Environment::reject(const char* name, const std::string& expected) {
-  std::string value = std::getenv(name);
+  std::string value = textOf(name);
   std::ranges::replace(value, '\n', ' ');
   warnings_.push_back(std::string(name) + " is \"" + value + "\", but takes " + expected +
                       ". The default applies.");

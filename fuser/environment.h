@@ -10,7 +10,7 @@
 namespace fusewire {
 
 /// Reads variables as people type them: in any case, with spaces around values, and with spaces,
-/// commas or colons in lists. One that is unset, empty or nonsense gives nothing.
+/// commas, colons or semicolons in lists. One that is unset, empty or nonsense gives nothing.
 class Environment {
  public:
   using Choices = std::vector<std::string_view>;

@@ -33,8 +33,11 @@ class Tracer {
     std::set<size_t> working;
     std::set<size_t> rearranging;
     for (const auto& [stage, instruction] : sourcesOf(purpose)) {
-      (isCopy(*stage) && callers_.contains(instruction) ? rearranging : working)
-          .insert(instruction);
+      if (isCopy(*stage) && callers_.contains(instruction)) {
+        rearranging.insert(instruction);
+      } else {
+        working.insert(instruction);
+      }
     }
     const std::set<size_t>& instructions = working.empty() ? rearranging : working;
     Provenance result{.instructions = {instructions.begin(), instructions.end()},

@@ -145,13 +145,13 @@ void SegmentLowering::followLoop(size_t position) {
   const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };
   for (int64_t done = 0; done < count && goesOn(); ++done) {
     state.front() = cells_.make(loop.parameters.front(), indexConstant(done));
-    name(loop.parameters, state);
+    nameCells(loop.parameters, state);
     for (size_t next = position + 1; next != bodyEnd;) {
       next = lower(next);
     }
     state = cellsOf(program_->instructions[bodyEnd].inputs);
   }
-  name(loop.outputs, std::span(state).subspan(1));
+  nameCells(loop.outputs, std::span(state).subspan(1));
 }
 
 /// If any of the definition is refused, the operator is.
@@ -162,7 +162,7 @@ void SegmentLowering::followDefinition(size_t position) {
                "the operator may have an autocast rule of its own");
   // Even an argument that the definition leaves alone may need a gradient.
   const Value::List arguments = valuesOf(call.inputs);
-  name(call.parameters, cellsOf(call.inputs));
+  nameCells(call.parameters, cellsOf(call.inputs));
 
   const size_t stagesBefore = lowering_.stages().size();
   size_t next = position + 1;
@@ -223,7 +223,7 @@ void SegmentLowering::addGradients(const Instruction& instruction) {
   if (terms.empty()) {
     define(instruction.outputs, {Value()});
   } else if (terms.size() == 1) {
-    name(instruction.outputs, terms);
+    nameCells(instruction.outputs, terms);
   } else {
     const Value::List values = valuesOf(instruction.inputs);
     define(instruction.outputs, {Composer(lowering_)("add", values[0].as<Tensor>(), values[1])});
@@ -237,13 +237,13 @@ void SegmentLowering::lowerOnCells(const Instruction& instruction) {
   switch (instruction.kind) {
     case Kind::Append:
       cells_.append(inputs[0], inputs[1]);
-      name(outputs, inputs);
+      nameCells(outputs, inputs);
       break;
     case Kind::EditList:
       refuseUnless(!cells_.isReference(inputs[0]), "it changes a list from outside the plan");
       cells_.replaceItems(inputs[0], editedList(instruction.name, valuesOf(instruction.inputs),
                                                 lowering_.assume()));
-      name(outputs, inputs);
+      nameCells(outputs, inputs);
       break;
     case Kind::MakeTuple:
       cells_.define(outputs[0], cells_.makeTuple(outputs[0], inputs));
@@ -268,7 +268,7 @@ void SegmentLowering::lowerOnCells(const Instruction& instruction) {
       break;
     }
     default:
-      name(outputs, inputs);
+      nameCells(outputs, inputs);
   }
 }
 
@@ -293,7 +293,7 @@ Value::List SegmentLowering::valuesOf(const std::vector<ValueId>& ids) {
 }
 
 /// There may be more cells than names.
-void SegmentLowering::name(const std::vector<ValueId>& ids, std::span<const CellId> cells) {
+void SegmentLowering::nameCells(const std::vector<ValueId>& ids, std::span<const CellId> cells) {
   for (size_t position = 0; position < ids.size(); ++position) {
     cells_.define(ids[position], cells[position]);
   }

@@ -45,7 +45,7 @@ class SegmentLowering {
 
   std::vector<CellId> cellsOf(const std::vector<ValueId>& ids);
   Value::List valuesOf(const std::vector<ValueId>& ids);
-  void name(const std::vector<ValueId>& ids, std::span<const CellId> cells);
+  void nameCells(const std::vector<ValueId>& ids, std::span<const CellId> cells);
   void define(const std::vector<ValueId>& ids, Value::List values);
 
   const Program* program_;

@@ -12,17 +12,24 @@ using torch::jit::Node;
 /// Whether the pass would have made a group of `node` and the fusible nodes beside it.
 bool deservesGroup(const Node* node, const Options& options) {
   int work = 0;
-  const auto joins = [&](const Node* other) {
+  // Counts the work of `other`, and returns whether to look beyond it.
+  const auto tally = [&](const Node* other) {
     const NodeRole role = isConstantNode(other) ? NodeRole::Free : roleOf(other, options);
-    work += role == NodeRole::Composite ? options.minGroupSize : (role == NodeRole::Work ? 1 : 0);
+    if (role == NodeRole::Composite) {
+      work += options.minGroupSize;
+    } else if (role == NodeRole::Work) {
+      ++work;
+    }
     return role != NodeRole::Unfusible && work < options.minGroupSize;
   };
   const Node* const end = node->owningBlock()->return_node();
-  for (const Node* other = node; other != end && joins(other);) {
-    other = other->next();
+  const Node* later = node;
+  while (later != end && tally(later)) {
+    later = later->next();
   }
-  for (const Node* other = node->prev(); other != end && joins(other);) {
-    other = other->prev();
+  const Node* earlier = node->prev();
+  while (earlier != end && tally(earlier)) {
+    earlier = earlier->prev();
   }
   return work >= options.minGroupSize;
 }

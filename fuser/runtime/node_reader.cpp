@@ -37,6 +37,10 @@ bool isExcluded(std::string_view qualifiedName, const Options& options) {
   return options.dontFuse.contains(name);
 }
 
+bool hasOutArgument(const c10::FunctionSchema& schema) {
+  return std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
+}
+
 /// Its sizes are attributes, and it has no schema.
 void readConstantChunk(const Node* node, Instruction& instruction) {
   instruction.kind = Instruction::Kind::Operator;
@@ -50,7 +54,7 @@ void readConstantChunk(const Node* node, Instruction& instruction) {
 void readOperator(const Node* node, const Options& options, Instruction& instruction) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || schema->arguments().size() != node->inputs().size() ||
-      std::ranges::any_of(schema->arguments(), &c10::Argument::is_out)) {
+      hasOutArgument(*schema)) {
     return;
   }
   const std::optional<OperatorForm> op = findOperator(instruction.name, involvesTensors(node));
@@ -197,7 +201,7 @@ const char* whyUnfusible(const Node* node, const Options& options) {
     return "it calls Python";
   }
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema != nullptr && std::ranges::any_of(schema->arguments(), &c10::Argument::is_out)) {
+  if (schema != nullptr && hasOutArgument(*schema)) {
     return "it has an out= argument";
   }
   return definitionOf(node, options) ? "its definition has an operator with no lowering"
