@@ -1,4 +1,4 @@
-"""The public functions."""
+"""Turning fusion on and off, and seeing what it did."""
 
 import contextlib
 from collections.abc import Iterator

@@ -190,9 +190,9 @@ class FunctionBuilder:
         if value.type() == _BOOL and wanted in (_NUMBER, _TENSOR):
             # To ATen it is a number, though not to TorchScript.
             return self._insert("prim::unchecked_cast", [value], [_NUMBER])[0]
-        return (
-            self._converted(value, _FLOAT) if wanted == _FLOAT and value.type() == _INT else value
-        )
+        if wanted == _FLOAT and value.type() == _INT:
+            return self._converted(value, _FLOAT)
+        return value
 
     def _converted(self, number: Any, wanted: Any) -> Any:
         kinds = {"int": "aten::Int", "float": "aten::Float"}

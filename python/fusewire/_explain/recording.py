@@ -9,7 +9,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewire import _torchscript
-from fusewire._explain.report import Report, read_report
+from fusewire._explain.report import Report
+from fusewire._explain.report_reader import read_report
 from fusewire._explain.stand_ins import Model, copy_of_tensor, is_scripted, standing_in_for
 from fusewire._library import ask, library
 
