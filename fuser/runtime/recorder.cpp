@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "fuser/runtime/node_reader.h"
-#include "fusewire/controls.h"
-#include "passes/effects.h"
+#include "passes/nodes.h"
 
 namespace fusewire {
 namespace {
@@ -19,13 +17,10 @@ std::vector<torch::jit::Node*> nodesAt(const Subgraph& subgraph, size_t position
   if (node->kind() != c10::prim::Return) {
     return withNestedNodes(node);
   }
-  std::vector<torch::jit::Node*> nodes;
   if (subgraph.program->instructions[position].kind == Instruction::Kind::Unknown) {
-    for (torch::jit::Node* inner : node->owningBlock()->nodes()) {
-      std::ranges::copy(withNestedNodes(inner), std::back_inserter(nodes));
-    }
+    return allNodesIn(node->owningBlock());
   }
-  return nodes;
+  return {};
 }
 
 /// Such a node notes the graph that it is in, of which the executor has only a copy.
@@ -33,9 +28,7 @@ bool holdsNodesOfOurs(torch::jit::Graph& graph) {
   const auto isOurs = [](const torch::jit::Node* node) {
     return node->kind().ns() == pureGroupKind().ns();
   };
-  return std::any_of(graph.nodes().begin(), graph.nodes().end(), [&](torch::jit::Node* node) {
-    return std::ranges::any_of(withNestedNodes(node), isOurs);
-  });
+  return std::ranges::any_of(allNodesIn(graph.block()), isOurs);
 }
 
 /// Runs a graph that is gone at once.
@@ -54,6 +47,16 @@ Recorder::Recorder()
 Recorder::~Recorder() {
   activeRecorder = nullptr;
   at::removeCallback(observer_);
+}
+
+void Recorder::start() {
+  delete activeRecorder;
+  activeRecorder = new Recorder;
+}
+
+std::optional<Explanation> Recorder::stop() {
+  const std::unique_ptr<Recorder> recorder(activeRecorder);
+  return recorder ? std::optional(recorder->finish()) : std::nullopt;
 }
 
 Recorder* Recorder::current() {
@@ -146,25 +149,6 @@ void Recorder::add(const Subgraph& subgraph, Explanation::Step step) {
       steps_.push_back(std::move(step));
     }
   }
-}
-
-// For the Python package.
-
-extern "C" FUSEWIRE_API void fusewire_start_recording() {
-  delete activeRecorder;
-  activeRecorder = new Recorder;
-}
-
-/// Returns JSON, or a string that says what failed. It lasts until the thread's next call.
-extern "C" FUSEWIRE_API const char* fusewire_finish_recording() {
-  thread_local Json result;
-  const std::unique_ptr<Recorder> recorder(activeRecorder);
-  try {
-    result = recorder ? toJson(recorder->finish()) : Json("another explain ran within it");
-  } catch (const std::exception& failure) {
-    result = failure.what();
-  }
-  return result.text().c_str();
 }
 
 }  // namespace fusewire
