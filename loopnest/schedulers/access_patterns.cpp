@@ -101,6 +101,13 @@ int64_t costRepeatedInEachRow(const Nest& nest) {
   return costWithStrides(repeated, nest.loops.back().variable);
 }
 
+bool shareBuffer(const Stmt& a, const Stmt& b) {
+  const std::vector<Access> ours = accessesOf(a);
+  const std::vector<Access> theirs = accessesOf(b);
+  return std::ranges::find_first_of(ours, theirs, {}, &Access::buffer, &Access::buffer) !=
+         ours.end();
+}
+
 int widestAccess(const Stmt& body, const Exprs& variables) {
   const ExprSet varying = dependentsOf(variables, allExpressionsOf(body));
   int widest = 1;

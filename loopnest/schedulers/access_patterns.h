@@ -27,6 +27,9 @@ Stmt unrollInterleavedChannels(const Stmt& stmt);
 /// The work for one element that varies in the innermost loop, but not in the one around that.
 int64_t costRepeatedInEachRow(const Nest& nest);
 
+/// Whether both access any one buffer.
+bool shareBuffer(const Stmt& a, const Stmt& b);
+
 /// The bytes of the widest element that `body` stores, or loads at an address that depends on any
 /// of `variables`.
 int widestAccess(const Stmt& body, const Exprs& variables);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopnest/cost.h"
+#include "loopnest/schedulers/access_patterns.h"
 #include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/flatten.h"
 #include "tensorexpr/builders.h"
@@ -15,13 +16,6 @@ namespace {
 constexpr int64_t kAccessCost = 4;
 /// More streams than this outrun a core's prefetchers.
 constexpr size_t kMaxJoinedLoops = 4;
-
-bool shareBuffer(const Stmt& a, const Stmt& b) {
-  const std::vector<Access> ours = accessesOf(a);
-  const std::vector<Access> theirs = accessesOf(b);
-  return std::ranges::find_first_of(ours, theirs, {}, &Access::buffer, &Access::buffer) !=
-         ours.end();
-}
 
 std::optional<Stmt> joined(const Stmt& first, const Stmt& second) {
   const auto* a = first.as<For>();

@@ -34,6 +34,9 @@ constexpr int64_t kEnoughPoints = 1 << 21;
 /// Keeps a kernel within the 4 KiB of parameters that every GPU takes.
 constexpr size_t kMaxNestsPerKernel = 16;
 
+/// Nests that share memory take turns. What so many blocks touch stays in the second-level cache.
+constexpr int64_t kBlocksPerRound = 512;
+
 constexpr int64_t kLargeTile = 64;
 constexpr int64_t kSmallTile = 32;
 /// Of shared memory for each element of a large tile. Six blocks then fit on a multiprocessor.
@@ -78,6 +81,8 @@ class GpuScheduler {
         usesVectors_(usesVectors) {}
 
   void add(const Stmt& canonical) {
+    sharesMemory_ =
+        sharesMemory_ || (!blockLoops_.empty() && shareBuffer(blockLoops_.back(), canonical));
     if (const std::optional<size_t> transposed =
             findTransposedLoop(Nest::of(canonical), *assume_)) {
       addTiles(canonical, *transposed);
@@ -87,11 +92,17 @@ class GpuScheduler {
   }
 
   ScheduledGroup::Variant result() const {
-    const Stmt grid = blockLoops_.size() == 1 ? blockLoops_.front() : concatenate(blockLoops_);
-    return {.condition = condition_, .body = bindToGpuBlocks(grid)};
+    return {.condition = condition_, .body = bindToGpuBlocks(grid())};
   }
 
  private:
+  Stmt grid() const {
+    if (sharesMemory_) {
+      return flatten(interleave(blockLoops_, kBlocksPerRound));
+    }
+    return blockLoops_.size() == 1 ? blockLoops_.front() : concatenate(blockLoops_);
+  }
+
   /// With the innermost loop in aligned vectors, if this variant has them. `length` is that loop's
   /// extent before any tiling. A lone loop's tail gets blocks of its own, and other nests may have
   /// none.
@@ -196,6 +207,7 @@ class GpuScheduler {
   bool usesVectors_;
   Expr condition_ = boolConstant(true);
   Stmts blockLoops_;
+  bool sharesMemory_ = false;
 };
 
 /// Shared memory is not reused from nest to nest, so a tiled nest has a kernel to itself.

@@ -11,6 +11,14 @@
 namespace fusewire {
 namespace {
 
+Expr totalExtentOf(std::span<const Stmt> loops) {
+  Expr total = indexConstant(0);
+  for (const Stmt& loop : loops) {
+    total = total + unboundLoop(loop).extent;
+  }
+  return total;
+}
+
 /// The body of whichever of `loops` holds iteration `index` of their concatenation. The branches
 /// form a balanced tree.
 Stmt dispatch(std::span<const Stmt> loops, const Expr& index) {
@@ -20,10 +28,7 @@ Stmt dispatch(std::span<const Stmt> loops, const Expr& index) {
     return substitute(loop.body, {{loop.variable, maxOf(index, 0)}});
   }
   const std::span<const Stmt> front = loops.first(loops.size() / 2);
-  Expr frontExtent = indexConstant(0);
-  for (const Stmt& loop : front) {
-    frontExtent = frontExtent + unboundLoop(loop).extent;
-  }
+  const Expr frontExtent = totalExtentOf(front);
   return If{.condition = lt(index, frontExtent),
             .then = dispatch(front, index),
             .otherwise = dispatch(loops.subspan(front.size()), index - frontExtent)};
@@ -53,16 +58,34 @@ Stmt fuse(const Stmt& first, const Stmt& second, size_t depth) {
 
 Stmt concatenate(const Stmts& loops) {
   requireLegal(!loops.empty(), "there is no loop");
-  Expr extent = indexConstant(0);
   for (const Stmt& stmt : loops) {
     const For& loop = unboundLoop(stmt);
     requireIndependent(loop);
     requireLegal(loop.extent->uniform, "an extent depends on a loop");
-    extent = extent + loop.extent;
   }
   const std::string name = unboundLoop(loops.front()).variable->name + "_joined";
-  const Expr variable = freshVariable(name, extent, Block{loops});
+  const Expr variable = freshVariable(name, totalExtentOf(loops), Block{loops});
   For result = loopOver(variable, dispatch(loops, variable));
+  result.kind = LoopKind::Unordered;
+  return result;
+}
+
+Stmt interleave(const Stmts& loops, int64_t roundLength) {
+  const Expr rounds = maxOf(ceilDiv(totalExtentOf(loops), roundLength), 1);
+  const Expr round = freshVariable("round", rounds, Block{loops});
+  Stmts shares;
+  for (const Stmt& stmt : loops) {
+    const For& loop = unboundLoop(stmt);
+    requireIndependent(loop);
+    const Expr length = ceilDiv(loop.extent, rounds);
+    const Expr place = freshVariable(loop.variable->name + "_share", length, stmt);
+    const Expr index = round * length + place;
+    For share = loopOver(
+        place, If{lt(index, loop.extent), substitute(loop.body, {{loop.variable, index}})});
+    share.kind = LoopKind::Unordered;
+    shares.emplace_back(share);
+  }
+  For result = loopOver(round, concatenate(shares));
   result.kind = LoopKind::Unordered;
   return result;
 }

@@ -23,4 +23,15 @@ Stmt fuse(const Stmt& first, const Stmt& second, size_t depth = 1);
 ///                           g(i_joined - n)
 Stmt concatenate(const Stmts& loops);
 
+/// Likewise, but in rounds of about `roundLength` iterations, of which each loop has its share. So
+/// all the loops advance at one pace.
+///
+///     for i < 6:        for round < 2:
+///       f(i)              for i_joined < 5:
+///     for j < 4:   ->       if i_joined < 3:
+///       g(j)                  f(round * 3 + i_joined)
+///                           else:
+///                             g(round * 2 + i_joined - 3)
+Stmt interleave(const Stmts& loops, int64_t roundLength);
+
 }  // namespace fusewire

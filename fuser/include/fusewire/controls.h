@@ -26,7 +26,7 @@ class FUSEWIRE_API EnabledGuard {
   std::optional<bool> previous_;
 };
 
-/// Totals for the process. Later versions may add fields.
+/// Totals for the process.
 struct Stats {
   int64_t groups = 0;
   int64_t kernelsCompiled = 0;

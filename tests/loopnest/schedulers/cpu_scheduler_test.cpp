@@ -120,6 +120,12 @@ TEST_F(CpuScheduler, AJoinHasNoTestPerElement) {
   EXPECT_EQ(countOf<If>(body) + countOf(body, Op::Select), 0) << body;
 }
 
+TEST_F(CpuScheduler, ThePiecesOfAJoinShareTheLoopOverRows) {
+  const Expr rows = size("n", 7);
+  const Stmt body = bodyFor({map(cat({input(shape(rows, 50)), input(shape(rows, 33))}, 1), cheap)});
+  EXPECT_EQ(loopsIn(body, Parallel).size(), 1) << body;
+}
+
 TEST_F(CpuScheduler, UsesThreadsOnlyForEnoughWork) {
   EXPECT_TRUE(loopsIn(bodyFor({map(input(shape(4, 8)), cheap)}), Parallel).empty());
 

@@ -111,9 +111,8 @@ TEST_F(GpuScheduler, DoesNotMarkWhatIsOffsetStridedOrMisaligned) {
 TEST_F(GpuScheduler, ReadsShortStepsThroughWideWindows) {
   for (const int64_t step : {2, 3, 4}) {
     const Tensor x = input(shape(4096 * step));
-    const Tensor out = compute(shape(4096), [&](const Exprs& at) {
-      return x({at[0] * step}) + x({at[0] * step + 1});
-    });
+    const Tensor out = compute(
+        shape(4096), [&](const Exprs& at) { return x({at[0] * step}) + x({at[0] * step + 1}); });
     EXPECT_THAT(widelyAccessed(callFor({out})), UnorderedElementsAre(x.name(), out.name()));
   }
 }
@@ -165,6 +164,14 @@ TEST_F(GpuScheduler, ThePiecesOfAJoinShareOneGridAndAreChosenByBlock) {
       buffers.insert(access.buffer.name);
     }
     EXPECT_EQ(buffers.size(), 2) << body;
+  }
+}
+
+TEST_F(GpuScheduler, ThePiecesOfALongJoinTakeTurns) {
+  const Expr rows = size("n", 9);
+  variantsFor({map(cat({input(shape(rows, 5)), input(shape(rows, 8))}, 1), cheap)});
+  for (const int64_t count : {2, 1000, 50021}) {
+    EXPECT_TRUE(runsCorrectly(plan, {{"n", count}}));
   }
 }
 

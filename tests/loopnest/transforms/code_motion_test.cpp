@@ -173,6 +173,17 @@ TEST_F(Concatenate, NeedsIndependentLoopsOfUniformExtent) {
   EXPECT_REFUSED(concatenate({withExtent(copyLoop(i), k)}), "depends on a loop");
 }
 
+using Interleave = Fuse;
+
+TEST_F(Interleave, GivesEachLoopItsShareOfARound) {
+  const Expr six = counter("i", 6);
+  const Expr three = counter("j", 3);
+  const Stmts loops = {copyLoop(six), loopOver(three, Store{table, {three}, zero})};
+  EXPECT_PRINTS(interleave(loops, 5), R"(
+      for (round < 2) unordered {
+      })");
+}
+
 class Precompute : public LoopTest {
  protected:
   For nestOf(const Expr& value) const { return loopOver(i, loopOver(j, Store{b, {i, j}, value})); }
