@@ -15,6 +15,7 @@
 #include "loopnest/transforms/split.h"
 #include "loopnest/transforms/unroll.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/index_analysis.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -70,6 +71,21 @@ bool hasNarrowAtomics(const Stmt& vectorLoop) {
   });
 }
 
+/// An innermost loop of 2 or 4, as an enlargement has, is a part of a vector along the next.
+Stmt flattenShortLoop(const Stmt& stmt) {
+  const std::vector<For> loops = Nest::of(stmt).loops;
+  if (loops.size() < 2 || !(loops.back().extent.is(2) || loops.back().extent.is(4))) {
+    return stmt;
+  }
+  const Stmt flat = atDepth(stmt, loops.size() - 2, [](const Stmt& two) { return flatten(two); });
+  const Nest nest = Nest::of(flat);
+  const auto isStrided = [&](const Access& access) {
+    return access.isStore() &&
+           strideIn(access.address(), nest.loops.back().variable) != indexConstant(1);
+  };
+  return std::ranges::any_of(accessesOf(nest.body), isStrided) ? stmt : flat;
+}
+
 /// Schedules the nests of one variant of one kernel.
 class GpuScheduler {
  public:
@@ -87,7 +103,7 @@ class GpuScheduler {
             findTransposedLoop(Nest::of(canonical), *assume_)) {
       addTiles(canonical, *transposed);
     } else {
-      addPoints(unrollInterleavedChannels(canonical));
+      addPoints(flattenShortLoop(unrollInterleavedChannels(canonical)));
     }
   }
 

@@ -77,7 +77,7 @@ Stmt interleave(const Stmts& loops, int64_t roundLength) {
   for (const Stmt& stmt : loops) {
     const For& loop = unboundLoop(stmt);
     requireIndependent(loop);
-    const Expr length = ceilDiv(loop.extent, rounds);
+    const Expr length = maxOf(ceilDiv(loop.extent, rounds), 1);
     const Expr place = freshVariable(loop.variable->name + "_share", length, stmt);
     const Expr index = round * length + place;
     For share = loopOver(
