@@ -56,10 +56,21 @@ Stmt spreadOverThreads(const Stmt& loop) {
   }));
 }
 
+/// Algebra may not see that an extent such as `n - 64` is never negative. Division by one that it
+/// does see is much cheaper.
+Stmt flattenWithoutSigns(const Stmt& stmt, size_t depth) {
+  Nest nest = Nest::of(stmt, depth);
+  for (For& loop : nest.loops) {
+    loop.extent = depth > 1 ? maxOf(loop.extent, 0) : loop.extent;
+  }
+  return flatten(nest.toStmt(), depth);
+}
+
 /// The outermost `depth` loops of `nest` as a loop over blocks, not yet bound.
 Stmt spreadOverBlocks(const Stmt& nest, size_t depth, int64_t pointsPerThread) {
   const Expr once = loopVariable("once", indexConstant(1));
-  const Stmt points = depth == 0 ? markUnordered(loopOver(once, nest)) : flatten(nest, depth);
+  const Stmt points =
+      depth == 0 ? markUnordered(loopOver(once, nest)) : flattenWithoutSigns(nest, depth);
   return atDepth(splitWithMask(points, kThreads * pointsPerThread), 1, spreadOverThreads);
 }
 
@@ -127,7 +138,8 @@ class GpuScheduler {
     const int widest = widestAccess(nest.body, {nest.loops.back().variable});
     const int lanes = std::min(target_.vectorBytes / widest, kMaxLanes);
     const size_t innermost = nest.loops.size() - 1;
-    const auto [vectors, tail] = splitWithTail(nest.loops.back(), indexConstant(lanes));
+    const UnclampedLoop unclamped = dropIdleClamps(nest.loops.back(), *assume_);
+    const auto [vectors, tail] = splitWithTail(unclamped.loop, indexConstant(lanes));
     const Expr hasNoTail = innermost == 0 ? boolConstant(true) : eq(floorMod(length, lanes), 0);
     if (!usesVectors_ || vectors.empty() || hasNoTail.is(0)) {
       return std::nullopt;
@@ -138,7 +150,7 @@ class GpuScheduler {
     if (aligned.marked == 0 || hasNarrowAtomics(aligned.loop)) {
       return std::nullopt;
     }
-    condition_ = condition_ & hasNoTail & aligned.condition;
+    condition_ = condition_ & hasNoTail & aligned.condition & unclamped.condition;
     if (innermost == 0 && !tail.empty()) {
       blockLoops_.push_back(spreadOverBlocks(tail, 1, 1));
     }

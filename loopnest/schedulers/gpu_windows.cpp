@@ -62,9 +62,8 @@ std::vector<std::vector<Walk>> groupWalks(const For& loop) {
                              std::ranges::count(written, node->buffer) == 0 &&
                              !holdsLoad(node->loadIndices());
     if (const std::optional<Walk> walk = isPlainLoad ? walkOf(node, loop) : std::nullopt) {
-      const auto group = std::ranges::find_if(groups, [&](const std::vector<Walk>& others) {
-        return areNear(others[0], *walk);
-      });
+      const auto group = std::ranges::find_if(
+          groups, [&](const std::vector<Walk>& others) { return areNear(others[0], *walk); });
       (group == groups.end() ? groups.emplace_back() : *group).push_back(*walk);
     }
   }
@@ -169,6 +168,31 @@ class WindowPlacer {
 };
 
 }  // namespace
+
+UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume) {
+  Expr condition = boolConstant(true);
+  Rewriter drop([&](const Expr& node) {
+    if ((node.op() != Op::Min && node.op() != Op::Max) || node.dtype() != DType::Index) {
+      return node;
+    }
+    const bool isBoundFirst = node.operand(0)->uniform;
+    const Expr& value = node.operand(isBoundFirst ? 1 : 0);
+    const Expr& bound = node.operand(isBoundFirst ? 0 : 1);
+    const std::optional<SymbolicRange> range = rangeOf(value);
+    if (!bound->uniform || !range || strideIn(value, loop.variable) == indexConstant(0)) {
+      return node;
+    }
+    const Expr isIdle = node.op() == Op::Min ? le(range->max, bound) : ge(range->min, bound);
+    if (assume.estimate(isIdle) == 0) {
+      return node;
+    }
+    condition = condition & isIdle;
+    return value;
+  });
+  For result = loop;
+  result.body = rewriteExprs(loop.body, drop);
+  return {result, condition};
+}
 
 ScheduledGroup::Variant readThroughWindows(ScheduledGroup::Variant kernel,
                                            const Misalignments& misalignments,

@@ -13,8 +13,17 @@
 
 namespace fusewire {
 
-/// Does that in a whole kernel, where the present call is aligned for it. The condition grows by
-/// what the copies need.
+/// A loop without the clamps along it that no iteration of the present call reaches, such as a
+/// pooling window's at an even width. Those would hide the steps of its lanes.
+struct UnclampedLoop {
+  Stmt loop;
+  Expr condition;  ///< Uniform. Under it, the loop does what it did.
+};
+
+UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume);
+
+/// Reads through windows in a whole kernel, where the present call is aligned for it. The condition
+/// grows by what the copies need.
 ScheduledGroup::Variant readThroughWindows(ScheduledGroup::Variant kernel,
                                            const Misalignments& misalignments,
                                            const Assumptions& assume);

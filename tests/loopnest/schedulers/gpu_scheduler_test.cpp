@@ -117,6 +117,27 @@ TEST_F(GpuScheduler, ReadsShortStepsThroughWideWindows) {
   }
 }
 
+TEST_F(GpuScheduler, AClampThatIsIdleAtThisWidthDoesNotHideAWindow) {
+  const Tensor x = input({size("n", 4096)});
+  const Tensor out = compute({ceilDiv(x.sizes[0], 2)}, [&](const Exprs& at) {
+    return x({at[0] * 2}) + x({minOf(at[0] * 2 + 1, x.sizes[0] - 1)});
+  });
+  const std::vector<KernelStep::Variant> variants = variantsFor({out});
+  EXPECT_THAT(widelyAccessed(variants.at(0).call), UnorderedElementsAre(x.name(), out.name()));
+  for (const int64_t width : {2, 7, 8, 4095, 4098}) {
+    EXPECT_EQ(valueOf(variants[0].condition, {{"n", width}}) != 0, width % 2 == 0);
+    EXPECT_TRUE(runsCorrectly(plan, {{"n", width}}));
+  }
+}
+
+TEST_F(GpuScheduler, DividesNarrowIndicesByALengthLessAConstant) {
+  const Tensor x = input({size("n", 9), size("m", 128)});
+  const auto rest = [&](const Exprs& at) { return cheap(x({at[0], at[1] + 64})); };
+  for (const auto& variant : variantsFor({compute({x.sizes[0], x.sizes[1] - 64}, rest)})) {
+    EXPECT_TRUE(variant.call.kernel.narrowIndices);
+  }
+}
+
 TEST_F(GpuScheduler, ASymbolicAddressGivesASecondVariant) {
   const Tensor x = input(shape(4096));
   misalign(x, assume.introduce(symbol("offset", DType::Index, {0, 15}), Scalar{0}));
@@ -221,7 +242,7 @@ TEST_F(GpuScheduler, TilesATransposeOfSymbolicSizes) {
 
 TEST_F(GpuScheduler, InterleavedChannelsNeedNoSharedMemory) {
   const Stmt body = bodyFor({transposed(input(shape(1000, 3)))});
-  EXPECT_EQ(countOf<Allocate>(body), 0) << body;
+  EXPECT_EQ(countOf<Barrier>(body), 0) << body;
   EXPECT_EQ(countOf<Store>(body) % 3, 0) << body;
 }
 

@@ -181,6 +181,15 @@ TEST_F(Interleave, GivesEachLoopItsShareOfARound) {
   const Stmts loops = {copyLoop(six), loopOver(three, Store{table, {three}, zero})};
   EXPECT_PRINTS(interleave(loops, 5), R"(
       for (round < 2) unordered {
+        for (i_share_joined < 5) unordered {
+          if (i_share_joined < 3) {
+            $0 = i_share_joined + round * 3;
+            y[$0] = x[$0];
+          } else {
+            $1 = round * 2 + max(i_share_joined - 3, 0);
+            if ($1 < 3) { table[$1] = 0; }
+          }
+        }
       })");
 }
 

@@ -1,0 +1,28 @@
+"""Accesses that are near each other but not dense, at widths that vectors do and do not divide."""
+
+import pytest
+import torch
+
+from harness import check, sample
+
+SOURCES = [
+    "a[..., ::2] * 2 + a[..., ::2].flip(-1)",
+    "a[..., 1::3].neg() + 1",
+    "a[..., 3::4].abs() + 1",
+    "a[..., 2:] - a[..., 1:-1] + a[..., :-2]",
+    "F.max_pool2d(a + 1, [3, 3], [2, 2], [1, 1])",
+    "F.max_pool2d(a.neg(), [2, 3], [1, 3], [0, 1], ceil_mode=True)",
+    "F.pad(a, [3, 5, 1, 0], mode='replicate') * 2",
+    "F.pad(a, [4, 4, 0, 1], mode='reflect') * 2",
+    "F.interpolate(a, scale_factor=2.0) + 1",
+    "F.interpolate(a, scale_factor=4.0) + 1",
+    "torch.cat([-a[..., 8:], a[..., :8]], -1) * a",
+]
+
+
+@pytest.mark.backends("native", "simulated_gpu", "cuda")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("source", SOURCES)
+def test_static_then_symbolic_widths(source, dtype, backend):
+    shapes = [(2, 3, 4, 96), (2, 3, 4, 48), (3, 2, 5, 96), (2, 2, 3, 47), (2, 2, 3, 50)]
+    check(source, *((sample(*shape, dtype=dtype),) for shape in shapes), exact=True)
