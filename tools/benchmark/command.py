@@ -46,9 +46,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=r".*torch\.jit.* is deprecated")
     warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
     warnings.filterwarnings("ignore", category=FutureWarning)
-    os.environ.setdefault(
-        "KINETO_LOG_LEVEL", "6"
-    )  # The profiler's messages would break the tables.
+    # These libraries' messages would break the tables.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Before anything starts CUDA, which reads its variable once.
