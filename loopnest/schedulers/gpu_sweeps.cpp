@@ -16,6 +16,14 @@ constexpr int64_t kMaxTurns = 8;
 /// With fewer, a thread for each row leaves most of a GPU idle.
 constexpr int64_t kManyRows = 1 << 12;
 
+/// The later of two zeros is a running extreme, which a GPU's own `Min` and `Max` do not promise.
+Expr combineInOrder(const Reduction& reduction, const Expr& later, const Expr& earlier) {
+  const bool isExtreme = reduction.reducer == Reducer::Max || reduction.reducer == Reducer::Min;
+  const Expr combined = reduction.combine(later, earlier);
+  return isExtreme && isFloat(later.dtype()) ? select(eq(later, earlier), later, combined)
+                                             : combined;
+}
+
 /// The threads of a grid, divided among the rows of a nest.
 struct RowThreads {
   RowThreads(const ReductionNest& nest, int64_t perBlock, const Expr& perRow)
@@ -99,13 +107,13 @@ class WarpScan {
     Expr inRound;
     for (Turn& turn : turns_) {
       Expr value = scanTurn(reduction, substitute(reduction.term(), turn.places));
-      value = inRound.defined() ? reduction.combine(value, inRound) : value;
+      value = inRound.defined() ? combineInOrder(reduction, value, inRound) : value;
       inRound = apply(Op::Shuffle, {value, threads_.thread - threads_.inRow + (width_ - 1)});
       const Expr result = threads_.addRegister(value.dtype());
-      steps.statements.emplace_back(assign(result, reduction.combine(value, carry)));
+      steps.statements.emplace_back(assign(result, combineInOrder(reduction, value, carry)));
       turn.places.emplace(fold.result, result);
     }
-    steps.statements.emplace_back(assign(carry, reduction.combine(inRound, carry)));
+    steps.statements.emplace_back(assign(carry, combineInOrder(reduction, inRound, carry)));
     return steps;
   }
 
@@ -113,7 +121,8 @@ class WarpScan {
     for (int64_t distance = 1; distance < width_; distance *= 2) {
       const Expr reaches = ge(threads_.inRow, distance);
       const Expr source = threads_.thread - minOf(threads_.inRow, distance);
-      value = select(reaches, reduction.combine(value, apply(Op::Shuffle, {value, source})), value);
+      const Expr earlier = apply(Op::Shuffle, {value, source});
+      value = select(reaches, combineInOrder(reduction, value, earlier), value);
     }
     return value;
   }
@@ -133,7 +142,7 @@ Stmt scanWithOneThreadPerRow(const ReductionNest& nest) {
     const Expr carry = threads.addRegister(result.dtype());
     const Expr term = substitute(reduction.term(), threads.places);
     start.statements.emplace_back(assign(carry, reduction.identity()));
-    step.statements.emplace_back(assign(carry, reduction.combine(term, carry)));
+    step.statements.emplace_back(assign(carry, combineInOrder(reduction, term, carry)));
     threads.places.emplace(result, carry);
   }
   step.statements.push_back(substitute(Block{nest.perElement}, threads.places));

@@ -194,7 +194,7 @@ UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume) {
   return {result, condition};
 }
 
-ScheduledGroup::Variant readThroughWindows(ScheduledGroup::Variant kernel,
+ScheduledGroup::Variant readThroughWindows(const ScheduledGroup::Variant& kernel,
                                            const Misalignments& misalignments,
                                            const Assumptions& assume) {
   WindowPlacer placer(misalignments, assume);

@@ -24,7 +24,7 @@ UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume);
 
 /// Reads through windows in a whole kernel, where the present call is aligned for it. The condition
 /// grows by what the copies need.
-ScheduledGroup::Variant readThroughWindows(ScheduledGroup::Variant kernel,
+ScheduledGroup::Variant readThroughWindows(const ScheduledGroup::Variant& kernel,
                                            const Misalignments& misalignments,
                                            const Assumptions& assume);
 

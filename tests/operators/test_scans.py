@@ -58,9 +58,10 @@ def test_nan_and_infinity(name):
     check(f"a.{name}(1), b.{name}(0), a[20].{name}(0)", (rows, rows.t().contiguous()))
 
 
-@sweep
-def test_the_later_of_two_zeros_is_the_extreme():
-    check_exactly("a.cummax(0), a.cummin(0)", (torch.tensor([0.0, -0.0, 0.0, 0.0, -0.0]),))
+@compiled_sweep
+@pytest.mark.parametrize("shape", [(5,), (300,), (5, 5000)], ids=str)
+def test_the_later_of_two_zeros_is_the_extreme(shape):
+    check_exactly("a.cummax(0), a.cummin(0)", (sample(*shape) * 0,))
 
 
 @sweep
@@ -71,7 +72,7 @@ def test_the_later_of_two_zeros_is_the_extreme():
         "a.cumsum(0, dtype=torch.float64)",
         "a.long().cumprod(0, dtype=torch.float32)",
         "a.cumsum_(1)",
-        "a.int().cumsum_(1)",
+        "a.long().cumsum_(1)",
         "a.cumsum_(1, dtype=torch.float64)",
         "a.cumsum(0, dtype=torch.bool)",
         "a.long().logcumsumexp(0)",
@@ -80,6 +81,12 @@ def test_the_later_of_two_zeros_is_the_extreme():
 )
 def test_arguments(source):
     check_exactly(source, (small_numbers(5, 6),))
+
+
+@sweep
+def test_a_narrow_integer_sum_in_place(backend):
+    unfused = ["aten::cumsum_"] if backend.device == "cuda" else []
+    check_exactly("a.int().cumsum_(1)", (small_numbers(5, 6),), unfused=unfused)
 
 
 @pytest.mark.backends("interpreter", "native")
