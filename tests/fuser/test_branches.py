@@ -139,8 +139,8 @@ def through_tuples(state: tuple[Tensor, Tensor], flag: bool):
     return inner, pair.value * pair.scale + state[-1]
 
 
-def test_tuples():
-    state = (sample(37), sample(37, seed=1))
+def test_tuples(backend):
+    state = (sample(37).to(backend.device), sample(37, seed=1).to(backend.device))
     compiled = fresh(through_tuples)
     for flag in (True, True, False):
         with recording() as activity:

@@ -122,13 +122,13 @@ def test_a_refused_loop_leaves_no_items_behind():
     check(source, (sample(5),), (sample(2, 3, 4),), unfused=["prim::Loop"])
 
 
-def test_lengths_that_keep_changing_stop_taking_plans():
+def test_lengths_that_keep_changing_stop_taking_plans(backend):
     def function(items: list[Tensor]):
         return torch.stack(items).sum(0) * 2 + 1
 
     fused = fresh(function)
     for count in range(1, 30):
-        items = [sample(5, seed=n) for n in range(count)]
+        items = [sample(5, seed=n).to(backend.device) for n in range(count)]
         with recording() as activity:
             torch.testing.assert_close(fused(items), function(items))
     assert (activity.plans, activity.kernel_launches) == (0, 1)

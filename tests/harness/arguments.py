@@ -12,7 +12,7 @@ def make_arguments(call, device, moves_tensors=True):
     Without `moves_tensors`, each of a tuple's tensors is copied on its own device.
     """
     torch.default_generator.manual_seed(0)
-    if device == "cuda":
+    if torch.cuda.is_available():  # A function of CPU tensors may draw there too.
         torch.cuda.manual_seed(0)
     if not callable(call):
         return _copy(call, device if moves_tensors else None)

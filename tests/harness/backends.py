@@ -28,6 +28,11 @@ class Backend:
     def target(self):
         return "native" if self.name in ("interpreter", "cuda") else self.name
 
+    @property
+    def switch(self):
+        """The value of FUSEWIRE_BACKEND."""
+        return "interpreter" if self.name == "interpreter" else "native"
+
 
 _in_use = [Backend("native")]
 
@@ -53,7 +58,7 @@ def use(name):
     _in_use.append(Backend(name))
     try:
         _testing.set_target(current().target)
-        with environment(FUSEWIRE_BACKEND="interpreter" if name == "interpreter" else "native"):
+        with environment(FUSEWIRE_BACKEND=current().switch):
             yield current()
     finally:
         _in_use.pop()

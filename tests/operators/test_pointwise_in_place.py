@@ -1,5 +1,7 @@
 """In-place forms on intermediates store what eager stores, and raise where it raises."""
 
+import re
+
 import pytest
 import torch
 from pointwise import WHOLE_VECTORS, check_together
@@ -52,7 +54,10 @@ def test_one_operand(backend, dtype):
 )
 def test_two_operands(backend, target, other):
     operands = sample(2, WHOLE_VECTORS, dtype=target), positive(WHOLE_VECTORS, dtype=other)
-    check_together(OF_TWO, operands)
+    # Eager's GPU kernels differ in how they narrow integers, so ATen runs those.
+    is_left_to_aten = backend.device == "cuda" and target == torch.int8
+    unfused = [f"aten::{name}" for source in OF_TWO for name in re.findall(r"\w+_\b", source)]
+    check_together(OF_TWO, operands, unfused=unfused if is_left_to_aten else ())
 
 
 def test_augmented_assignments(backend):

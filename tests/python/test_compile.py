@@ -64,7 +64,8 @@ print(sys.modules["fusewire"].stats()["fused_calls"])
 
 
 def test_it_needs_no_import_and_no_compiler_and_warns_of_nothing():
-    process = run_python(PROGRAM, PATH="", CXX="absent", PYTHONWARNINGS="default")
+    variables = {"PATH": "", "CXX": "absent", "PYTHONWARNINGS": "default"}
+    process = run_python(PROGRAM, FUSEWIRE_BACKEND=backends.current().switch, **variables)
     assert process.stdout == "2\n", process.stderr
     assert "torch.jit" not in process.stderr
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from harness import recording, run_python, sample
+from harness import backends, recording, run_python, sample
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -216,5 +216,6 @@ if child:
 
 
 def test_distributed_data_parallel_matches_one_process():
-    process = run_python(TWO_PROCESSES, GLOO_SOCKET_IFNAME="lo", FUSEWIRE_FALLBACK="never")
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "FUSEWIRE_FALLBACK": "never"}
+    process = run_python(TWO_PROCESSES, FUSEWIRE_BACKEND=backends.current().switch, **variables)
     assert process.stdout == "both agree\n", process.stderr

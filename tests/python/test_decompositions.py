@@ -212,19 +212,18 @@ def test_overloads_have_definitions_of_their_own():
     def scaled(x, gain: int | float | complex):
         return x * gain
 
-    with torch.library._scoped_library("overloaded", "DEF") as library:
-        overloads = {"": "", ".by": ", Scalar gain", ".again": ""}
-        for name, more in overloads.items():
-            library.define(f"scale{name}(Tensor x{more}) -> Tensor")
-            library.impl(f"scale{name}", scaled if more else double, "CPU")
-        with pytest.raises(ValueError, match="several overloads"):
-            fusewire.register_decomposition(torch.ops.overloaded.scale, double)
-        fusewire.register_decomposition(torch.ops.overloaded.scale, scaled)
-        fusewire.register_decomposition(torch.ops.overloaded.scale.default, double)
-        source = "torch.ops.overloaded.scale(torch.ops.overloaded.scale(a, b))"
-        for gain in (3, 0.5):
-            report = check(source, (sample(37, dtype=torch.int32), gain))
-            assert report.calls[0].kernel_launches == 1
+    # For good, since PyTorch cannot safely drop two overloads with the same arguments.
+    for name, more in {"": "", ".by": ", Scalar gain", ".again": ""}.items():
+        torch.library.define(f"overloaded::scale{name}", f"(Tensor x{more}) -> Tensor")
+        torch.library.impl(f"overloaded::scale{name}", "cpu", scaled if more else double)
+    with pytest.raises(ValueError, match="several overloads"):
+        fusewire.register_decomposition(torch.ops.overloaded.scale, double)
+    fusewire.register_decomposition(torch.ops.overloaded.scale, scaled)
+    fusewire.register_decomposition(torch.ops.overloaded.scale.default, double)
+    source = "torch.ops.overloaded.scale(torch.ops.overloaded.scale(a, b))"
+    for gain in (3, 0.5):
+        report = check(source, (sample(37, dtype=torch.int32), gain))
+        assert report.calls[0].kernel_launches == 1
 
 
 def test_a_scalar_may_be_any_number():

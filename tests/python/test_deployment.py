@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import fusewire
-from harness import output_of, run_program, run_python
+from harness import backends, output_of, run_program, run_python
 
 pytestmark = pytest.mark.backends("native")
 
@@ -107,7 +107,8 @@ else:
     source = triton.compiler.ASTSource(double, {{"pointer": "*fp32"}})
     assert ".entry double" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"]
 fuse(device, 3, 5)
-fuse("cpu", 3, 5, 7)
+if {has_llvm}:
+    fuse("cpu", 3, 5, 7)
 print("done")
 """
 
@@ -117,6 +118,7 @@ print("done")
 @pytest.mark.parametrize("first", ["", "import fusewire"], ids=["triton first", "fusewire first"])
 def test_triton_and_its_own_llvm_work_in_the_same_process(backend, tmp_path, first):
     script = tmp_path / "program.py"
-    script.write_text(first + WITH_TRITON.format(fuses=FUSES))
+    has_llvm = backends.is_available("native")
+    script.write_text(first + WITH_TRITON.format(fuses=FUSES, has_llvm=has_llvm))
     process = run_program(sys.executable, script, backend.device, TRITON_CACHE_DIR=tmp_path)
     assert output_of(process) == "done\n"

@@ -125,11 +125,11 @@ def test_a_nonsense_value_gives_one_warning_in_all():
 
 @pytest.fixture
 def built_for_another_torch(tmp_path):
-    """A folder with a copy of the package. It has no library, so loading one first would show."""
+    """A PYTHONPATH with a copy of the package. It has no library, so loading one would show."""
     package = tmp_path / "fusewire"
     shutil.copytree(Path(fusewire.__file__).parent, package, ignore=shutil.ignore_patterns("*.so*"))
     (package / "lib" / "torch_version.txt").write_text("2.1\n")
-    return str(tmp_path)
+    return f"{tmp_path}:{Path(fusewire.__file__).parents[1]}"
 
 
 def test_another_torch_is_refused_with_a_remedy(built_for_another_torch):
