@@ -42,6 +42,32 @@ bool dividesByParameter(const Expr& node) {
          node.operand(1)->bounds.min >= 0;
 }
 
+/// `index <= limit`, with the constants moved to the right. The many indices of a plan then come
+/// down to a few conditions.
+Expr isAtMost(const Expr& index, int64_t limit) {
+  constexpr int64_t kSmall = int64_t{1} << 20;  // With `kLarge`, these keep a product in range.
+  constexpr int64_t kLarge = int64_t{1} << 42;
+  if (index.op() == Op::Max) {
+    return isAtMost(index.operand(0), limit) & isAtMost(index.operand(1), limit);
+  }
+  const int64_t operand = index->operands.size() == 2 ? index.operand(1).integer().value_or(0) : 0;
+  if (operand <= 0 || operand > kSmall || limit < 0 || limit > kLarge) {
+    return le(index, limit);
+  }
+  switch (index.op()) {
+    case Op::Add:
+      return isAtMost(index.operand(0), limit - operand);
+    case Op::Sub:
+      return isAtMost(index.operand(0), limit + operand);
+    case Op::Mul:
+      return isAtMost(index.operand(0), limit / operand);
+    case Op::FloorDiv:
+      return isAtMost(index.operand(0), (limit + 1) * operand - 1);
+    default:
+      return le(index, limit);
+  }
+}
+
 Expr addParameter(KernelCall& call, const Expr& value) {
   call.kernel.scalars.push_back(symbol("p" + std::to_string(call.scalars.size()), value.dtype()));
   call.scalars.push_back(value);
@@ -73,7 +99,7 @@ bool indicesFitIn32Bits(const Stmt& body, Assumptions& assume) {
     if (!range) {
       return false;
     }
-    fits = fits & ge(range->min, Limits::min()) & le(range->max, Limits::max());
+    fits = fits & ge(range->min, Limits::min()) & isAtMost(range->max, Limits::max());
   }
   return assume.holds(fits);
 }

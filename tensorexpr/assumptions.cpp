@@ -92,6 +92,7 @@ bool Assumptions::restartIfSimpler() {
   }
   conditions_.clear();
   recorded_.clear();
+  limitPositions_.clear();
   return true;
 }
 
@@ -116,9 +117,32 @@ Scalar Assumptions::valueOf(const Expr& expr) const {
 }
 
 void Assumptions::record(const Expr& condition) {
-  if (!condition.is(1) && recorded_.insert(condition).second) {
+  if (condition.is(1) || !recorded_.insert(condition).second) {
+    return;
+  }
+  if (condition.op() == Op::And) {
+    record(condition.operand(0));
+    record(condition.operand(1));
+  } else if (!mergeWithEarlierLimit(condition)) {
     conditions_.push_back(condition);
   }
+}
+
+/// Each call tests every condition, so of `x <= 5` and `x <= 3` only the second is kept.
+bool Assumptions::mergeWithEarlierLimit(const Expr& condition) {
+  if (condition.op() != Op::Le || condition.operand(0).dtype() != DType::Index ||
+      condition.operand(1).op() != Op::Constant) {
+    return false;
+  }
+  const auto [entry, isFirst] = limitPositions_.emplace(condition.operand(0), conditions_.size());
+  if (isFirst) {
+    return false;
+  }
+  Expr& earlier = conditions_[entry->second];
+  if (condition.operand(1)->value.bits < earlier.operand(1)->value.bits) {
+    earlier = condition;
+  }
+  return true;
 }
 
 void Assumptions::learn(const Expr& a, const Expr& b) {

@@ -51,13 +51,15 @@ class Assumptions {
  private:
   Scalar valueOf(const Expr& expr) const;
   void record(const Expr& condition);
+  bool mergeWithEarlierLimit(const Expr& condition);
   void learn(const Expr& a, const Expr& b);
 
   std::unordered_map<std::string, Scalar> values_;
   ExprSet steady_;
   Exprs conditions_;
   ExprSet recorded_;
-  ExprMap replacements_;  ///< No key occurs in any value.
+  std::unordered_map<Expr, size_t> limitPositions_;  ///< Of `key <= constant` in `conditions_`.
+  ExprMap replacements_;                             ///< No key occurs in any value.
   bool learned_ = false;
 };
 

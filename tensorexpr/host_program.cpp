@@ -16,6 +16,8 @@ std::optional<int64_t> evaluateQuickly(Op op, int64_t a, int64_t b) {
   switch (op) {
     case Op::Add:
       return static_cast<uint64_t>(a) + static_cast<uint64_t>(b);
+    case Op::Sub:
+      return static_cast<uint64_t>(a) - static_cast<uint64_t>(b);
     case Op::Mul:
       return static_cast<uint64_t>(a) * static_cast<uint64_t>(b);
     case Op::FloorDiv:

@@ -47,6 +47,18 @@ TEST_F(IndicesFitIn32Bits, AssumesThatSmallSymbolicSizesStaySmall) {
   EXPECT_FALSE(assumptionsHoldFor(kLimit / 4 + 1));
 }
 
+TEST_F(IndicesFitIn32Bits, ManyIndicesComeDownToTheTightestCondition) {
+  assume.introduce(n, Scalar{100});
+  const size_t before = assume.conditions().size();
+  for (const int64_t offset : {3, 40, 7}) {
+    EXPECT_TRUE(fits(loopOver(i, put(floorDiv(i, 2) * 6 + offset, xAt(i + offset)))));
+  }
+  EXPECT_LE(assume.conditions().size(), before + 1);
+  const int64_t longest = (kLimit - 1 - 40) / 6 * 2 + 2;
+  EXPECT_TRUE(assumptionsHoldFor(longest));
+  EXPECT_FALSE(assumptionsHoldFor(longest + 1));
+}
+
 TEST_F(IndicesFitIn32Bits, LargeSymbolicSizesDoNotFit) {
   assume.introduce(n, Scalar{kLimit / 2});
   EXPECT_FALSE(fits(loopOver(i, copy(i * 4))));
