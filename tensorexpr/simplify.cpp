@@ -79,7 +79,18 @@ Expr simplifySelect(const ExprNode& node) {
   return condition.is(0) ? node.operands[2] : Expr();
 }
 
+/// A sum starts from +0 for the sake of -0, which a square never is.
+Expr simplifyFloatSum(const ExprNode& node) {
+  const Expr& start = node.operands[0];
+  const Expr& term = node.operands[1];
+  const bool isSquare = term.op() == Op::Mul && term.operand(0) == term.operand(1);
+  return isSquare && start.op() == Op::Constant && start->value.bits == 0 ? term : Expr();
+}
+
 Expr applyRules(const ExprNode& node) {
+  if (node.op == Op::Add && isFloat(node.dtype)) {
+    return simplifyFloatSum(node);
+  }
   switch (node.op) {
     case Op::Load:
       return node.loadPredicate().is(0) ? constant(node.dtype, 0) : Expr();

@@ -43,6 +43,9 @@ constexpr int64_t kChunkElements = 1 << 12;
 /// The turns of a loop's round.
 constexpr int64_t kLoopTurns = 4;
 
+/// The rows that a thread takes if they all load the same elements.
+constexpr int kRowsSharingLoads = 4;
+
 /// Rows enough to give each multiprocessor of a large GPU a few blocks.
 constexpr int64_t kManyBlocks = 512;
 /// And threads enough to fill it twice.
@@ -111,6 +114,14 @@ int widestDenseAccess(const ReductionNest& nest, const For& loop) {
   return widest;
 }
 
+/// Whether neighbouring rows load the same elements, as when each point meets every centre.
+bool rowsShareLoads(const ReductionNest& nest) {
+  const std::vector<Access> accesses = accessesAlongRow(nest);
+  return !accesses.empty() && std::ranges::none_of(accesses, [&](const Access& access) {
+    return contains(access.address(), nest.rows.back().variable);
+  });
+}
+
 /// In an outer reduction, each lane of each thread may pass all its results through shared memory.
 int mostLanesAcrossRows(const ReductionNest& nest) {
   int64_t bytesPerLane = 0;
@@ -158,8 +169,9 @@ GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const 
   const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
   const int widest = widestDenseAccess(rows.nest, along);
   const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest) : kMaxLanes;
-  const int lanes =
-      widest == 0 ? 1 : std::min({target_.vectorBytes / widest, mostLanes, kMaxLanes});
+  const int sharing = rows.isOuter && rowsShareLoads(rows.nest) ? kRowsSharingLoads : 1;
+  const int wanted = widest == 0 ? sharing : target_.vectorBytes / widest;
+  const int lanes = std::min({wanted, mostLanes, kMaxLanes});
   const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
                        eq(floorMod(along.variable->limit, lanes), 0);
   return {lanes, lanes > 1 ? divides : boolConstant(false)};

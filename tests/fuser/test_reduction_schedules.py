@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness import check, fresh, recording, sample
+from harness import check, fresh, recording, sample, whole_numbers
 
 compiled = pytest.mark.backends("avx512", "avx2", "cuda")
 
@@ -46,6 +46,14 @@ def test_one_symbolic_plan_serves_every_length(backend, dim):
 def test_rows_that_are_not_aligned(backend, dtype):
     calls = [(sample(9, 268, dtype=dtype), offset) for offset in (0, 8, 1, 2, 4)]
     check("x = a.narrow(1, b, 256)\nreturn x - x.amax(1, keepdim=True), x.amin(0)", *calls)
+
+
+@pytest.mark.backends("native", "simulated_gpu_nvrtc", "cuda")
+@pytest.mark.parametrize("centres", [9, 340])
+def test_rows_that_share_their_loads(backend, centres):
+    source = "d = (a[:, None] - b).square().sum(-1)\nreturn d.amin(1), d.argmax(1), d.sum(1)"
+    calls = [(whole_numbers(points, 3), whole_numbers(centres, 3)) for points in (72, 40, 41)]
+    check(source, *calls, exact=True)
 
 
 @compiled

@@ -101,6 +101,12 @@ TEST_F(Simplify, Logic) {
   EXPECT_EQ(load(loaded->buffer, {i}, no), zero);
 }
 
+TEST_F(Simplify, AddingZeroVanishesOnlyBeforeASquare) {
+  EXPECT_EQ(0 + a * a, a * a);
+  EXPECT_NE(0 + a * -a, a * -a);
+  EXPECT_NE(1 + a * a, a * a);
+}
+
 TEST_F(Simplify, OnlyLosslessRoundTripsVanish) {
   EXPECT_EQ(cast(DType::Float32, a), a);
   EXPECT_EQ(cast(DType::Float32, cast(DType::Float64, a)), a);
