@@ -49,6 +49,14 @@ Exprs transposedLoads(const Nest& nest, size_t depth) {
   return loads;
 }
 
+int transposedBytes(const Nest& nest, size_t depth) {
+  int bytes = 0;
+  for (const Expr& transposed : transposedLoads(nest, depth)) {
+    bytes += byteSize(transposed.dtype());
+  }
+  return bytes;
+}
+
 std::optional<size_t> findTransposedLoop(const Nest& nest, const Assumptions& assume) {
   const auto isLong = [&](const For& loop) { return assume.estimate(loop.extent) >= kMinTileSide; };
   if (nest.loops.size() < 2 || !isLong(nest.loops.back())) {

@@ -13,6 +13,9 @@ namespace fusewire {
 /// four.
 Exprs transposedLoads(const Nest& nest, size_t depth);
 
+/// Of one element of each of those loads.
+int transposedBytes(const Nest& nest, size_t depth);
+
 /// The depth of the loop with the most transposed loads, if tiling it is worthwhile.
 std::optional<size_t> findTransposedLoop(const Nest& nest, const Assumptions& assume);
 

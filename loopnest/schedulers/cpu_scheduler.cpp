@@ -17,9 +17,13 @@
 namespace fusewire {
 namespace {
 
-/// Of a tile: rows are dense in the transposed loads, and columns in everything else.
-constexpr int64_t kTileRows = 64;
-constexpr int64_t kTileColumns = 64;
+/// A small tile stays in the first-level cache. A large one reads longer runs, which matters more
+/// once the points come from main memory.
+constexpr int64_t kSmallTile = 64;
+constexpr int64_t kLargeTile = 128;
+constexpr int64_t kPointsForLargeTiles = 1 << 20;
+/// Of a thread's stack, for each element of a large tile.
+constexpr int kMaxLargeTileBytes = 8;
 
 /// `ceiling`, or less if `loop` is known to be shorter.
 int64_t tileSide(const For& loop, int64_t ceiling) {
@@ -124,8 +128,11 @@ class CpuScheduler {
 
   Stmt scheduleTiles(const Stmt& stmt, size_t transposedDepth) {
     const Nest nest = Nest::of(stmt);
-    const int64_t rows = tileSide(nest.loops[transposedDepth], kTileRows);
-    const int64_t columns = tileSide(nest.loops.back(), kTileColumns);
+    const bool isLarge = assume_->estimate(iterationsOf(nest.loops)) >= kPointsForLargeTiles &&
+                         transposedBytes(nest, transposedDepth) <= kMaxLargeTileBytes;
+    const int64_t side = isLarge ? kLargeTile : kSmallTile;
+    const int64_t rows = tileSide(nest.loops[transposedDepth], side);
+    const int64_t columns = tileSide(nest.loops.back(), side);
     return shareOut(tileTransposedLoop(stmt, transposedDepth, rows, columns), nest.loops.size(),
                     [&](const Stmt& one) { return scheduleOneTile(one); });
   }

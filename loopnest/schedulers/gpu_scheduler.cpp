@@ -190,13 +190,9 @@ class GpuScheduler {
 
   void addTiles(const Stmt& stmt, size_t transposedDepth) {
     const Nest nest = Nest::of(stmt);
-    int bytes = 0;
-    for (const Expr& transposed : transposedLoads(nest, transposedDepth)) {
-      bytes += byteSize(transposed.dtype());
-    }
     const Expr& rows = nest.loops[transposedDepth].extent;
     const Expr& columns = nest.loops.back().extent;
-    const bool isLarge = bytes <= kMaxLargeTileBytes &&
+    const bool isLarge = transposedBytes(nest, transposedDepth) <= kMaxLargeTileBytes &&
                          assume_->estimate(minOf(rows, columns)) > kSmallTile &&
                          costOf(allNodesOf(nest.body)) * kPointsPerThread <= kMaxRepeatedCost;
     const int64_t side = isLarge ? kLargeTile : kSmallTile;

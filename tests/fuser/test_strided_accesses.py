@@ -26,3 +26,10 @@ SOURCES = [
 def test_static_then_symbolic_widths(source, dtype, backend):
     shapes = [(2, 3, 4, 96), (2, 3, 4, 48), (3, 2, 5, 96), (2, 2, 3, 47), (2, 2, 3, 50)]
     check(source, *((sample(*shape, dtype=dtype),) for shape in shapes), exact=True)
+
+
+@pytest.mark.backends("native")
+def test_a_transpose_in_large_tiles(backend):
+    shapes = [(1030, 1027), (1100, 1001), (17, 20)]
+    calls = [(sample(*shape), sample(*shape[::-1], dtype=torch.bfloat16)) for shape in shapes]
+    check("a + b.t()", *calls, exact=True)
