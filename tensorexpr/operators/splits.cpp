@@ -48,8 +48,9 @@ Value chunk(Call& call) {
   const int64_t dim = existingDim(call, self);
   const int64_t count = requestedPartCount(call, "chunks");
   const Expr& size = self.sizes()[dim];
-  if (call.assume().holds(eq(size, 0))) {
-    return splitIntoLengths(self, dim, Exprs(count, indexConstant(0)));
+  // With one expression for all lengths, the loops over different chunks can merge.
+  if (call.assume().holds(eq(floorMod(size, count), 0))) {
+    return splitIntoLengths(self, dim, Exprs(count, floorDiv(size, count)));
   }
   return splitEvenly(call.assume(), self, dim, ceilDiv(size, count));
 }

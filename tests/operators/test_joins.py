@@ -80,3 +80,9 @@ def test_chunks_that_are_unpacked():
     too_few = (sample(2, 4),)
     options = {"reference": stock(source), "must_fuse": False}
     check(source, too_few, unfused=["prim::ConstantChunk", "aten::chunk"], **options)
+
+
+def test_equal_chunks_of_a_symbolic_size_share_a_kernel():
+    source = "p, q, r = a.chunk(3, 1)\ns = p * q\nreturn s, r * s"
+    report = check_exactly(source, *[(sample(2, width),) for width in (6, 9, 12)])
+    assert [call.kernel_launches for call in report.calls] == [1, 1, 1]
