@@ -63,7 +63,14 @@ class CpuScheduler {
   Stmt hoist(const Stmt& nest, const Broadcast& broadcast) {
     const Precomputed parts = precompute(nest, broadcast.values, broadcast.depths, freshName());
     scratch_.insert(scratch_.end(), parts.scratch.begin(), parts.scratch.end());
-    return Block{{schedule(parts.producer), schedule(parts.consumer)}};
+    const Stmt producer = schedule(parts.producer);
+    const int64_t before = hoistedBytes_;
+    for (const auto& [buffer, elements] : parts.scratch) {
+      hoistedBytes_ += assume_->estimate(elements) * byteSize(buffer.dtype);
+    }
+    const Stmt consumer = schedule(parts.consumer);
+    hoistedBytes_ = before;
+    return Block{{producer, consumer}};
   }
 
   Stmt scheduleRows(Stmt stmt) const {
@@ -159,13 +166,14 @@ class CpuScheduler {
   Stmt shareOut(const Stmt& stmt, size_t depth, const Transform& scheduleInside) const {
     const Nest nest = Nest::of(stmt);
     return shareAmongThreads(nest.loops, depth, scheduleInside(Nest::of(stmt, depth).body),
-                             allExpressionsOf(nest.body), *assume_);
+                             allExpressionsOf(nest.body), *assume_, hoistedBytes_);
   }
 
   Target target_;
   std::string scratchPrefix_;
   const Assumptions* assume_;
   std::vector<Scratch> scratch_;
+  int64_t hoistedBytes_ = 0;  ///< Of the scratch that the nest in hand reads.
   int names_ = 0;
 };
 

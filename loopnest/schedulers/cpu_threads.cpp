@@ -14,6 +14,9 @@ namespace fusewire {
 namespace {
 
 constexpr int64_t kAccessCost = 4;
+/// Of moving a byte from one core's cache to another's. The limit keeps large loops parallel.
+constexpr int64_t kFreshByteWork = 96;
+constexpr int64_t kMaxFreshBytes = 32 << 10;
 /// More streams than this outrun a core's prefetchers.
 constexpr size_t kMaxJoinedLoops = 4;
 
@@ -40,14 +43,15 @@ int64_t workOf(const Exprs& values) {
 }
 
 Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& body,
-                       const Exprs& elementWork, const Assumptions& assume) {
+                       const Exprs& elementWork, const Assumptions& assume, int64_t freshBytes) {
   size_t shared = std::min<size_t>(depth, 1);
   while (shared < depth && assume.estimate(iterationsOf(loops.first(shared))) < kEnoughTasks &&
          assume.estimate(iterationsOf(loops.subspan(shared + 1))) >= kMinTaskElements) {
     ++shared;
   }
   const Expr taskWork = iterationsOf(loops.subspan(shared)) * workOf(elementWork);
-  const Expr grain = maxOf(floorDiv(kGrainWork, taskWork), 1);
+  const int64_t startWork = kGrainWork + kFreshByteWork * std::min(freshBytes, kMaxFreshBytes);
+  const Expr grain = maxOf(floorDiv(startWork, taskWork), 1);
 
   Stmt nest = Nest{{loops.begin(), loops.begin() + static_cast<ptrdiff_t>(depth)}, body}.toStmt();
   if (shared == 0 || lt(iterationsOf(loops.first(shared)), grain * 2).is(1)) {

@@ -21,8 +21,9 @@ int64_t workOf(const Exprs& values);
 
 /// Puts `body` in the outermost `depth` of `loops`, and makes a parallel loop of as many of those
 /// as it takes. `body` does the work of the other loops, which is `elementWork` at each point.
+/// Each thread first has to fetch `freshBytes` that another has just written.
 Stmt shareAmongThreads(std::span<const For> loops, size_t depth, const Stmt& body,
-                       const Exprs& elementWork, const Assumptions& assume);
+                       const Exprs& elementWork, const Assumptions& assume, int64_t freshBytes = 0);
 
 /// `scheduled` do not conflict with one another. Neighbours that share a buffer and the extent of
 /// their outermost loop then share that loop, so the pieces of a `cat` pass over memory once.

@@ -157,6 +157,17 @@ TEST_F(CpuScheduler, HoistsACostlyBroadcastIntoScratch) {
   EXPECT_EQ(countOf(statementsOf(body).back(), Op::Sin), 0) << body;
 }
 
+TEST_F(CpuScheduler, FreshScratchTakesMoreWorkToBeWorthThreads) {
+  const auto usesThreads = [&](int64_t rows, bool hoists) {
+    const Tensor row = input(shape(2048));
+    const Tensor sum = addToRows(indexConstant(rows), hoists ? map(row, costly) : row);
+    return statementsOf(bodyFor({sum})).back().as<For>()->kind == Parallel;
+  };
+  EXPECT_TRUE(usesThreads(40, false));
+  EXPECT_FALSE(usesThreads(40, true));
+  EXPECT_TRUE(usesThreads(160, true));
+}
+
 TEST_F(CpuScheduler, HoistsABroadcastOfSymbolicSize) {
   const Expr m = size("m", 50);
   bodyFor({addToRows(size("n", 64), map(input({m}), costly))});
