@@ -6,6 +6,7 @@
 #include "loopnest/schedulers/loops.h"
 #include "loopnest/schedulers/row_passes.h"
 #include "loopnest/schedulers/sweeps.h"
+#include "loopnest/transforms/bind.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -13,6 +14,8 @@ namespace {
 
 /// The registers of keys that are ranked together, and share each load of another key.
 constexpr int64_t kVectorsPerBlock = 4;
+/// For so few, plain stores are quicker than a scatter.
+constexpr int64_t kMostLanesPlacedSingly = 8;
 
 class SortScheduler {
  public:
@@ -43,8 +46,13 @@ class SortScheduler {
   /// With the results so far in place of their placeholders.
   Stmt forEachColumn(const Stmt& work) const {
     const Stmt body = substitute(work, results_);
-    return vectorizeLoop(loopLike(columns_, LoopKind::Unordered, body),
-                         chooseVectorShape(body, {columns_.variable}, target_));
+    const Stmt loop = loopLike(columns_, LoopKind::Unordered, body);
+    const VectorShape shape = chooseVectorShape(body, {columns_.variable}, target_);
+    const auto length = static_cast<unsigned>(columns_.extent.integer().value_or(0));
+    // A load just after a masked store stalls, so a short line gets a short vector.
+    const auto lanes = static_cast<int>(std::bit_ceil(length));
+    return lanes > 1 && lanes < shape.nativeLanes ? vectorize(loop, lanes)
+                                                  : vectorizeLoop(loop, shape);
   }
 
   int64_t lanesFor(DType key) const {
@@ -80,11 +88,12 @@ class SortScheduler {
     }
     // The lanes past the end count too, which spares a mask, so they need some key.
     const Store pad{keys, {(block->limit - 1) * lanes + lane}, constant(key.dtype(), 0)};
+    const bool scatters = lanes > kMostLanesPlacedSingly;
     const For placeInBlock{.variable = lane,
                            .extent = minOf(lanes, length - block * lanes),
                            .body = place,
-                           .kind = LoopKind::Vector,
-                           .lanes = static_cast<int>(lanes)};
+                           .kind = scatters ? LoopKind::Vector : LoopKind::Serial,
+                           .lanes = scatters ? static_cast<int>(lanes) : 0};
     const Block steps{{boundLoop(lane, LoopKind::Vector, pad), forEachColumn(fill),
                        loopOver(block, Block{{countRanks(keys, rank, block), placeInBlock}})}};
     results_.merge(sorted);

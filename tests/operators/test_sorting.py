@@ -26,9 +26,16 @@ def test_static_then_symbolic_sizes(dim):
 
 
 @pytest.mark.backends("native", "cuda")
-@pytest.mark.parametrize("length", [3, 16, 31, 64])
+@pytest.mark.parametrize("length", [3, 4, 7, 16, 31, 64])
 def test_many_rows(length):
     check_exactly("a.sort(stable=True), a.topk(3)", (sample(1001, length),))
+
+
+@pytest.mark.backends("avx512", "avx2")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float64], ids=str)
+def test_lines_shorter_than_a_vector(dtype):
+    for length in (2, 5, 15):
+        check_exactly(BOTH_WAYS.format(1), (sample(33, length, dtype=dtype),))
 
 
 @sweep
