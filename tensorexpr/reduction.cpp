@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "tensorexpr/builders.h"
+#include "tensorexpr/centring.h"
 
 namespace fusewire {
 namespace {
@@ -62,8 +63,10 @@ Expr Reduction::term() const {
   switch (reducer) {
     case Reducer::Deviations:
       return value - operands[1];
-    case Reducer::SquaredDeviations:
-      return (value - operands[1]) * (value - operands[1]);
+    case Reducer::SquaredDeviations: {
+      const Expr deviation = (value - operands[1]) * deviationScale(operands[1]);
+      return deviation * deviation;
+    }
     case Reducer::Exponentials:
       return apply(Op::Exp, {value - operands[1]});
     case Reducer::Sorted:

@@ -5,6 +5,7 @@
 
 #include "loopnest/transforms/split.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/centring.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -126,15 +127,19 @@ class Factoriser {
       terms = terms * loop.extent;
     }
     const Expr count = cast(value.dtype(), terms);
-    const PartResult sum = ofPart({Reducer::Sum, {value}});
-    const Exprs aboutOwnCentre = {value, sum.inPartial / count};
-    const Expr distance = sum.inMerge / count - whole.operands[1];
+    const PartResult sum = ofPart({Reducer::Sum, {centreTerm(value)}});
+    const Exprs aboutOwnCentre = {value, centreOf(sum.inPartial, count)};
+    const Expr ownCentre = centreOf(sum.inMerge, count);
+    const Expr distance = ownCentre - whole.operands[1];
     const Expr deviations = ofPart({Reducer::Deviations, aboutOwnCentre}).inMerge;
     if (whole.reducer == Reducer::Deviations) {
       return deviations + count * distance;
     }
     const Expr squares = ofPart({Reducer::SquaredDeviations, aboutOwnCentre}).inMerge;
-    return squares + distance * (deviations * 2 + count * distance);
+    const Expr scale = deviationScale(whole.operands[1]);
+    const Expr rescaling = scale / deviationScale(ownCentre);
+    return squares * rescaling * rescaling +
+           distance * scale * ((deviations * 2 + count * distance) * scale);
   }
 
   /// The merge computes whatever the rest needs of its results, once for each row.

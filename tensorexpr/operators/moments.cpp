@@ -2,11 +2,11 @@
 
 #include "tensorexpr/operators/moments.h"
 
+#include "tensorexpr/centring.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/formulas.h"
-#include "tensorexpr/operators/sums.h"
 
 namespace fusewire {
 namespace {
@@ -54,7 +54,12 @@ Lower withoutMean(Spread spread) {
 // The corrected two-pass algorithm. A plain mean is off by its rounding errors. The deviations from
 // it add up to the length times that error, which corrects both results.
 Moments momentsOf(const Rows& rows, DType mathType, const Formula& value) {
-  const Tensor centre = meanOf(rows, mathType, value);
+  const Expr count = cast(mathType, rows.length());
+  const Tensor terms = rows.reduce(mathType, Reducer::Sum, [&](const Exprs& element) {
+    return centreTerm(cast(mathType, value(element)));
+  });
+  const Tensor centre =
+      rows.compute(mathType, [&](const Exprs& row) { return centreOf(terms.at(row), count); });
   const auto aboutCentre = [&](Reducer reducer) {
     return rows.reduce(mathType, [&](const Exprs& element, const Exprs& row) {
       return Reduction{reducer, {cast(mathType, value(element)), centre.at(row)}};
@@ -63,7 +68,6 @@ Moments momentsOf(const Rows& rows, DType mathType, const Formula& value) {
   const Tensor deviations = aboutCentre(Reducer::Deviations);
   const Tensor squares = aboutCentre(Reducer::SquaredDeviations);
 
-  const Expr count = cast(mathType, rows.length());
   const auto error = [&](const Exprs& row) { return over(deviations.at(row), count); };
   // What is infinite stays so: a correction would make it NaN.
   const auto mean = [&](const Exprs& row) {
@@ -71,9 +75,10 @@ Moments momentsOf(const Rows& rows, DType mathType, const Formula& value) {
     return select(isFinite, centre.at(row) + error(row), centre.at(row));
   };
   const auto squaredDeviations = [&](const Exprs& row) {
-    const Expr corrected = squares.at(row) - deviations.at(row) * error(row);
+    const Expr scale = deviationScale(centre.at(row));
+    const Expr corrected = squares.at(row) - deviations.at(row) * scale * (error(row) * scale);
     return select(eq(squares.at(row), kInfinity), kInfinity,
-                  atLeast(corrected, constant(mathType, 0)));
+                  atLeast(corrected, constant(mathType, 0)) / scale / scale);
   };
   return {rows.compute(mathType, mean), rows.compute(mathType, squaredDeviations)};
 }

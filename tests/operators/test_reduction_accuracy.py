@@ -91,3 +91,39 @@ def test_constant_rows_are_exact(backend, dtype):
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_deviations_have_the_range_of_eagers(backend, scale):
     check("a.std(1) / b", (sample(3, 37) * scale, scale))
+
+
+@generated_code
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("length", [3, 771, 100_003])
+def test_rows_whose_sum_overflows(backend, dtype, length):
+    def function(x):
+        return torch.var_mean(x, 1), torch.layer_norm(x, [x.size(1)])
+
+    largest = torch.finfo(dtype).max
+    values = [-largest, largest, largest / 3, largest**0.75]
+    values = torch.tensor(values, dtype=dtype, device=backend.device)
+    fused = fresh(function)
+    with environment(FUSEWIRE_MIN_GROUP_SIZE=1):
+        fused(values[:, None].repeat(1, length))
+        for rows in (values[:, None].repeat(1, length), values.repeat(length, 1).t()):
+            with recording() as activity:
+                (variance, mean), standardised = fused(rows)
+            assert activity.kernel_launches
+            assert torch.equal(mean, values)
+            assert not variance.any()
+            assert not standardised.any()
+
+
+@generated_code
+@pytest.mark.parametrize("length", [771, 100_003])
+def test_the_spread_about_a_huge_mean(backend, length):
+    rows = (sample(4, length) * 1e-4 + torch.tensor([[1.0], [-1], [0.5], [2]])) * 2.0**64
+    check_accuracy(STANDARDISED[:2], (rows,))
+
+
+@generated_code
+def test_the_mean_of_a_half_masked_row_is_finite(backend):
+    rows = sample(2, 768, dtype=torch.float64)
+    rows[:, 384:] = torch.finfo(torch.float64).min
+    check("torch.var_mean(a, 1)[1]", (rows,), reference=lambda a: (a / 768).sum(1))
