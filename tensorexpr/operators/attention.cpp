@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/formulas.h"
 #include "tensorexpr/operators/products.h"
 #include "tensorexpr/operators/reshapes.h"
+#include "tensorexpr/operators/slices.h"
 #include "tensorexpr/operators/softmax.h"
 #include "tensorexpr/operators/views.h"
 
@@ -17,6 +18,10 @@ namespace {
 
 /// The scores of all heads then stay in the last level of cache.
 constexpr int64_t kMaxScores = 1 << 20;
+
+/// Eager's flash kernel takes the keys in blocks of this many. With a causal mask it never reads a
+/// block that lies wholly after a query, so NaN there does not reach that query's result.
+constexpr int64_t kKeyBlock = 512;
 
 // Operands are [batch, heads, positions, features].
 constexpr int64_t kRank = 4;
@@ -33,6 +38,8 @@ class Attention {
  private:
   Assumptions& assume() const { return lowering_->assume(); }
   void checkSizes(bool allowsGroups) const;
+  bool eagerUsesFlash() const;
+  void dropKeysThatEagerSkips();
   Exprs scoreSizes() const;
   Exprs eagerStrides() const;
   Tensor inGroups(const Tensor& perHead) const;
@@ -59,6 +66,7 @@ Attention::Attention(Call& call)
   refuseUnless(libraryFor(*lowering_, query_) == Library::OneDnn, "ATen's own kernel is faster");
   refuseUnless(assume().holds(eq(call.scalar("dropout_p"), 0)), "it draws random numbers");
   checkSizes(call.flag("enable_gqa"));
+  dropKeysThatEagerSkips();
   refuseUnless(assume().holds(le(product(scoreSizes()), kMaxScores)),
                "ATen's own kernel is faster");
 
@@ -88,6 +96,25 @@ void Attention::checkSizes(bool allowsGroups) const {
                "the sizes do not match");
 }
 
+bool Attention::eagerUsesFlash() const {
+  const auto hasDenseFeatures = [&](const Tensor& operand) {
+    return assume().holds(eq(operand.strides()[kFeatures], 1));
+  };
+  return lowering_->ambient().usesFlashAttention && (!mask_ || mask_->rank() != 3) &&
+         assume().holds(eq(value_.sizes()[kFeatures], query_.sizes()[kFeatures])) &&
+         std::ranges::all_of(std::vector{query_, key_, value_}, hasDenseFeatures);
+}
+
+void Attention::dropKeysThatEagerSkips() {
+  if (!isCausal_ || !eagerUsesFlash() || assume().holds(le(key_.sizes()[kPositions], kKeyBlock))) {
+    return;
+  }
+  refuseUnless(assume().holds(le(query_.sizes()[kPositions], kKeyBlock)),
+               "ATen's own kernel is faster");
+  key_ = narrowed(key_, kPositions, indexConstant(0), indexConstant(kKeyBlock));
+  value_ = narrowed(value_, kPositions, indexConstant(0), indexConstant(kKeyBlock));
+}
+
 Exprs Attention::scoreSizes() const {
   Exprs sizes = query_.sizes();
   sizes[kFeatures] = key_.sizes()[kPositions];
@@ -96,16 +123,9 @@ Exprs Attention::scoreSizes() const {
 
 /// Eager's flash kernel lays its result out as the query is, and its other kernel contiguously.
 Exprs Attention::eagerStrides() const {
-  const auto hasDenseFeatures = [&](const Tensor& operand) {
-    return assume().holds(eq(operand.strides()[kFeatures], 1));
-  };
-  const bool usesFlash = lowering_->ambient().usesFlashAttention &&
-                         (!mask_ || mask_->rank() != 3) &&
-                         assume().holds(eq(value_.sizes()[kFeatures], query_.sizes()[kFeatures])) &&
-                         std::ranges::all_of(std::vector{query_, key_, value_}, hasDenseFeatures);
   Exprs sizes = query_.sizes();
   sizes[kFeatures] = value_.sizes()[kFeatures];
-  return usesFlash ? stridesLike(assume(), query_.layout()) : stridesFor(assume(), sizes);
+  return eagerUsesFlash() ? stridesLike(assume(), query_.layout()) : stridesFor(assume(), sizes);
 }
 
 /// With one matrix for each head of the keys, in which the heads that share it follow each other.
@@ -131,7 +151,9 @@ Tensor Attention::maskedScores() const {
   const auto element = [&](const Exprs& indices) {
     Expr score = scores.at(indices) * scale_;
     if (isCausal_) {
-      return select(le(indices[kFeatures], indices[kPositions]), score, excluded);
+      // The flash kernel overwrites a hidden score. The other adds to it, and so keeps a NaN.
+      const Expr isVisible = le(indices[kFeatures], indices[kPositions]);
+      return select(isVisible, score, eagerUsesFlash() ? excluded : score + excluded);
     }
     if (!mask) {
       return score;

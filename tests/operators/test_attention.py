@@ -59,6 +59,21 @@ def test_a_row_that_is_all_masked_gives_zeros(backend):
     check(MASKED, (*operands(), allowed), signed_zeros=False)
 
 
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "MATH"])
+@pytest.mark.parametrize("spoilt", [1, 2], ids=["keys", "values"])
+@pytest.mark.parametrize("first", [100, 512, 600])
+def test_nan_in_the_hidden_tail_of_a_cache_spreads_as_in_eager(backend, kernel, spoilt, first):
+    def call(queries, keys):
+        tensors = [heads(batch=1, count=1, positions=n) for n in (queries, keys, keys)]
+        tensors[spoilt][:, :, first:] = math.nan
+        return tuple(tensors)
+
+    source = "F.scaled_dot_product_attention(a * 0.5, b, c, is_causal=True) + 1"
+    with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, kernel)):
+        check(source, call(8, 1024), call(9, 700), call(9, 300))
+        check(source, call(520, 1030), unfused=[ATTENTION])
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_grouped_queries(backend, count):
     source = "F.scaled_dot_product_attention(a, b, c, is_causal=True, enable_gqa=True)"
