@@ -1,5 +1,7 @@
 // Operators that make a tensor out of sizes and numbers.
 
+#include <limits>
+
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/families.h"
@@ -19,6 +21,16 @@ Tensor filled(Call& call, const TensorType& type, const Expr& number) {
   return call.lowering().compute(type, [&](const Exprs&) { return element; });
 }
 
+/// Eager leaves any values there, except that its deterministic mode gives NaN or the largest one.
+Tensor uninitialised(Call& call, const TensorType& type) {
+  Expr element = constant(type.dtype, 0);
+  if (call.lowering().ambient().isDeterministic) {
+    element = isFloat(type.dtype) ? constant(type.dtype, std::numeric_limits<double>::quiet_NaN())
+                                  : Reduction{Reducer::Min, {element}}.identity();
+  }
+  return call.lowering().compute(type, [&](const Exprs&) { return element; });
+}
+
 /// What `zeros`, `new_zeros` and `zeros_like` make, and their kin, told apart by their arguments.
 TensorType typeToFill(Call& call, DType withoutExample) {
   Assumptions& assume = call.assume();
@@ -35,6 +47,10 @@ TensorType typeToFill(Call& call, DType withoutExample) {
   type.strides =
       stridesLike(assume, example.layout(), requestedFormat(call, MemoryFormat::Preserve));
   return type;
+}
+
+Value empty(Call& call) {
+  return uninitialised(call, typeToFill(call, defaultFloat(call)));
 }
 
 Value zeros(Call& call) {
@@ -61,7 +77,7 @@ Value emptyStrided(Call& call) {
   }
   refuseUnless(isNonOverlappingAndDense(call.assume(), {type.sizes, type.strides}),
                "the strides are not dense");
-  return filled(call, type, indexConstant(0));
+  return uninitialised(call, type);
 }
 
 Value scalarTensor(Call& call) {
@@ -82,9 +98,9 @@ Operators creationOperators() {
       {"aten::zeros", zeros},
       {"aten::zeros_like", zeros},
       {"aten::new_zeros", zeros},
-      {"aten::empty", zeros},
-      {"aten::empty_like", zeros},
-      {"aten::new_empty", zeros},
+      {"aten::empty", empty},
+      {"aten::empty_like", empty},
+      {"aten::new_empty", empty},
       {"aten::empty_strided", emptyStrided},
       {"aten::ones", ones},
       {"aten::ones_like", ones},

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "tensorexpr/errors.h"
+#include "tensorexpr/operators/autocast.h"
 #include "tensorexpr/operators/copies.h"
 #include "tensorexpr/operators/elementwise.h"
 #include "tensorexpr/operators/families.h"
@@ -145,7 +146,7 @@ Operators quantizationOperators() {
   return {
       {"aten::quantize_per_tensor", quantize},
       {"aten::dequantize", dequantize},
-      {"aten::fake_quantize_per_tensor_affine", fakeQuantize},
+      {"aten::fake_quantize_per_tensor_affine", widenedByCpuAutocast(fakeQuantize)},
   };
 }
 

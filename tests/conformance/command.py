@@ -48,7 +48,7 @@ def _parse_arguments():
     add("--dtypes", type=names, help=f"such as float32,int8,{ERROR_INPUTS} (default: all)")
     add("--backends", type=names, help="the harness's, such as avx2,cuda (default: native,cuda)")
     add("--samples", type=int, help="at most so many in each variant of an entry and dtype")
-    add("--variants", type=int, help="at most so many of the five layouts and kinds of sizes")
+    add("--variants", type=int, help="at most so many of the six ways to run a sample")
     add("--other-dtypes", type=int, help="at most so many besides float32, for each entry")
     add("--seed", type=int, default=0, help="chooses what those three limits keep")
     add("--workers", type=int, default=len(os.sched_getaffinity(0)))

@@ -8,7 +8,7 @@ import torch
 from conformance import graphs
 from conformance.error_bound import is_within_error_bound
 from conformance.tolerances import Rule
-from harness import recording
+from harness import deterministic_algorithms, recording
 from harness.arguments import describe, make_arguments
 from harness.checking import left_outside, without_profiling
 from harness.outcome import Comparison, observe
@@ -47,13 +47,20 @@ class Judge:
             verdict.unfused = {"the call": "it makes no graph"}
             return verdict
 
+        if self._variant.has_modes:
+            problem = trial.compare_under_modes(program)
+        else:
+            problem = self._compare_with_eager(trial, program, case)
+        if problem:
+            verdict.difference = f"{problem}, in {case.settings} of {describe(tensors)}"
+        return verdict
+
+    def _compare_with_eager(self, trial, program, case):
         strategy = [("DYNAMIC" if self._variant.is_symbolic else "STATIC", 20)]
         with _fusion_strategy(strategy):
             actual = trial.run(self._function_for(program), program)
         tolerances = [each for each in self._tolerances if each.applies_to(case.settings)]
-        if verdict.was_compared and (problem := trial.compare(actual, program, tolerances)):
-            verdict.difference = f"{problem}, in {case.settings} of {describe(tensors)}"
-        return verdict
+        return trial.compare(actual, program, tolerances) if trial.verdict.was_compared else None
 
     def _function_for(self, program):
         if not self._variant.is_symbolic:
@@ -113,6 +120,16 @@ class _Trial:
             self.verdict.excuse = AS_STOCK
             return None
         return problem
+
+    def compare_under_modes(self, program):
+        """Modes change dtypes and exceptions. TorchScript's rules for autocast are not eager's."""
+        with torch.autocast(self._device), deterministic_algorithms(), without_profiling():
+            actual = self.run(program.instantiate(), program)
+            if not self.verdict.was_compared:
+                return None
+            with _without_fusers():
+                stock, _ = self._run_optimised(program.instantiate(), program)
+        return _difference(_WITHOUT_VALUES, actual, stock)
 
     def _run_optimised(self, function, program):
         # A call that raises never completes a profile.

@@ -29,6 +29,8 @@ class Variant:
     # Sizes are symbols from the first plan on, and samples with the same graph share its plans.
     is_symbolic: bool
     is_traced: bool  # Or else transcribed. See `graphs.py`.
+    # Under autocast and deterministic algorithms, and compared with stock TorchScript there.
+    has_modes: bool = False
 
 
 # The figures are counted on this one.
@@ -40,4 +42,5 @@ VARIANTS = (
     Variant("gaps, static, transcribed", _with_gaps, is_symbolic=False, is_traced=False),
     Variant("gaps, symbolic, traced", _with_gaps, is_symbolic=True, is_traced=True),
     Variant("channels last, symbolic, traced", _channels_last, is_symbolic=True, is_traced=True),
+    Variant("modes", _as_given, is_symbolic=False, is_traced=False, has_modes=True),
 )

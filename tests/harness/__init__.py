@@ -17,6 +17,7 @@ from harness.inputs import (
     whole_numbers,
     whole_operands,
 )
+from harness.modes import deterministic_algorithms
 from harness.processes import output_of, run_program, run_python
 from harness.recording import recording
 from harness.scripting import fresh, scripted_copy, stock
@@ -27,6 +28,7 @@ __all__ = [
     "INTEGER_DTYPES",
     "LAYOUTS",
     "check",
+    "deterministic_algorithms",
     "edge_values",
     "environment",
     "fresh",
