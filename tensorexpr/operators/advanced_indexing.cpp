@@ -199,10 +199,11 @@ Value indexPut(Call& call) {
   const auto update = [&](const Exprs& point) {
     return Update{sourceIndices(assume, indexing, point), values.at(point)};
   };
-  // CUDA's kernel sorts the indices, and sums each element's updates before it rounds.
-  const Combining adding{.kind = StoreKind::AtomicAdd, .isWide = !self.device().isCpu()};
+  const bool accumulates = call.flag("accumulate");
+  refuseUnless(!accumulates || self.device().isCpu() || !isFloat(self.dtype()),
+               "eager's GPU kernel sorts the indices, so that its sums repeat from run to run");
   return scattered(call, stridesLike(assume, self.layout()), {sizes, update},
-                   call.flag("accumulate") ? adding : Combining());
+                   {accumulates ? StoreKind::AtomicAdd : StoreKind::AtomicAssign});
 }
 
 }  // namespace

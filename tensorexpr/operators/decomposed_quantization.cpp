@@ -59,6 +59,7 @@ Value quantizePerTensor(Call& call) {
   const Device device = input.device();
   const Expr scale = cast(DType::Float64, itemOf(call, "scale", device));
   const Expr zeroPoint = cast(DType::Float32, itemOf(call, "zero_point", device));
+  refuseUnless(device.isCpu() || scale->uniform, "eager checks the scale on the host");
   lowering.check(device, {}, [&](const Exprs&) { return ne(scale, 0); });
 
   const Tensor levels =

@@ -33,12 +33,13 @@ def test_views_of_integers_and_of_nothing(backend):
     check(*aten("slice_backward(a, [3, 4], 1, 2, 2, 1)"), (sample(3, 0),))
 
 
+@pytest.mark.backends("interpreter", "avx512", "avx2", "simulated_gpu_nvrtc")
 def test_embedding(backend):
     calls = [(small_numbers(n, 4, 19), labels(n, 4, count=7)) for n in (3, 5)]
     check_together(EMBEDDINGS, *calls, exact=True)
 
 
-@sweep
+@pytest.mark.backends("interpreter")
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_embedding_dtypes_and_layouts(backend, dtype):
     gradient, rows = small_numbers(3, 4, 5, dtype=dtype), labels(3, 4, count=7)
@@ -52,14 +53,9 @@ def test_embedding_skips_rows_out_of_range(backend):
 
 
 @pytest.mark.backends("cuda")
-def test_deterministic_embedding_runs_in_aten(backend):
-    torch.use_deterministic_algorithms(True)
-    try:
-        name = "aten::embedding_dense_backward"
-        report = check(EMBEDDINGS[0] + " * 2", (sample(4, 3), labels(4)), unfused=[name])
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert name in report.unfused
+def test_embedding_on_a_gpu_has_eagers_bits(backend):
+    call = (sample(2000, 64), labels(2000, count=7))
+    check(EMBEDDINGS[0] + " * 2", call, unfused=["aten::embedding_dense_backward"], exact=True)
 
 
 def loss_and_gradient(name, weight, reduction):

@@ -161,7 +161,7 @@ def test_decomposed_layouts():
 
 @pytest.mark.parametrize("name", ["choose_qparams", "choose_qparams_symmetric"])
 @pytest.mark.parametrize("levels", ["0, 255, {}torch.uint8", "-128, 127, {}torch.int8"])
-def test_dynamic_quantisation(name, levels):
+def test_dynamic_quantisation(backend, name, levels):
     source = f"""
         scale, zero_point = {OPS}.{name}(a, {levels.format("1e-6, ")})
         q = {OPS}.quantize_per_tensor(a, scale, zero_point, {levels.format("")})
@@ -170,4 +170,6 @@ def test_dynamic_quantisation(name, levels):
     """
     for dtype in (torch.float32, torch.bfloat16):
         x = sample(5, 37, dtype=dtype)
-        check(source, (x,), (x.abs(),), (-x.abs() * 50,), (x * 0,), (x[:2],), exact=True)
+        calls = (x,), (x.abs(),), (-x.abs() * 50,), (x * 0,), (x[:2],)
+        unfused = ["quantized_decomposed::quantize_per_tensor"] if backend.device == "cuda" else []
+        check(source, *calls, unfused=unfused, exact=True)

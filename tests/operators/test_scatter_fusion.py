@@ -6,7 +6,7 @@ import pytest
 import torch
 from gather_checks import check_gather, positions
 
-from harness import environment, recording, sample, whole_numbers
+from harness import check, deterministic_algorithms, environment, recording, sample, whole_numbers
 from harness.scripting import prepare
 
 # `a` has a row for each node, and `b` and `c` are the ends of the edges.
@@ -79,7 +79,7 @@ LARGE = [
     ("a[:, 0].index_add(0, c, a[b, 0])", (1001, 100_003, 1)),
     ("a.scatter_add(0, (c[:, None] + b[:70]) % a.size(0), a[b])", (101, 3001, 70)),
     ("a.t().index_add(1, c, a[b].t())", (101, 3001, 70)),
-    ("a.index_put([c, b % 3], a[b, 0], accumulate=True)", (2, 100_003, 5)),
+    ("a.long().index_put([c, b % 3], a[b, 0].long(), accumulate=True)", (2, 100_003, 5)),
 ]
 
 
@@ -110,13 +110,17 @@ def test_deterministic_algorithms_are_honoured(backend):
     eager, fused = prepare(aggregate("a[b] * 1.5"), arguments)
     for _ in range(3):
         fused(*arguments)
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic_algorithms():
         with recording() as activity:
             results = [fused(*arguments) for _ in range(3)]
         expected = eager(*arguments)
-    finally:
-        torch.use_deterministic_algorithms(False)
     assert all(torch.equal(result, expected) for result in results)
     assert activity.fused_calls == 3
     assert ("aten::index_add" in activity.refusals) == (backend.device == "cuda")
+
+
+@pytest.mark.backends("native", "cuda")
+def test_an_accumulating_index_put_has_eagers_bits(backend):
+    unfused = ["aten::index_put"] if backend.device == "cuda" else []
+    call = graph(4, 20_000 if unfused else 200, 64, make=sample)
+    check("a.index_put([c], a[b] * 1.5, accumulate=True)", call, unfused=unfused, exact=True)

@@ -27,7 +27,7 @@ def slices(rows, count, *inner, dtype=torch.float32, repeats=True):
 
 ACCUMULATING = [
     "a.index_add(0, b, c)",
-    "a.index_put([b], c, accumulate=True)",
+    "a.long().index_put([b], c.long(), accumulate=True)",  # ATen adds floats on a GPU.
     "a.scatter_add(0, b[:, None].expand_as(c), c)",
     "a.put(b[:, None] * 3 + torch.arange(c.size(1), device=b.device) % 3, c, accumulate=True)",
 ]
@@ -49,6 +49,12 @@ ASSIGNING = [
 def test_every_dtype(sources, repeats, dtype):
     source = f"({', '.join(sources)})"
     check_gather(source, slices(23, 19, 9, dtype=dtype, repeats=repeats))
+
+
+@pytest.mark.backends("interpreter", "native")
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_an_accumulating_index_put_of_every_dtype(dtype):
+    check_gather("a.index_put([b], c, accumulate=True)", slices(23, 19, 9, dtype=dtype))
 
 
 @pytest.mark.parametrize("source", ACCUMULATING + ASSIGNING)

@@ -48,8 +48,7 @@ Value denseEmbeddingGradient(Call& call, const Tensor& gradient) {
   Assumptions& assume = call.assume();
   const Tensor indices = indexArgument(call, "indices", gradient);
   const Device device = gradient.device();
-  refuseUnless(device.isCpu() || !lowering.ambient().isDeterministic,
-               "deterministic algorithms are asked for");
+  refuseUnless(device.isCpu(), "eager's GPU kernels give sums that mostly repeat from run to run");
   refuseUnless(isFloat(gradient.dtype()) && gradient.rank() > 0,
                "the gradient is not rows of floats");
   refuseUnless(indices.dtype() == DType::Int64 || indices.dtype() == DType::Int32,
@@ -62,17 +61,15 @@ Value denseEmbeddingGradient(Call& call, const Tensor& gradient) {
   refuseUnless(assume.holds(gt(sizes[0], 0) & gt(sizes[1], 0)), "the table is empty");
   const Expr padding = cast(DType::Int64, call.scalar("padding_idx"));
 
-  // The CPU rounds each partial sum, and skips an index that is out of range.
-  const DType sumType = device.isCpu() ? gradient.dtype() : arithmeticType(gradient.dtype());
+  // Eager rounds each partial sum, and skips an index that is out of range.
   const auto update = [&](const Exprs& at) {
     const Expr row = cast(DType::Int64, indices.at(tokenOf(at)));
     const Expr counts = ge(row, 0) & lt(row, cast(DType::Int64, sizes[0])) & ne(row, padding);
     return Update{{clampedIndex(row, sizes[0]), at.back()},
                   select(counts, elementsOf(gradient)(at), 0)};
   };
-  const Tensor sums = lowering.scatter({sumType, device, sizes, stridesFor(assume, sizes)}, zero,
-                                       gradient.sizes(), StoreKind::AtomicAdd, update);
-  return converted(lowering, sums, gradient.dtype());
+  return lowering.scatter({gradient.dtype(), device, sizes, stridesFor(assume, sizes)}, zero,
+                          gradient.sizes(), StoreKind::AtomicAdd, update);
 }
 
 Value embeddingGradient(Call& call) {
