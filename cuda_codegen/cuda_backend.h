@@ -9,7 +9,7 @@
 
 namespace fusewire {
 
-/// Compiles GPU kernels for one device, and launches them in its primary context, as torch does.
+/// Compiles GPU kernels for one device, and launches them in the context that torch would.
 /// Throws an `InternalError` that names the cause and a remedy if the driver or NVRTC is missing.
 std::unique_ptr<Backend> makeCudaBackend(int deviceIndex);
 

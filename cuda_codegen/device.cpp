@@ -13,8 +13,11 @@ namespace {
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
+constexpr unsigned kDestructorIsUnordered = 1;  // Of `CUuserObject_flags`.
+constexpr unsigned kMovesReference = 1;         // Of `CUuserObjectRetain_flags`.
+
 // At some 10 KB of code each, this many hold a few megabytes of the device's memory.
-constexpr size_t kMaxRetiredModules = 256;
+constexpr size_t kMaxRetiredLibraries = 256;
 
 struct Registry {
   Mutex mutex;
@@ -44,51 +47,66 @@ Device& Device::at(int index) {
 }
 
 Device::Device(const Driver& driver, int index) : driver_(driver) {
-  int device = 0;
-  driver_.check(driver_.deviceGet(&device, index), "find the device");
-  driver_.check(driver_.deviceGetAttribute(&capability_.major, kCapabilityMajor, device),
+  driver_.check(driver_.deviceGet(&ordinal_, index), "find the device");
+  driver_.check(driver_.deviceGetAttribute(&capability_.major, kCapabilityMajor, ordinal_),
                 "read the compute capability");
-  driver_.check(driver_.deviceGetAttribute(&capability_.minor, kCapabilityMinor, device),
+  driver_.check(driver_.deviceGetAttribute(&capability_.minor, kCapabilityMinor, ordinal_),
                 "read the compute capability");
-  driver_.check(driver_.primaryContextRetain(&context_, device), "open the device's context");
+  driver_.check(driver_.primaryContextRetain(&primaryContext_, ordinal_),
+                "open the device's context");
 }
 
-Module Device::load(const std::string& image) {
-  const ContextScope scope(*this);
-  Module module = nullptr;
-  driver_.check(driver_.moduleLoad(&module, image.data()), "load a kernel");
-  return module;
+std::shared_ptr<LibraryState> Device::load(const std::string& image) {
+  Library library = nullptr;
+  driver_.check(
+      driver_.libraryLoad(&library, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      "load a kernel");
+  return {library, [this](Library unowned) { retire(unowned); }};
 }
 
-bool Device::isCapturing(void* stream) const {
-  if (stream == nullptr) {  // The default stream cannot be captured.
-    return false;
-  }
-  const ContextScope scope(*this);
-  int status = 0;
-  driver_.check(driver_.streamIsCapturing(stream, &status), "query the stream");
-  return status != 0;
-}
-
-void Device::retire(Module module) {
+void Device::retire(Library library) {
   const std::scoped_lock lock(mutex_);
-  retired_.push_back(module);
+  retired_.push_back(library);
 }
 
 void Device::unloadRetiredIfMany() {
-  std::vector<Module> modules;
+  std::vector<Library> libraries;
   {
     const std::scoped_lock lock(mutex_);
-    if (retired_.size() < kMaxRetiredModules) {
+    if (retired_.size() < kMaxRetiredLibraries) {
       return;
     }
-    modules.swap(retired_);
+    libraries.swap(retired_);
+  }
+  // The driver itself waits for queued launches. Synchronising the context here would end any
+  // other thread's capture, in whatever mode.
+  const RelaxedCaptureScope relaxed(driver_);
+  for (Library library : libraries) {
+    driver_.check(driver_.libraryUnload(library), "unload a kernel");
+  }
+}
+
+Graph Device::capturedGraph(void* stream) const {
+  if (stream == nullptr) {  // The default stream cannot be captured.
+    return nullptr;
   }
   const ContextScope scope(*this);
-  driver_.check(driver_.contextSynchronize(), "finish the queued work");
-  for (Module module : modules) {
-    driver_.check(driver_.moduleUnload(module), "unload a kernel");
-  }
+  int status = 0;
+  Graph graph = nullptr;
+  driver_.check(driver_.streamGetCapture(stream, &status, nullptr, &graph, nullptr, nullptr),
+                "query the stream");
+  return graph;
+}
+
+void Device::shareWithGraph(std::shared_ptr<LibraryState> library, Graph graph) const {
+  using Owner = std::shared_ptr<LibraryState>;
+  UserObject object = nullptr;
+  const auto destroy = [](void* owner) { delete static_cast<Owner*>(owner); };
+  driver_.check(driver_.userObjectCreate(&object, new Owner(std::move(library)), destroy, 1,
+                                         kDestructorIsUnordered),
+                "make an owner for a captured kernel");
+  driver_.check(driver_.graphRetainUserObject(graph, object, 1, kMovesReference),
+                "give a kernel to a graph");
 }
 
 RelaxedCaptureScope::RelaxedCaptureScope(const Driver& driver) : driver_(driver) {
@@ -102,9 +120,19 @@ RelaxedCaptureScope::~RelaxedCaptureScope() {
 ContextScope::ContextScope(const Device& device) : driver_(device.driver()) {
   Context current = nullptr;
   driver_.check(driver_.contextGetCurrent(&current), "read the current context");
-  if (current != device.context()) {
-    driver_.check(driver_.contextPush(device.context()), "enter the device's context");
+  if (current == device.primaryContext()) {
+    return;
+  }
+  int ordinal = 0;  // A thread without a context is on the first device.
+  if (current != nullptr) {
+    driver_.check(driver_.contextGetDevice(&ordinal), "read the current device");
+  }
+  if (ordinal != device.ordinal()) {
+    driver_.check(driver_.contextPush(device.primaryContext()), "enter the device's context");
     pushed_ = true;
+  } else if (current == nullptr) {
+    // For good, as the first of torch's own kernels would. cuBLAS warns on a thread with none.
+    driver_.check(driver_.contextSetCurrent(device.primaryContext()), "enter the device's context");
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cuda_codegen/cuda_backend.h"
@@ -20,29 +21,32 @@ class Device {
   Device(const Driver& driver, int index);
 
   const Driver& driver() const { return driver_; }
-  Context context() const { return context_; }
+  int ordinal() const { return ordinal_; }
+  Context primaryContext() const { return primaryContext_; }
   ComputeCapability capability() const { return capability_; }
 
-  /// `image` is a cubin or PTX.
-  Module load(const std::string& image);
-
-  /// Gives up a module whose launches may still be queued.
+  /// `image` is a cubin or PTX. Launches may still be queued when its last owner lets go.
   ///
-  /// Unloading it here would mean waiting for the device, which breaks a graph capture in progress,
-  /// and would call the driver while the process exits. So they are unloaded later, many at once.
-  void retire(Module module);
-  /// It may wait for the device, so the caller must not be capturing.
+  /// Unloading waits for the device, and must not call the driver while the process exits or from
+  /// a graph's destructor. So libraries without an owner are unloaded later, many at once.
+  std::shared_ptr<LibraryState> load(const std::string& image);
+  /// It may wait for the device, so the caller must not be capturing. Other threads may be.
   void unloadRetiredIfMany();
 
-  /// Whether a CUDA graph is being captured on this `CUstream`.
-  bool isCapturing(void* stream) const;
+  /// The CUDA graph that is being captured on this `CUstream`, or null.
+  Graph capturedGraph(void* stream) const;
+  /// Makes `graph`, and every graph that is made from it, an owner of `library`.
+  void shareWithGraph(std::shared_ptr<LibraryState> library, Graph graph) const;
 
  private:
+  void retire(Library library);
+
   Driver driver_;
-  Context context_ = nullptr;
+  int ordinal_ = 0;
+  Context primaryContext_ = nullptr;
   ComputeCapability capability_;
   Mutex mutex_;
-  std::vector<Module> retired_;
+  std::vector<Library> retired_;
 };
 
 /// While it lives, this thread's calls of the driver do not break another thread's graph capture.
@@ -60,8 +64,9 @@ class RelaxedCaptureScope {
   int otherMode_ = kRelaxed;
 };
 
-/// Makes a device's context current while it lives. It then restores the thread's own, from which
-/// torch takes its current device.
+/// Gives the thread the context in which torch's kernels for a device would run: its own if that is
+/// on the device, as a green context is, and otherwise the primary one. The thread's current
+/// device, which follows from its context, is the same afterwards.
 class ContextScope {
  public:
   explicit ContextScope(const Device& device);

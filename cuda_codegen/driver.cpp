@@ -1,8 +1,25 @@
 #include "cuda_codegen/driver.h"
 
+#include <atomic>
+
 #include "tensorexpr/errors.h"
 
 namespace fusewire::cuda {
+
+bool hasDriverStarted() {
+  static std::atomic<decltype(Driver::contextGetCurrent)> found = nullptr;
+  auto* getContext = found.load();
+  if (getContext == nullptr) {
+    const std::optional<SharedLibrary> library = SharedLibrary::findLoaded("libcuda.so.1");
+    if (!library) {
+      return false;
+    }
+    library->resolve(getContext, "cuCtxGetCurrent");
+    found = getContext;
+  }
+  Context context = nullptr;
+  return getContext(&context) == 0;  // It fails before `cuInit`, and in the child of a fork.
+}
 
 Driver Driver::start(const SharedLibrary& library) {
   Driver driver;
@@ -13,11 +30,15 @@ Driver Driver::start(const SharedLibrary& library) {
   library.resolve(driver.contextGetCurrent, "cuCtxGetCurrent");
   library.resolve(driver.contextPush, "cuCtxPushCurrent_v2");
   library.resolve(driver.contextPop, "cuCtxPopCurrent_v2");
-  library.resolve(driver.contextSynchronize, "cuCtxSynchronize");
-  library.resolve(driver.moduleLoad, "cuModuleLoadData");
-  library.resolve(driver.moduleGetFunction, "cuModuleGetFunction");
-  library.resolve(driver.moduleUnload, "cuModuleUnload");
-  library.resolve(driver.streamIsCapturing, "cuStreamIsCapturing");
+  library.resolve(driver.contextSetCurrent, "cuCtxSetCurrent");
+  library.resolve(driver.contextGetDevice, "cuCtxGetDevice");
+  library.resolve(driver.libraryLoad, "cuLibraryLoadData");
+  library.resolve(driver.libraryGetKernel, "cuLibraryGetKernel");
+  library.resolve(driver.kernelGetFunction, "cuKernelGetFunction");
+  library.resolve(driver.libraryUnload, "cuLibraryUnload");
+  library.resolve(driver.streamGetCapture, "cuStreamGetCaptureInfo_v2");
+  library.resolve(driver.userObjectCreate, "cuUserObjectCreate");
+  library.resolve(driver.graphRetainUserObject, "cuGraphRetainUserObject");
   library.resolve(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
   library.resolve(driver.launchKernel, "cuLaunchKernel");
 

@@ -9,8 +9,13 @@ namespace fusewire::cuda {
 
 // The driver's opaque handles.
 using Context = struct ContextState*;
-using Module = struct ModuleState*;
-using Function = struct FunctionState*;
+using Library = struct LibraryState*;    ///< Code that serves every context.
+using Function = struct FunctionState*;  ///< A `CUkernel` or a `CUfunction`.
+using Graph = struct GraphState*;
+using UserObject = struct UserObjectState*;
+
+/// Whether anything has initialised the driver in this very process. Asking does not.
+bool hasDriverStarted();
 
 struct Driver {
   using Status = int;
@@ -31,13 +36,20 @@ struct Driver {
   Status (*deviceGetAttribute)(int* value, int attribute, int device) = nullptr;
   Status (*primaryContextRetain)(Context*, int device) = nullptr;
   Status (*contextGetCurrent)(Context*) = nullptr;
+  Status (*contextSetCurrent)(Context) = nullptr;
+  Status (*contextGetDevice)(int* device) = nullptr;
   Status (*contextPush)(Context) = nullptr;
   Status (*contextPop)(Context*) = nullptr;
-  Status (*contextSynchronize)() = nullptr;
-  Status (*moduleLoad)(Module*, const void* image) = nullptr;
-  Status (*moduleGetFunction)(Function*, Module, const char* name) = nullptr;
-  Status (*moduleUnload)(Module) = nullptr;
-  Status (*streamIsCapturing)(void* stream, int* captureStatus) = nullptr;
+  Status (*libraryLoad)(Library*, const void* image, void* jitOptions, void* jitValues,
+                        unsigned jitCount, void* options, void* values, unsigned count) = nullptr;
+  Status (*libraryGetKernel)(Function*, Library, const char* name) = nullptr;
+  Status (*kernelGetFunction)(Function*, Function kernel) = nullptr;
+  Status (*libraryUnload)(Library) = nullptr;
+  Status (*streamGetCapture)(void* stream, int* captureStatus, void* id, Graph*, void* dependencies,
+                             void* dependencyCount) = nullptr;
+  Status (*userObjectCreate)(UserObject*, void* object, void (*destroy)(void*), unsigned references,
+                             unsigned flags) = nullptr;
+  Status (*graphRetainUserObject)(Graph, UserObject, unsigned references, unsigned flags) = nullptr;
   Status (*exchangeCaptureMode)(int* mode) = nullptr;
   Status (*launchKernel)(Function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
                          unsigned blockY, unsigned blockZ, unsigned sharedBytes, void* stream,

@@ -1,5 +1,6 @@
 #include "cuda_codegen/library_lookup.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <vector>
@@ -12,39 +13,54 @@ namespace {
 std::atomic<HiddenLibrary> hidden = HiddenLibrary::None;
 
 struct NvrtcRelease {
+  int major;
   const char* file;
   const char* folderInSitePackages;
 };
 
 constexpr std::array kNvrtcReleases = {
-    NvrtcRelease{"libnvrtc.so.13", "nvidia/cu13/lib"},
-    NvrtcRelease{"libnvrtc.so.12", "nvidia/cuda_nvrtc/lib"},
+    NvrtcRelease{13, "libnvrtc.so.13", "nvidia/cu13/lib"},
+    NvrtcRelease{12, "libnvrtc.so.12", "nvidia/cuda_nvrtc/lib"},
 };
 
-std::vector<std::string> nvrtcCandidates() {
-  std::vector<std::string> candidates;
-  if (const std::optional<SharedLibrary> torch = SharedLibrary::findLoaded("libc10.so")) {
-    const std::filesystem::path sitePackages = torch->path().parent_path() / ".." / "..";
-    for (const auto& [file, folder] : kNvrtcReleases) {
-      candidates.push_back(sitePackages / folder / file);
-    }
+/// The major version of the CUDA that torch was built for, or 0.
+int cudaVersionOfTorch() {
+  const std::optional<SharedLibrary> torch = SharedLibrary::findLoaded("libc10_cuda.so");
+  if (!torch) {
+    return 0;
   }
-  for (const char* folder : {"", "/usr/local/cuda/lib64/"}) {
-    for (const NvrtcRelease& release : kNvrtcReleases) {
-      candidates.push_back(std::string(folder) + release.file);
-    }
-  }
-  return candidates;
+  int (*getVersion)(int*) = nullptr;
+  torch->resolve(getVersion, "cudaRuntimeGetVersion");  // From the runtime that it links.
+  int version = 0;
+  getVersion(&version);
+  return version / 1000;
 }
 
-std::optional<SharedLibrary> searchForNvrtc() {
-  for (const NvrtcRelease& release : kNvrtcReleases) {
-    if (auto library = SharedLibrary::findLoaded(release.file)) {
+std::optional<SharedLibrary> searchFor(const NvrtcRelease& release) {
+  if (auto library = SharedLibrary::findLoaded(release.file)) {
+    return library;
+  }
+  std::vector<std::filesystem::path> folders = {"", "/usr/local/cuda/lib64"};
+  if (const std::optional<SharedLibrary> torch = SharedLibrary::findLoaded("libc10.so")) {
+    const std::filesystem::path sitePackages = torch->path().parent_path() / ".." / "..";
+    folders.insert(folders.begin(), sitePackages / release.folderInSitePackages);
+  }
+  for (const std::filesystem::path& folder : folders) {
+    if (auto library = SharedLibrary::open(folder / release.file)) {
       return library;
     }
   }
-  for (const std::string& candidate : nvrtcCandidates()) {
-    if (auto library = SharedLibrary::open(candidate)) {
+  return std::nullopt;
+}
+
+/// Torch's own release comes first, since a newer one makes code that its driver may not load.
+std::optional<SharedLibrary> searchForNvrtc() {
+  std::array releases = kNvrtcReleases;
+  std::ranges::stable_partition(releases, [major = cudaVersionOfTorch()](const NvrtcRelease& each) {
+    return each.major == major;
+  });
+  for (const NvrtcRelease& release : releases) {
+    if (auto library = searchFor(release)) {
       return library;
     }
   }

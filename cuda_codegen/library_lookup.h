@@ -11,7 +11,8 @@ namespace fusewire::cuda {
 
 SharedLibrary findDriver();
 
-/// The one that torch has loaded, or else the one installed beside torch, or else the system's.
+/// Of torch's CUDA release if there is one: the one that is loaded, or else the one installed
+/// beside torch, or else the system's.
 SharedLibrary findNvrtc();
 
 enum class HiddenLibrary : uint8_t { None, Driver, Nvrtc };

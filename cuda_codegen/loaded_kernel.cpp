@@ -1,9 +1,7 @@
 #include "cuda_codegen/loaded_kernel.h"
 
 #include <array>
-#include <atomic>
 #include <limits>
-#include <tuple>
 
 #include "cuda_codegen/generator.h"
 #include "tensorexpr/errors.h"
@@ -24,16 +22,13 @@ class LoadedKernel final : public CompiledKernel {
         threads_(threadsPerBlock(kernel)),
         bufferCount_(kernel.buffers.size()),
         scalarCount_(kernel.scalars.size()),
-        module_(device.load(image), Retire{&device}) {
+        library_(device.load(image)) {
+    driver().check(driver().libraryGetKernel(&kernel_, library_.get(), entryName(kernel).c_str()),
+                   "find a kernel in its library");
+    // The driver would otherwise put the code on the device during the first launch.
     const ContextScope scope(device);
-    driver().check(driver().moduleGetFunction(&function_, module_.get(), entryName(kernel).c_str()),
-                   "find a kernel in its module");
-  }
-
-  ~LoadedKernel() override {
-    if (captured_) {
-      std::ignore = module_.release();  // A CUDA graph may replay it at any time.
-    }
+    Function inContext = nullptr;
+    driver().check(driver().kernelGetFunction(&inContext, kernel_), "put a kernel on the device");
   }
 
   bool run(const Launch& launch) const override {
@@ -55,21 +50,16 @@ class LoadedKernel final : public CompiledKernel {
     }
 
     const ContextScope scope(device_);
-    if (device_.isCapturing(launch.stream)) {
-      captured_ = true;
+    if (Graph graph = device_.capturedGraph(launch.stream)) {
+      device_.shareWithGraph(library_, graph);
     }
-    driver().check(driver().launchKernel(function_, blocks.bits, 1, 1, threads_, 1, 1, 0,
+    driver().check(driver().launchKernel(kernel_, blocks.bits, 1, 1, threads_, 1, 1, 0,
                                          launch.stream, parameters.data(), nullptr),
                    "launch a kernel");
     return true;
   }
 
  private:
-  struct Retire {
-    Device* device;
-    void operator()(Module module) const { device->retire(module); }
-  };
-
   const Driver& driver() const { return device_.driver(); }
 
   Device& device_;
@@ -77,9 +67,8 @@ class LoadedKernel final : public CompiledKernel {
   unsigned threads_;
   size_t bufferCount_;
   size_t scalarCount_;
-  std::unique_ptr<ModuleState, Retire> module_;
-  Function function_ = nullptr;
-  mutable std::atomic<bool> captured_ = false;
+  std::shared_ptr<LibraryState> library_;
+  Function kernel_ = nullptr;
 };
 
 }  // namespace

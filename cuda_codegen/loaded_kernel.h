@@ -8,7 +8,7 @@
 namespace fusewire::cuda {
 
 /// Loads `image`, the compiled form of `kernel`. Running the result takes no lock, allocates
-/// nothing, and leaves the calling thread's context as it was.
+/// nothing outside a capture, and leaves the calling thread on the device that it was on.
 std::unique_ptr<CompiledKernel> loadKernel(Device& device, const Kernel& kernel,
                                            const std::string& image);
 

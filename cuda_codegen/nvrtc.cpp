@@ -5,6 +5,7 @@
 
 #include "cuda_codegen/library_lookup.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/spare_memory.h"
 
 namespace fusewire::cuda {
 namespace {
@@ -55,6 +56,7 @@ Nvrtc::Nvrtc() {
 
 std::string Nvrtc::compile(const std::string& source, ComputeCapability capability,
                            bool allowContraction) const {
+  requireMemoryToCompile();
   const int wanted = capability.major * 10 + capability.minor;
   const int architecture = closestArchitecture(wanted);
   const bool native = architecture == wanted;

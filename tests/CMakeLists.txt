@@ -11,6 +11,18 @@ foreach(stage tensorexpr loopnest llvm_codegen cuda_codegen)
   endif()
 endforeach()
 
+# Libraries that have the names of a CUDA 12 torch's, and of a newer NVRTC.
+set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+file(CONFIGURE OUTPUT ${stand_ins}/version.c
+  CONTENT "int cudaRuntimeGetVersion(int* version) { *version = 12080; return 0; }")
+foreach(file libc10_cuda.so libnvrtc.so.12 libnvrtc.so.13)
+  add_library(${file} SHARED ${stand_ins}/version.c)
+  set_target_properties(${file} PROPERTIES
+    PREFIX "" SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${stand_ins} EXPORT_COMPILE_COMMANDS OFF)
+  add_dependencies(cuda_codegen_test ${file})
+endforeach()
+target_compile_definitions(cuda_codegen_test PRIVATE FUSEWIRE_STAND_INS="${stand_ins}")
+
 if(TARGET llvm_codegen)
   file(GLOB sources CONFIGURE_DEPENDS fuser/core/*.cpp)
   add_executable(fuser_core_test ${sources})

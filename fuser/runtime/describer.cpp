@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda_codegen/driver.h"
 #include "fuser/library/onednn.h"
 #include "fuser/runtime/conversions.h"
 #include "loopnest/schedulers/gpu_alignment.h"
@@ -37,11 +38,16 @@ bool needsGradient(const at::Tensor& tensor) {
          tensor._fw_grad(/*level=*/0).defined();
 }
 
+/// A ROCm build of PyTorch calls AMD's GPUs "cuda" too.
+bool isNvidiaGpu(c10::Device device) {
+  return device.is_cuda() && !at::Context::hasROCM();
+}
+
 std::optional<Obstacle> findObstacle(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.has_storage()) {
     return Obstacle::TensorKind;
   }
-  if (!tensor.is_cpu() && !tensor.is_cuda()) {
+  if (!tensor.is_cpu() && !isNvidiaGpu(tensor.device())) {
     return Obstacle::Device;
   }
   if ((tensor.key_set() | kPlainTensorKeys) != kPlainTensorKeys) {
@@ -157,7 +163,9 @@ void Describer::addList(c10::ArrayRef<c10::IValue> items) {
 }
 
 void Describer::addDevice(c10::Device device) {
-  if (device.is_cuda() && at::hasCUDA()) {
+  // The device may be for a branch that is never taken. Asking torch about it would start CUDA, and
+  // a process that has done so cannot use it after a fork. ATen starts it if the branch is taken.
+  if (isNvidiaGpu(device) && cuda::hasDriverStarted() && at::hasCUDA()) {
     const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
     if (device.index() < cuda.deviceCount()) {
       const c10::Device chosen = device.has_index() ? device : cuda.getDevice();

@@ -16,7 +16,7 @@ void* currentStream(Device gpu) {
 bool isCapturing(std::span<const Device> gpus) {
   return std::ranges::any_of(gpus, [](Device gpu) {
     void* const stream = currentStream(gpu);
-    return stream != nullptr && cuda::Device::at(gpu.index).isCapturing(stream);
+    return stream != nullptr && cuda::Device::at(gpu.index).capturedGraph(stream) != nullptr;
   });
 }
 

@@ -114,11 +114,11 @@ class Gpu : public ::testing::Test {
   }
 
   /// Makes the device unload what kernels have given up.
-  static void retireManyModules(const Sample& sample) {
+  static void retireManyLibraries(const Sample& sample) {
     cuda::Device& device = cuda::Device::at(0);
     const auto image = compileCuda(generateCuda(sample.kernel), device.capability(), false);
     for (int count = 0; count < 300; ++count) {
-      device.retire(device.load(image));
+      device.load(image);
     }
     device.unloadRetiredIfMany();
   }
@@ -146,15 +146,15 @@ TEST_F(Gpu, TheDriverCompilesThePtxThatIsMadeForAnUnknownGpu) {
   }
 }
 
-TEST_F(Gpu, AFreshThreadLaunchesAndIsLeftWithoutAContext) {
+TEST_F(Gpu, AFreshThreadLaunchesAndKeepsThePrimaryContext) {
   const Sample sample = scaleAndShift(100);
   DeviceArguments arguments(sample);
-  cuda::Context context = cuda::Device::at(0).context();
+  cuda::Context context = nullptr;
   std::thread([&] {
     compile(sample)->run(arguments.launch());
     EXPECT_EQ(cuda::Device::at(0).driver().contextGetCurrent(&context), 0);
   }).join();
-  EXPECT_EQ(context, nullptr);
+  EXPECT_EQ(context, cuda::Device::at(0).primaryContext());
   expectInterpretersResults(sample, arguments.finish());
 }
 
@@ -171,12 +171,12 @@ TEST_F(Gpu, ACapturedLaunchOutlivesItsKernel) {
   kernel.reset();
   callDriver("cuStreamEndCapture", stream, &graph);
   callDriver("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+  callDriver("cuGraphDestroy", graph);
 
-  retireManyModules(sample);
+  retireManyLibraries(sample);
   callDriver("cuGraphLaunch", executable, stream);
   expectInterpretersResults(sample, arguments.finish());
   callDriver("cuGraphExecDestroy", executable);
-  callDriver("cuGraphDestroy", graph);
   callDriver("cuStreamDestroy_v2", stream);
 }
 
@@ -184,7 +184,7 @@ TEST_F(Gpu, AKernelMayBeDestroyedWhileItIsQueued) {
   const Sample sample = scaleAndShift(100000);
   DeviceArguments arguments(sample);
   compile(sample)->run(arguments.launch());
-  retireManyModules(sample);
+  retireManyLibraries(sample);
   expectInterpretersResults(sample, arguments.finish());
 }
 

@@ -5,14 +5,19 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <functional>
+#include <utility>
 
 #include "tensorexpr/errors.h"
 #include "tests/cuda_codegen/samples.h"
 
 namespace fusewire::cuda {
 
-struct ContextState {};
-struct ModuleState {};
+struct ContextState {
+  int device = 0;
+};
+struct LibraryState {};
+struct GraphState {};
 
 namespace {
 
@@ -27,7 +32,8 @@ constexpr Driver::Status kInvalidContext = 201;
 constexpr Driver::Status kLaunchFailed = 719;
 
 ContextState primaryContext;
-ModuleState anyModule;
+LibraryState anyLibrary;
+GraphState anyGraph;
 
 /// A launch of `scaleAndShift`.
 struct RecordedLaunch {
@@ -36,19 +42,22 @@ struct RecordedLaunch {
   void* stream;
   void* out;
   float scale;
+  Context context;
 };
 
 struct FakeState {
   std::vector<Context> contexts = {nullptr};  ///< The thread's stack.
   std::vector<RecordedLaunch> launches;
-  bool busy = false;
-  bool capturing = false;
+  Graph captured = nullptr;
+  std::vector<std::function<void()>> graphsOwners;  ///< Their destructors.
+  int captureMode = 0;
   Driver::Status launchStatus = 0;
-  int loadedModules = 0;
+  int loadedLibraries = 0;
 } fake;
 
 Driver::Status requireContext() {
-  return fake.contexts.back() == &primaryContext ? 0 : kInvalidContext;
+  const Context context = fake.contexts.back();
+  return context != nullptr && context->device == 0 ? 0 : kInvalidContext;
 }
 
 /// Gives a result as the driver does.
@@ -69,21 +78,23 @@ Driver::Status pop(Context* context) {
   return 0;
 }
 
-Driver::Status synchronize() {
-  fake.busy = false;
-  return requireContext();
+Driver::Status loadLibrary(Library* library, const void* /*image*/, void* /*jitOptions*/,
+                           void* /*jitValues*/, unsigned /*jitCount*/, void* /*options*/,
+                           void* /*values*/, unsigned /*count*/) {
+  ++fake.loadedLibraries;
+  return answer(library, &anyLibrary);
 }
 
-Driver::Status loadModule(Module* module, const void* /*image*/) {
-  *module = &anyModule;
-  ++fake.loadedModules;
-  return requireContext();
+Driver::Status unloadLibrary(Library /*library*/) {
+  EXPECT_EQ(fake.captureMode, 2) << "unloading would have broken another thread's capture";
+  --fake.loadedLibraries;
+  return 0;
 }
 
-Driver::Status unloadModule(Module /*module*/) {
-  EXPECT_FALSE(fake.busy) << "a module was unloaded while a launch was queued";
-  --fake.loadedModules;
-  return requireContext();
+Driver::Status createUserObject(UserObject* /*created*/, void* object, void (*destroy)(void*),
+                                unsigned /*references*/, unsigned /*flags*/) {
+  fake.graphsOwners.emplace_back([=] { destroy(object); });
+  return 0;
 }
 
 Driver::Status launchKernel(Function /*function*/, unsigned blocks, unsigned /*gridY*/,
@@ -91,8 +102,7 @@ Driver::Status launchKernel(Function /*function*/, unsigned blocks, unsigned /*g
                             unsigned /*blockZ*/, unsigned /*sharedBytes*/, void* stream,
                             const void* const* parameters, void** /*extra*/) {
   fake.launches.push_back({blocks, threads, stream, *static_cast<void* const*>(parameters[1]),
-                           *static_cast<const float*>(parameters[3])});
-  fake.busy = true;
+                           *static_cast<const float*>(parameters[3]), fake.contexts.back()});
   return fake.launchStatus != 0 ? fake.launchStatus : requireContext();
 }
 
@@ -103,14 +113,20 @@ Driver fakeDriver() {
       .deviceGetAttribute = [](int* value, int, int) { return answer(value, 9); },
       .primaryContextRetain = [](Context* found, int) { return answer(found, &primaryContext); },
       .contextGetCurrent = [](Context* found) { return answer(found, fake.contexts.back()); },
+      .contextSetCurrent = [](Context context) { return answer(&fake.contexts.back(), context); },
+      .contextGetDevice = [](int* device) { return answer(device, fake.contexts.back()->device); },
       .contextPush = push,
       .contextPop = pop,
-      .contextSynchronize = synchronize,
-      .moduleLoad = loadModule,
-      .moduleGetFunction = [](Function*, Module, const char*) { return requireContext(); },
-      .moduleUnload = unloadModule,
-      .streamIsCapturing = [](void*, int* status) { return answer(status, fake.capturing); },
-      .exchangeCaptureMode = [](int*) { return 0; },
+      .libraryLoad = loadLibrary,
+      .libraryGetKernel = [](Function*, Library, const char*) { return 0; },
+      .kernelGetFunction = [](Function*, Function) { return requireContext(); },
+      .libraryUnload = unloadLibrary,
+      .streamGetCapture = [](void*, int*, void*, Graph* graph, void*,
+                             void*) { return answer(graph, fake.captured); },
+      .userObjectCreate = createUserObject,
+      .graphRetainUserObject = [](Graph, UserObject, unsigned, unsigned) { return 0; },
+      .exchangeCaptureMode =
+          [](int* mode) { return answer(mode, std::exchange(fake.captureMode, *mode)); },
       .launchKernel = launchKernel,
   };
 }
@@ -137,8 +153,8 @@ TEST_F(FakeDevice, EachLaunchHasItsOwnGridAndArguments) {
   const auto kernel = load();
   EXPECT_TRUE(run(*kernel, 64));
   EXPECT_TRUE(run(*kernel, 129));
-  EXPECT_THAT(fake.launches, ElementsAre(FieldsAre(1, 64, &stream, &out, 0.5),
-                                         FieldsAre(3, 64, &stream, &out, 0.5)));
+  EXPECT_THAT(fake.launches, ElementsAre(FieldsAre(1, 64, &stream, &out, 0.5, &primaryContext),
+                                         FieldsAre(3, 64, &stream, &out, 0.5, &primaryContext)));
 }
 
 TEST_F(FakeDevice, AnEmptyGridIsSkippedAndAHugeOneIsAnError) {
@@ -148,13 +164,25 @@ TEST_F(FakeDevice, AnEmptyGridIsSkippedAndAHugeOneIsAnError) {
   EXPECT_THAT(fake.launches, IsEmpty());
 }
 
-TEST_F(FakeDevice, TheCallersContextIsKept) {
-  ContextState other;
-  for (Context context : {Context{}, &other, &primaryContext}) {
-    fake.contexts = {context};
-    EXPECT_TRUE(run(*load(), 1));
-    EXPECT_THAT(fake.contexts, ElementsAre(context));
-  }
+TEST_F(FakeDevice, AKernelRunsInTheCallersContextIfThatIsOnItsDevice) {
+  ContextState green;
+  fake.contexts = {&green};
+  EXPECT_TRUE(run(*load(), 1));
+  EXPECT_EQ(fake.launches.at(0).context, &green);
+  EXPECT_THAT(fake.contexts, ElementsAre(&green));
+}
+
+TEST_F(FakeDevice, ACallerOnAnotherDeviceStaysThere) {
+  ContextState other{.device = 1};
+  fake.contexts = {&other};
+  EXPECT_TRUE(run(*load(), 1));
+  EXPECT_EQ(fake.launches.at(0).context, &primaryContext);
+  EXPECT_THAT(fake.contexts, ElementsAre(&other));
+}
+
+TEST_F(FakeDevice, AThreadWithoutAContextKeepsThePrimaryOne) {
+  EXPECT_TRUE(run(*load(), 1));
+  EXPECT_THAT(fake.contexts, ElementsAre(&primaryContext));
 }
 
 TEST_F(FakeDevice, AFailedLaunchNamesItsCause) {
@@ -164,21 +192,27 @@ TEST_F(FakeDevice, AFailedLaunchNamesItsCause) {
   EXPECT_THAT(fake.contexts, SizeIs(1));
 }
 
-TEST_F(FakeDevice, ModulesAreUnloadedOnceTheDeviceIsIdle) {
+TEST_F(FakeDevice, LibrariesWithoutAnOwnerAreUnloaded) {
   for (int count = 0; count < 1000; ++count) {
     device.unloadRetiredIfMany();
     run(*load(), 1);
   }
-  EXPECT_LE(fake.loadedModules, 256);
+  EXPECT_LE(fake.loadedLibraries, 256);
 }
 
-TEST_F(FakeDevice, CapturedModulesAreNeverUnloaded) {
-  fake.capturing = true;
+TEST_F(FakeDevice, CapturedLibrariesLiveAsLongAsTheirGraph) {
+  fake.captured = &anyGraph;
   for (int count = 0; count < 1000; ++count) {
     device.unloadRetiredIfMany();
     run(*load(), 1);
   }
-  EXPECT_EQ(fake.loadedModules, 1000);
+  EXPECT_EQ(fake.loadedLibraries, 1000);
+
+  for (const std::function<void()>& destroy : fake.graphsOwners) {
+    destroy();
+  }
+  device.unloadRetiredIfMany();
+  EXPECT_EQ(fake.loadedLibraries, 0);
 }
 
 }  // namespace

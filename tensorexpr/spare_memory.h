@@ -1,0 +1,10 @@
+#pragma once
+
+namespace fusewire {
+
+/// Throws an `InternalError` unless the process could map as much as a large kernel takes to
+/// compile. Compilers ask first, since LLVM, NVRTC and the C library may abort when an allocation
+/// fails.
+void requireMemoryToCompile();
+
+}  // namespace fusewire
