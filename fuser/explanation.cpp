@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "fuser/compiler_thread.h"
 #include "tensorexpr/printer.h"
 
 namespace fusewire {
@@ -23,7 +24,8 @@ Json operatorToJson(const Explanation::Operator& op) {
 
 Json kernelToJson(const std::shared_ptr<const SharedKernel>& shared) {
   std::vector<Json::Member> listings = {{"loops", toString(shared->kernel)}};
-  const std::vector<Listing> code = shared->backend->listings(shared->kernel);
+  const std::vector<Listing> code =
+      runOnCompilerThread([&] { return shared->backend->listings(shared->kernel); });
   for (const Listing& listing : code) {
     listings.emplace_back(listing.kind, listing.text);
   }

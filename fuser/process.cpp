@@ -7,10 +7,11 @@
 #include <chrono>
 #include <cstdlib>
 #include <deque>
-#include <system_error>
 #include <thread>
 #include <utility>
 
+#include "fuser/compiler_thread.h"
+#include "tensorexpr/errors.h"
 #include "tensorexpr/mutex.h"
 
 namespace fusewire {
@@ -36,9 +37,9 @@ class JobQueue {
       return;
     }
     try {
-      std::thread([this] { drain(); }).detach();
+      startCompilerThread([this] { drain(); });
       hasThread_ = true;
-    } catch (const std::system_error&) {
+    } catch (const InternalError&) {
       return;  // The next call tries again.
     }
   }

@@ -5,6 +5,7 @@
 #include "llvm_codegen/stmt_emitter.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/mutex.h"
+#include "tensorexpr/spare_memory.h"
 
 namespace fusewire {
 namespace {
@@ -28,6 +29,7 @@ class LlvmBackend final : public Backend {
   explicit LlvmBackend(VectorIsa isa) : target_(Target::onHost(isa)) {}
 
   std::string generate(const Kernel& kernel) const override {
+    requireMemoryToCompile();
     // A compiler that throws is dropped, as its state is unknown.
     std::unique_ptr<ObjectCompiler> compiler = borrowCompiler();
     std::string object = compiler->compile(kernel);
@@ -37,6 +39,7 @@ class LlvmBackend final : public Backend {
 
   std::unique_ptr<CompiledKernel> load(const Kernel& /*kernel*/,
                                        const std::string& code) const override {
+    requireMemoryToCompile();
     return std::make_unique<LlvmKernel>(code);
   }
 

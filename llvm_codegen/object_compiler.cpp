@@ -13,6 +13,8 @@
 #include <llvm/Transforms/Scalar.h>
 
 #include <mutex>
+#include <new>
+#include <tuple>
 
 #include "llvm_codegen/llvm_versions.h"
 #include "llvm_codegen/stmt_emitter.h"
@@ -43,6 +45,7 @@ void initialiseLlvm() {
   // LLVM would end the process. Unwinding through it leaks, which is the lesser harm.
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { throwLlvmError(reason); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
 }
 
 /// Keeps the errors that LLVM would print before it exits.
@@ -117,11 +120,16 @@ std::string ObjectCompiler::identityFor(const Target& target) {
 }
 
 std::string ObjectCompiler::compile(const Kernel& kernel) {
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(true);
-  llvm::Module module(kernel.name, context);
-  build(kernel, module);
-  return generate(module, Format::Object);
+  auto context = std::make_unique<llvm::LLVMContext>();
+  context->setDiscardValueNames(true);
+  auto* const module = new llvm::Module(kernel.name, *context);  // The context owns it.
+  try {
+    build(kernel, *module);
+    return generate(*module, Format::Object);
+  } catch (const std::bad_alloc&) {
+    std::ignore = context.release();  // LLVM stopped half way, and could crash if destroyed.
+    throw;
+  }
 }
 
 std::vector<Listing> ObjectCompiler::listings(const Kernel& kernel) {

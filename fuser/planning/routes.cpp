@@ -46,6 +46,14 @@ void Routes::add(const CallSnapshot& call) {
     if (isExiting()) {
       return;  // That may be why it failed.
     }
+    if (route.failure) {
+      const Reads reads = reader.reads();
+      if (findFailed(servesCall) == nullptr) {
+        publish(std::move(route), reads);
+      }
+      std::erase_if(lineages_, [](const Lineage& each) { return each.first == nullptr; });
+      return;
+    }
     const Route& added = publish(std::move(route), reader.reads());
     if (lineage.first == nullptr) {
       lineage.first = &added;
@@ -59,7 +67,10 @@ void Routes::addLater(CallSnapshot call) {
   }
   runInBackground([owner = weak_from_this(), call = std::move(call)] {
     if (const std::shared_ptr<Routes> routes = owner.lock()) {
-      routes->add(call);
+      try {
+        routes->add(call);
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a later call asks again.
+      }
       routes->isAdding_ = false;
     }
   });

@@ -40,7 +40,17 @@ class Routes : public std::enable_shared_from_this<Routes> {
   /// The first that `serves`. The oldest plans are the most specialised, and so the fastest.
   const Route* find(const auto& serves) const {
     for (const std::unique_ptr<const Route>& route : all()) {
-      if (!(route->plan.hasBets && hasLostBet_) && serves(*route)) {
+      if (!route->failure && !(route->plan.hasBets && hasLostBet_) && serves(*route)) {
+        return route.get();
+      }
+    }
+    return nullptr;
+  }
+
+  /// The same among those whose planning failed.
+  const Route* findFailed(const auto& serves) const {
+    for (const std::unique_ptr<const Route>& route : all()) {
+      if (route->failure && serves(*route)) {
         return route.get();
       }
     }
@@ -48,6 +58,7 @@ class Routes : public std::enable_shared_from_this<Routes> {
   }
 
   /// Makes a route for `call`, unless one serves it, there is no room, or the process is exiting.
+  /// A failure is a route too, which is kept once however often it recurs.
   void add(const CallSnapshot& call);
   /// The same, in the background. It does nothing while `isAdding`, and never waits.
   void addLater(CallSnapshot call);

@@ -5,6 +5,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <atomic>
 #include <utility>
 
 #include "fuser/runtime/conversions.h"
@@ -12,7 +13,40 @@
 namespace fusewire {
 namespace {
 
-constexpr size_t kMaxKeptWorkspaceBytes = size_t{64} << 20;
+// The workspace that is kept from call to call.
+constexpr size_t kMaxKeptByThread = size_t{64} << 20;
+constexpr size_t kMaxKeptByProcess = size_t{256} << 20;
+
+std::atomic<size_t> keptByProcess = 0;
+
+/// A thread's share of `keptByProcess`.
+class KeptWorkspace {
+ public:
+  KeptWorkspace() = default;
+  KeptWorkspace(const KeptWorkspace&) = delete;
+  KeptWorkspace& operator=(const KeptWorkspace&) = delete;
+  ~KeptWorkspace() { keptByProcess -= bytes_; }
+
+  /// Null if that much may not be kept.
+  void* withRoomFor(size_t bytes) {
+    if (bytes <= bytes_) {
+      return block_.get();
+    }
+    if (bytes > kMaxKeptByThread || keptByProcess - bytes_ + bytes > kMaxKeptByProcess) {
+      return nullptr;
+    }
+    block_.clear();
+    keptByProcess -= std::exchange(bytes_, 0);
+    block_ = c10::GetDefaultCPUAllocator()->allocate(bytes);
+    bytes_ = bytes;
+    keptByProcess += bytes;
+    return block_.get();
+  }
+
+ private:
+  c10::DataPtr block_;
+  size_t bytes_ = 0;
+};
 
 thread_local bool keepsWorkspace = true;
 
@@ -23,16 +57,11 @@ c10::Allocator* cudaAllocator() {
 }
 
 c10::DataPtr borrowCpuWorkspace(size_t bytes) {
-  if (!keepsWorkspace || bytes > kMaxKeptWorkspaceBytes) {
-    return c10::GetCPUAllocator()->allocate(bytes);
+  thread_local KeptWorkspace kept;
+  if (void* const block = keepsWorkspace ? kept.withRoomFor(bytes) : nullptr) {
+    return {block, c10::kCPU};
   }
-  thread_local c10::DataPtr kept;
-  thread_local size_t keptBytes = 0;
-  if (bytes > keptBytes) {
-    kept = c10::GetDefaultCPUAllocator()->allocate(bytes);
-    keptBytes = bytes;
-  }
-  return {kept.get(), c10::kCPU};
+  return c10::GetCPUAllocator()->allocate(bytes);
 }
 
 }  // namespace

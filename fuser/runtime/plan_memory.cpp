@@ -23,16 +23,17 @@ bool PlanMemory::prepare(const Plan& plan, const HostValues& host,
   if (!plan.writes.empty() && !mayWrite(plan, host)) {
     return false;
   }
-  allocate(plan, host, offers);
+  if (!allocate(plan, host, offers)) {
+    clear();
+    return false;
+  }
   for (const PlannedWrite& write : plan.writes) {
     addresses_.push_back(static_cast<char*>(addresses_[write.input]) +
                          host.integer(write.byteOffset));
   }
-  for (const PlannedWorkspace& workspace : plan.workspaces) {
-    workspaces_.push_back(borrowWorkspace(workspace.device, host.integer(workspace.bytes)));
-    for (const HostSlot offset : workspace.byteOffsets) {
-      addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + host.integer(offset));
-    }
+  if (!borrowWorkspaces(plan, host)) {
+    clear();
+    return false;
   }
   return true;
 }
@@ -97,7 +98,7 @@ at::Tensor PlanMemory::findOffer(const Plan& plan, const HostValues& host, Memor
   return fits ? offer : at::Tensor();
 }
 
-void PlanMemory::allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers) {
+bool PlanMemory::allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers) {
   for (const PlannedAllocation& planned : plan.allocations) {
     if (planned.isMadeByAten) {
       addresses_.push_back(nullptr);
@@ -108,8 +109,12 @@ void PlanMemory::allocate(const Plan& plan, const HostValues& host, const Output
         offers == nullptr ? at::Tensor() : findOffer(plan, host, addresses_.size(), *offers);
     if (!tensor.defined()) {
       const PlannedLayout& layout = planned.layout;
-      tensor =
-          allocateTensor(planned.dtype, planned.device, host.sizes(layout), host.strides(layout));
+      try {
+        tensor =
+            allocateTensor(planned.dtype, planned.device, host.sizes(layout), host.strides(layout));
+      } catch (const c10::Error&) {
+        return false;
+      }
     }
     addresses_.push_back(tensor.mutable_data_ptr());
     if (planned.hostValue) {
@@ -117,6 +122,21 @@ void PlanMemory::allocate(const Plan& plan, const HostValues& host, const Output
     }
     allocations_.push_back(std::move(tensor));
   }
+  return true;
+}
+
+bool PlanMemory::borrowWorkspaces(const Plan& plan, const HostValues& host) {
+  for (const PlannedWorkspace& workspace : plan.workspaces) {
+    try {
+      workspaces_.push_back(borrowWorkspace(workspace.device, host.integer(workspace.bytes)));
+    } catch (const c10::Error&) {
+      return false;
+    }
+    for (const HostSlot offset : workspace.byteOffsets) {
+      addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + host.integer(offset));
+    }
+  }
+  return true;
 }
 
 }  // namespace fusewire

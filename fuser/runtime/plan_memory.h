@@ -20,7 +20,8 @@ using OutputOffers = std::function<at::Tensor(size_t position, c10::IntArrayRef 
 class PlanMemory {
  public:
   /// Finds or allocates every block but those that ATen makes. It must have been cleared. Returns
-  /// false, having allocated none, if the inputs cannot be written as planned.
+  /// false, holding none, if the inputs cannot be written as planned or if memory is short. ATen
+  /// takes memory in smaller pieces and later, so it may still manage.
   bool prepare(const Plan& plan, const HostValues& host, std::span<const at::Tensor* const> inputs,
                const OutputOffers* offers);
 
@@ -50,7 +51,9 @@ class PlanMemory {
   bool mayWrite(const Plan& plan, const HostValues& host);
   at::Tensor findOffer(const Plan& plan, const HostValues& host, MemoryId memory,
                        const OutputOffers& offers) const;
-  void allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers);
+  // These return false if memory is short.
+  bool allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers);
+  bool borrowWorkspaces(const Plan& plan, const HostValues& host);
 
   std::span<const at::Tensor* const> inputs_;
   std::vector<at::Tensor> allocations_;

@@ -36,6 +36,9 @@ torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
   try {
     failIfInjected(Fault::Reading);
     group = std::make_shared<Group>(subgraph, options);
+  } catch (const std::bad_alloc&) {
+    throw;  // As TorchScript's own passes would. It then optimises the graph again on the next
+            // call.
   } catch (const std::exception& failure) {
     reportInternalFailure(failure, options);
     return [code = torch::jit::Code(subgraph, "<fusion group>")](torch::jit::Stack& stack) {
@@ -63,6 +66,8 @@ void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
   try {
     counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
   } catch (const torch::jit::ErrorReport&) {
+    throw;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& failure) {
     reportInternalFailure(failure, options);

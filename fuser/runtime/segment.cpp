@@ -2,7 +2,11 @@
 
 #include <torch/csrc/jit/api/module.h>
 
+#include <bit>
+
 #include "fuser/activity.h"
+#include "fuser/compiler_thread.h"
+#include "fuser/interrupts.h"
 #include "fuser/process.h"
 #include "fuser/runtime/failures.h"
 #include "fuser/runtime/gpu_streams.h"
@@ -12,6 +16,9 @@
 
 namespace fusewire {
 namespace {
+
+constexpr const char* kPending = "it is being compiled in the background";
+constexpr const char* kInterrupted = "a signal interrupted the wait for its plan";
 
 bool strategyStartsStatic() {
   for (const auto& [behaviour, depth] : torch::jit::getFusionStrategy()) {
@@ -33,20 +40,27 @@ Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
       routes_(std::make_shared<Routes>(subgraph.program, begin, options, strategyStartsStatic())) {}
 
 Segment::Lookup Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
-  const Route* route = findRoute(inputs, runner);
-  if (route == nullptr) {
-    if (const char* obstacle = tryToAddRoute(inputs)) {
-      return {.obstacle = obstacle};
+  const auto serves = [&](const Route& route) {
+    inputs.performAll(*route.reads);
+    return runner.accepts(route.plan, inputs.describer());
+  };
+  if (const Route* route = routes_->find(serves)) {
+    return {.route = route};
+  }
+  const Route* failed = routes_->findFailed(serves);
+  if (failed == nullptr || isDueForRetry(*failed)) {
+    const char* obstacle = tryToAddRoute(inputs);
+    if (const Route* route = obstacle == nullptr ? routes_->find(serves) : nullptr) {
+      return {.route = route};
     }
-    route = findRoute(inputs, runner);
+    failed = routes_->findFailed(serves);
+    if (failed == nullptr) {
+      return {.obstacle = obstacle != nullptr ? obstacle
+                                              : "its inputs changed while it was being compiled"};
+    }
   }
-  if (route == nullptr) {
-    return {.obstacle = "its inputs changed while it was being compiled"};
-  }
-  if (route->failure) {
-    reportFailureOf(*route);
-  }
-  return {.route = route};
+  reportFailureOf(*failed);
+  return {.route = failed};
 }
 
 const AtenRunner& Segment::refusedBy(const Route& route) {
@@ -57,16 +71,13 @@ const AtenRunner& Segment::restInAten() {
   return runnerFor({begin_, subgraph_->program->size()}, restInAten_);
 }
 
-const Route* Segment::findRoute(InputReader& inputs, PlanRunner& runner) const {
-  return routes_->find([&](const Route& route) {
-    inputs.performAll(*route.reads);
-    return runner.accepts(route.plan, inputs.describer());
-  });
+/// A failure may pass, as a shortage of memory does. Doubling the wait keeps a lasting one cheap.
+bool Segment::isDueForRetry(const Route& failed) {
+  return std::has_single_bit(++callsSinceFailure_[failed.position]);
 }
 
 const char* Segment::tryToAddRoute(const InputReader& inputs) {
   constexpr const char* kFull = "it has too many plans";
-  constexpr const char* kPending = "it is being compiled in the background";
   if (routes_->all().size() == Routes::kMax) {
     if (!hasOverflowed_.exchange(true)) {
       recordRefusal({subgraph_->program->instructions.at(begin_).name, kFull});
@@ -81,21 +92,31 @@ const char* Segment::tryToAddRoute(const InputReader& inputs) {
     resumeBackgroundJobs();
     return kPending;
   }
-  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.ambient());
   try {
-    if (isCapturing(call.gpus())) {
-      return "nothing is compiled while a CUDA graph is being captured";
-    }
-    unloadDeadKernels(call.gpus());
+    return waits && isInterrupted() ? kInterrupted : addRoute(inputs, waits);
   } catch (const InternalError& failure) {
     reportInternalFailure(failure, *options_);
-    return "the CUDA driver failed";
+  } catch (const std::bad_alloc& failure) {
+    reportInternalFailure(failure, *options_);
   }
+  return "Fusewire could not start to compile it";
+}
+
+const char* Segment::addRoute(const InputReader& inputs, bool waits) {
+  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.ambient());
+  if (isCapturing(call.gpus())) {
+    return "nothing is compiled while a CUDA graph is being captured";
+  }
+  unloadDeadKernels(call.gpus());
   if (!waits) {
     routes_->addLater(std::move(call));
     return kPending;
   }
-  routes_->add(call);
+  guardForkAndExit();
+  auto add = [routes = routes_, call = std::move(call)] { routes->add(call); };
+  if (!waitUnlessInterrupted(startCompilerThread(std::move(add)))) {
+    return kInterrupted;
+  }
   if (isExiting()) {
     waitOutExit();
   }

@@ -36,9 +36,11 @@ class Segment {
  private:
   using RunnerMemo = std::atomic<const AtenRunner*>;
 
-  const Route* findRoute(InputReader& inputs, PlanRunner& runner) const;
-  /// Returns why it has added none, or null.
+  /// Counts a call that `failed` would serve.
+  bool isDueForRetry(const Route& failed);
+  // These return why they have added no route, or null.
   const char* tryToAddRoute(const InputReader& inputs);
+  const char* addRoute(const InputReader& inputs, bool waits);
   void reportFailureOf(const Route& route);
   const AtenRunner& runnerFor(Program::Range range, RunnerMemo& memo);
 
@@ -52,6 +54,7 @@ class Segment {
   // By route:
   std::array<RunnerMemo, Routes::kMax> refused_{};
   std::array<std::atomic<bool>, Routes::kMax> hasReportedFailure_{};
+  std::array<std::atomic<uint64_t>, Routes::kMax> callsSinceFailure_{};
   std::atomic<bool> hasOverflowed_ = false;
 };
 

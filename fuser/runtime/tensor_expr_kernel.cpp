@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "fuser/activity.h"
+#include "fuser/compiler_thread.h"
 #include "fuser/runtime/group.h"
 
 namespace fusewire {
@@ -179,7 +180,8 @@ void TensorExprKernel::runRaw(c10::ArrayRef<void*> inputs, c10::ArrayRef<void*> 
 std::string TensorExprKernel::code() const {
   std::string text;
   for (const std::shared_ptr<const SharedKernel>& shared : state_->group.kernels()) {
-    text += shared->backend->listings(shared->kernel).front().text;
+    text +=
+        runOnCompilerThread([&] { return shared->backend->listings(shared->kernel).front().text; });
   }
   return text;
 }

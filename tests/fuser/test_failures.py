@@ -1,5 +1,6 @@
 """An internal failure warns once and still gives eager's results."""
 
+import contextlib
 import json
 
 import pytest
@@ -109,21 +110,110 @@ def test_a_failure_in_any_stage_warns_once_and_gives_eagers_result(backend, is_a
         assert fused_calls == 0, stage
 
 
-def test_a_failure_in_the_background_raises_in_a_call_if_falling_back_is_forbidden():
-    def function(x):
-        return x * 2 + 1
-
-    fused, x = fresh(function), sample(7)
-    _testing.inject_fault("scheduling")
+@contextlib.contextmanager
+def failing(stage):
+    _testing.inject_fault(stage)
     try:
+        yield
+    finally:
+        _testing.inject_fault(None)
+
+
+def function(x):
+    return x * 2 + 1
+
+
+def test_a_failure_in_the_background_raises_in_a_call_if_falling_back_is_forbidden():
+    fused, x = fresh(function), sample(7)
+    with failing("scheduling"):
         with environment(FUSEWIRE_ASYNC=1), recording() as activity:
             fused(x)
             fused(x)
             _testing.finish_background_jobs()
-    finally:
-        _testing.inject_fault(None)
-    assert activity.fallback_calls == 1
-    for _ in range(2):
-        with pytest.raises(RuntimeError, match="a test injected fault"):
-            fused(x)
+        assert activity.fallback_calls == 1
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="a test injected fault"):
+                fused(x)
+            _testing.finish_background_jobs()
     assert torch.equal(fused(x.double()), function(x.double()))
+    _testing.finish_background_jobs()
+
+
+@pytest.mark.filterwarnings("ignore:Fusewire failed")
+@pytest.mark.parametrize("is_async", [0, 1])
+@pytest.mark.parametrize("stage", ["lowering", "scheduling"])
+def test_a_group_fuses_once_a_failure_has_passed(stage, is_async):
+    def call(times):
+        with recording() as activity:
+            for _ in range(times):
+                assert torch.equal(fused(x), function(x))
+                _testing.finish_background_jobs()
+        return activity
+
+    fused, x = fresh(function), sample(7)
+    with environment(FUSEWIRE_FALLBACK="allow", FUSEWIRE_ASYNC=is_async):
+        with failing(stage):
+            activity = call(200)
+        assert (activity.plans, activity.fused_calls) == (1, 0)
+        call(100)
+        assert call(1).fused_calls == 1
+
+
+SHORT_OF_MEMORY = """
+import os, resource, warnings
+import torch, fusewire
+
+warnings.simplefilter("ignore")
+torch.set_num_threads(1)
+
+def limit_to(spare_mb):
+    with open("/proc/self/statm") as sizes:
+        used = int(sizes.read().split()[0]) * resource.getpagesize()
+    limit = -1 if spare_mb is None else used + (spare_mb << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, -1))
+"""
+
+COMPILES = """
+SOURCE = "def f(x):\\n    return (x * 2).tanh().softmax(0).erf().softmax(1)\\n"
+exec(SOURCE)
+x = torch.randn(33, 47)
+expected = f(x)
+for spare_mb in (2, 10, 30, 66, 72, 82, 100, 150):
+    if (child := os.fork()) == 0:
+        scripted = torch.jit.CompilationUnit(SOURCE).f
+        scripted(x)
+        limit_to(spare_mb)
+        results = [scripted(x) for _ in range(2)]
+        limit_to(None)
+        results += [scripted(x) for _ in range(3)]
+        is_right = all(torch.allclose(each, expected) for each in results)
+        os._exit(0 if is_right and fusewire.stats()["fused_calls"] >= 2 else 1)
+    print(os.waitpid(child, 0)[1], end="")
+"""
+
+
+@pytest.mark.backends("native")
+def test_a_compile_that_is_short_of_memory_is_put_off(backend):
+    assert output_of(run_python(SHORT_OF_MEMORY + COMPILES)) == "0" * 8
+
+
+WORKSPACE = """
+SOURCE = "def f(x):\\n    return torch.rand_like(x).sum() + x.sum()\\n"
+scripted, x = torch.jit.CompilationUnit(SOURCE).f, torch.ones(1 << 25)
+for _ in range(2):
+    scripted(x)
+limit_to(30)
+try:
+    scripted(x)
+except RuntimeError as error:
+    print("aten::rand_like" in str(error) or "torch.rand_like(x)" in str(error))
+limit_to(None)
+before = fusewire.stats()["fused_calls"]
+scripted(x)
+print(fusewire.stats()["fused_calls"] - before)
+"""
+
+
+@pytest.mark.backends("native")
+def test_a_call_whose_workspace_cannot_be_had_goes_to_aten(backend):
+    assert output_of(run_python(SHORT_OF_MEMORY + WORKSPACE)).split() == ["True", "1"]

@@ -89,3 +89,26 @@ def test_over_a_thousand_different_kernels(backend):
     report = measure(KERNELS)
     assert report["kernels_compiled"] >= 1000
     assert report["growth"] < 1_000_000  # Each has at least a page of code.
+
+
+THREADS = """
+import threading
+
+f = torch.jit.CompilationUnit("def f(x):\\n    return torch.rand_like(x).sum() + x.sum()\\n").f
+x, done = torch.ones(12 << 20), threading.Event()  # Its draw takes 48 MB of workspace.
+f(x), f(x)
+
+def start_idle_thread(_index):
+    has_called = threading.Event()
+    threading.Thread(target=lambda: (f(x), has_called.set(), done.wait())).start()
+    has_called.wait()
+
+report(start_idle_thread, 0, 10)
+done.set()
+"""
+
+
+def test_idle_threads_share_one_bound_on_their_workspaces(backend):
+    report = measure(THREADS)
+    assert report["fused_calls"] == 11
+    assert 48 << 20 <= report["growth"] < 256 << 20

@@ -2,9 +2,11 @@
 
 import contextlib
 
+import pytest
 import torch
 
-from harness import check, fresh, recording, sample, stock
+from harness import ALL_DTYPES, check, deterministic_algorithms, fresh, recording, sample, stock
+from harness.scripting import prepare
 
 
 @contextlib.contextmanager
@@ -66,3 +68,38 @@ def test_autocast_comes_and_goes(backend):
             # TorchScript has its own rules for autocast, which differ from eager's.
             torch.testing.assert_close(actual, stock(function)(x, slope))
     assert activity.fused_calls == 1
+
+
+@pytest.mark.backends("native")
+def test_autocast_widens_what_a_composite_operator_calls(backend):
+    source = "-torch.fake_quantize_per_tensor_affine(-a, 0.1, 0, 0, 255)"
+    with torch.autocast("cpu"):
+        call = (sample(37, dtype=torch.bfloat16),)
+        check(source, call, unfused=["aten::fake_quantize_per_tensor_affine"])
+
+
+@pytest.mark.backends("native", "cuda")
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_deterministic_algorithms_fill_empty_tensors(backend, dtype):
+    made = "torch.empty_like(a), a.new_empty([3]), torch.empty([5], dtype=a.dtype, device=a.device)"
+    with deterministic_algorithms():
+        check(f"{made}, a + a", (sample(37, dtype=dtype),), exact=True)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize(
+    ("dtype", "tiny"), [(torch.float32, 1e-40), (torch.bfloat16, 1e-39), (torch.float64, 1e-310)]
+)
+def test_flushing_subnormals_leaves_no_trace_in_a_plan(backend, dtype, tiny):
+    source = f"a.clamp(min={tiny}).log(), a + {tiny}, torch.full_like(a, {tiny}) * 1e30"
+    x = torch.zeros(37, dtype=dtype)
+    eager, fused = prepare(source, (x,))
+    fused(x)
+    torch.set_flush_denormal(True)
+    try:
+        fused(x)
+    finally:
+        torch.set_flush_denormal(False)
+    with recording() as activity:
+        torch.testing.assert_close(fused(x), eager(x), rtol=1e-6, atol=0)
+    assert (activity.fused_calls, activity.plans) == (1, 0)

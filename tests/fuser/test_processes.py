@@ -1,4 +1,4 @@
-"""Forking and exiting, also while other threads compile."""
+"""Compiling beside forks, exits, signals and small stacks."""
 
 import pytest
 
@@ -118,3 +118,54 @@ def test_exit_during_a_compile(backend, is_async, ending):
     process = run_python(program, backend.device, is_async, FUSEWIRE_ASYNC=is_async)
     assert (process.returncode, process.stdout) == (3, "0\n"), process.stderr
     assert "Fusewire" not in process.stderr
+
+
+SMALL_STACK = """
+lines = "    x = torch.constant_pad_nd(x, [1, 0], 0.0)[:, :-1].tanh() + 1\\n" * 100
+long, x = torch.jit.CompilationUnit(f"def f(x):\\n{lines}    return x\\n").f, torch.randn(8, 64)
+expected = long(x)
+long(x.int() * 1.0j)  # TorchScript's own optimiser runs on this thread's stack.
+results = []
+threading.stack_size(128 << 10)
+thread = threading.Thread(target=lambda: results.append(long(x)))
+thread.start()
+thread.join()
+torch.testing.assert_close(results[0], expected)
+print(fusewire.stats()["fused_calls"])
+"""
+
+
+def test_a_thread_with_a_small_stack_gets_its_plan(backend):
+    assert output_of(run_python(START + SMALL_STACK)) == "1\n"
+
+
+INTERRUPTED = """
+import signal
+
+lines = "".join(f"    x = torch.sin(x * {count})\\n" for count in range(3000))
+long, x = torch.jit.CompilationUnit(f"def f(x):\\n{lines}    return x\\n").f, torch.ones(3)
+long(x)
+
+def signal_once_compiling():
+    while fusewire.stats()["kernels_compiled"] == 0:
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+
+if sys.argv[1] == "ignores":
+    signal.signal(signal.SIGINT, lambda *_: print("handled"))
+threading.Thread(target=signal_once_compiling).start()
+try:
+    long(x)
+except KeyboardInterrupt:
+    print("interrupted")
+print(fusewire.stats()["fused_calls"])
+long(x)
+print(fusewire.stats()["fused_calls"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("handler", "printed"), [("raises", "interrupted 0 1"), ("ignores", "handled 1 2")]
+)
+def test_a_signal_ends_the_wait_for_a_compile_if_its_handler_raises(backend, handler, printed):
+    assert output_of(run_python(START + INTERRUPTED, handler)).split() == printed.split()
