@@ -112,5 +112,7 @@ in_child(torch.ones(8, dtype=torch.float64), False)  # It plans where CUDA canno
     ids=["green context", "new thread", "unloading", "untaken branch"],
 )
 def test_cuda_goes_on_as_without_fusewire(program):
-    process = run_python(START + program + "print('done')", FUSEWIRE_FALLBACK="never")
+    # The interpreter serves CPU tensors in a build without LLVM too.
+    switches = {"FUSEWIRE_FALLBACK": "never", "FUSEWIRE_BACKEND": "interpreter"}
+    process = run_python(START + program + "print('done')", **switches)
     assert output_of(process) == "done\n"

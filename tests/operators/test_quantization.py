@@ -103,6 +103,11 @@ def test_fake_quantisation(dtype):
         check(source, (layout(sample(3, 4, 5, dtype=dtype)), 0.1, 3, 0, 255), exact=True)
 
 
+def left_to_aten(backend):
+    """A scale of 0 must raise, and a GPU kernel could only ruin the context with an assertion."""
+    return ["quantized_decomposed::quantize_per_tensor"] if backend.device == "cuda" else []
+
+
 def finite_values(scale):
     """Eager's cast of a NaN to an integer is undefined."""
     return awkward_values(scale).nan_to_num()
@@ -110,14 +115,15 @@ def finite_values(scale):
 
 @pytest.mark.parametrize("levels", ["0, 255, torch.uint8", "-127, 127, torch.int8"])
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
-def test_decomposed_per_tensor(levels, dtype):
+def test_decomposed_per_tensor(backend, levels, dtype):
     source = f"""
         q = {OPS}.quantize_per_tensor(a, b, c, {levels})
         return q, {OPS}.dequantize_per_tensor(q, b, c, {levels}, out_dtype=a.dtype)
     """
     x = finite_values(0.1).to(dtype)
     check(source, (x, 0.1, 3), (x, 0.037, 100), (x, 0.0, 3), exact=True)
-    check(source, (x, torch.tensor([0.037]), torch.tensor([5])), exact=True)
+    calls = [(x, torch.tensor([scale]), torch.tensor([5])) for scale in (0.037, 0.0)]
+    check(source, *calls, unfused=left_to_aten(backend), exact=True)
 
 
 def test_decomposed_bounds_that_are_out_of_range_raise():
@@ -171,5 +177,4 @@ def test_dynamic_quantisation(backend, name, levels):
     for dtype in (torch.float32, torch.bfloat16):
         x = sample(5, 37, dtype=dtype)
         calls = (x,), (x.abs(),), (-x.abs() * 50,), (x * 0,), (x[:2],)
-        unfused = ["quantized_decomposed::quantize_per_tensor"] if backend.device == "cuda" else []
-        check(source, *calls, unfused=unfused, exact=True)
+        check(source, *calls, unfused=left_to_aten(backend), exact=True)
