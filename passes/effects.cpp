@@ -36,6 +36,15 @@ bool hidesWrite(const Node* node) {
   return isAtenOperatorIn(node, kNames);
 }
 
+bool mayBeWeights(const Node* constant) {
+  if (!constant->hasAttribute(c10::attr::value) ||
+      constant->kindOf(c10::attr::value) != torch::jit::AttributeKind::t) {
+    return false;
+  }
+  const at::Tensor& tensor = constant->t(c10::attr::value);
+  return tensor.defined() && tensor.dim() >= 2 && tensor.is_floating_point();
+}
+
 }  // namespace
 
 Effects::Effects(const std::shared_ptr<torch::jit::Graph>& graph) : aliases_(graph) {
@@ -90,6 +99,24 @@ torch::jit::ValueSet Effects::writtenConstants() const {
     }
   }
   return written;
+}
+
+torch::jit::ValueSet Effects::exposedConstants(torch::jit::Graph& graph) const {
+  const auto mayStore = [&](Node* node) {
+    const bool editsContainer = !node->inputs().empty() && aliases_.isMutable(node) &&
+                                node->input(0)->type()->kind() != c10::TypeKind::TensorType;
+    return editsContainer || (node->blocks().empty() && maySetAttribute(node));
+  };
+  const bool storesValues = std::ranges::any_of(allNodesIn(graph.block()), mayStore);
+  torch::jit::ValueSet exposed = writtenConstants();
+  for (Value* constant : constants_) {
+    if (mayBeWeights(constant->node()) &&
+        (mayOverlap(constant, graph.outputs()) || mayHaveHiddenAlias(constant) ||
+         (storesValues && aliases_.escapesScope(constant)))) {
+      exposed.insert(constant);
+    }
+  }
+  return exposed;
 }
 
 }  // namespace fusewire

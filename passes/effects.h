@@ -33,6 +33,10 @@ class Effects {
   /// The constants that some node may write to.
   torch::jit::ValueSet writtenConstants() const;
 
+  /// Those, and the matrices and filters of which `graph` may hand out an alias, through which
+  /// others could write to them.
+  torch::jit::ValueSet exposedConstants(torch::jit::Graph& graph) const;
+
  private:
   torch::jit::AliasDb aliases_;
   std::vector<torch::jit::Value*> constants_;

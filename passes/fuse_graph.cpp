@@ -21,9 +21,9 @@ size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& 
   // Alias analysis goes stale with the first change, so all decisions come before it.
   const Effects effects(graph);
   const std::vector<Run> runs = findRuns(graph->block(), policy, effects);
-  const torch::jit::ValueSet writtenConstants = effects.writtenConstants();
+  const torch::jit::ValueSet exposedConstants = effects.exposedConstants(*graph);
   for (const Run& run : runs) {
-    outline(run, writtenConstants);
+    outline(run, exposedConstants);
   }
 
   enforceStrictFusion(graph->block(), policy);

@@ -11,8 +11,8 @@ namespace fusewire {
 
 /// The whole pre-pass. Replaces runs of fusible nodes, in all blocks, by group nodes that hold them
 /// in their `attr::Subgraph`, and returns the number of groups made. A group must behave as its
-/// nodes do when run in order. It has its own copies of the constants that nothing writes to, and
-/// may have no inputs or no outputs.
+/// nodes do when run in order. It has its own copies of the constants that are not exposed to
+/// writes, and may have no inputs or no outputs.
 ///
 /// Profile nodes and the tensor types left by tracing are removed: they say nothing about later
 /// calls, and without them PyTorch's own fusers leave the rest of the graph alone.

@@ -20,8 +20,8 @@ namespace {
 /// A copy of a run as a graph of its own, and the outer values that it stands for.
 class RunCopy {
  public:
-  RunCopy(const Run& run, const torch::jit::ValueSet& writtenConstants)
-      : writtenConstants_(&writtenConstants) {
+  RunCopy(const Run& run, const torch::jit::ValueSet& exposedConstants)
+      : exposedConstants_(&exposedConstants) {
     for (Node* node : run) {
       copyNode(node);
       std::ranges::copy(withNestedNodes(node), std::inserter(inside_, inside_.end()));
@@ -51,7 +51,7 @@ class RunCopy {
     if (copies_.contains(value)) {
       return copies_.at(value);
     }
-    if (isConstantNode(value->node()) && !writtenConstants_->contains(value)) {
+    if (isConstantNode(value->node()) && !exposedConstants_->contains(value)) {
       copyNode(value->node());
       outerConstants_.push_back(value->node());
     } else {
@@ -69,7 +69,7 @@ class RunCopy {
     }
   }
 
-  const torch::jit::ValueSet* writtenConstants_;
+  const torch::jit::ValueSet* exposedConstants_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   std::unordered_map<const Value*, Value*> copies_;
   std::unordered_set<const Node*> inside_;
@@ -118,8 +118,8 @@ void keepLoopsInPlace(Node* group) {
 
 }  // namespace
 
-void outline(const Run& run, const torch::jit::ValueSet& writtenConstants) {
-  const RunCopy copy(run, writtenConstants);
+void outline(const Run& run, const torch::jit::ValueSet& exposedConstants) {
+  const RunCopy copy(run, exposedConstants);
   Node* last = run.back();
   const c10::Symbol kind = isPure(copy.graph()) ? pureGroupKind() : conservativeGroupKind();
   Node* group = last->owningGraph()->create(kind, copy.outerInputs(), /*num_outputs=*/0);

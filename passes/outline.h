@@ -7,8 +7,8 @@
 namespace fusewire {
 
 /// Replaces the nodes of `run` by one group node, of the pure kind where that is true. Constants
-/// are copied into the group, except `writtenConstants`, which become inputs. The runs of one block
+/// are copied into the group, except `exposedConstants`, which become inputs. The runs of one block
 /// must be outlined in order.
-void outline(const Run& run, const torch::jit::ValueSet& writtenConstants);
+void outline(const Run& run, const torch::jit::ValueSet& exposedConstants);
 
 }  // namespace fusewire
