@@ -10,10 +10,6 @@
 namespace fusewire {
 namespace {
 
-/// oneDNN's channels-last kernels add all the terms of a sum in one run, while eager's contiguous
-/// ones add them in blocks. Longer runs than this would err by more than twice as much as eager.
-constexpr int64_t kMaxTermsInOneRun = 576;
-
 /// An argument with one value for each spatial dimension, or one for all.
 std::vector<int64_t> perDimension(Call& call, std::string_view name, int64_t count, int64_t least) {
   std::vector<int64_t> values = call.has(name) ? call.integers(name) : std::vector{least};
@@ -122,30 +118,6 @@ Exprs channelsLastStrides(const Exprs& sizes) {
   std::iota(order.rbegin(), order.rend(), 0);
   std::rotate(order.begin(), order.end() - 2, order.end() - 1);
   return denseStrides(sizes, order);
-}
-
-int64_t partsOfSum(const Tensor& weights, int64_t channelDim) {
-  constexpr int64_t kVectorChannels = 16;
-  const int64_t channels = weights.sizes()[channelDim].integer().value_or(1);
-  const int64_t taps = areaOf(weights).integer().value_or(1);
-  if (weights.dtype() != DType::Float32 || channels % kVectorChannels != 0) {
-    return 1;
-  }
-  int64_t width = channels;
-  while (width > kVectorChannels && (channels % width != 0 || width * taps > kMaxTermsInOneRun)) {
-    width -= kVectorChannels;
-  }
-  return channels / width;
-}
-
-Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
-  const Expr channels = floorDiv(sums.sizes()[1], parts);
-  Expr sum = sums.at(indices);
-  for (int64_t part = 1; part < parts; ++part) {
-    indices[1] = indices[1] + channels;
-    sum = sum + sums.at(indices);
-  }
-  return sum;
 }
 
 }  // namespace fusewire

@@ -26,11 +26,4 @@ MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
 
 Exprs channelsLastStrides(const Exprs& sizes);
 
-/// Into how many parts oneDNN must split a sum over the taps of `weights` and their `channelDim`,
-/// to be about as accurate as eager is for contiguous tensors.
-int64_t partsOfSum(const Tensor& weights, int64_t channelDim);
-
-/// An element of the whole sum, from `sums` that have the channels of each part in turn.
-Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices);
-
 }  // namespace fusewire

@@ -4,7 +4,7 @@
 
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
-#include "tensorexpr/operators/convolution_layout.h"
+#include "tensorexpr/operators/convolution_sums.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/memory_format.h"
 #include "tensorexpr/operators/products.h"
@@ -36,38 +36,42 @@ bool mayLeaveGaps(const Tensor& weights, const Sliding& sliding) {
 }
 
 /// `type` is that of eager's result, which has this `format`.
-Tensor calledConvolution(Lowering& lowering, const Factors& factors, Sliding sliding,
+Tensor calledConvolution(Lowering& lowering, const Factors& factors, const Sliding& sliding,
                          const std::optional<CudnnSwitches>& cudnn, const TensorType& type,
                          MemoryFormat format) {
   Assumptions& assume = lowering.assume();
   const Tensor& source = factors.source;
   const Tensor& weights = factors.weights;
-  const Library library =
-      mayLeaveGaps(weights, sliding) ? Library::Aten : libraryFor(lowering, source);
-  if (library == Library::OneDnn && format == MemoryFormat::Contiguous && !sliding.isTransposed &&
-      sliding.groups == 1) {
-    sliding.parts = partsOfSum(weights, 1);
+  Library library = mayLeaveGaps(weights, sliding) ? Library::Aten : libraryFor(lowering, source);
+  int64_t parts = 1;
+  if (library == Library::OneDnn) {
+    if (const std::optional<int64_t> needed = partsOfSum(assume, factors, sliding)) {
+      parts = *needed;
+    } else {
+      library = Library::Aten;
+      format = formatOfAccurateSum(assume, weights, format);
+    }
   }
   const DType dtype = workingType(lowering, library, source);
   const auto stridesOf = [&](const Exprs& sizes) {
     return library == Library::OneDnn ? channelsLastStrides(sizes)
                                       : stridesFor(assume, sizes, format);
   };
-  std::vector operands = {
-      laidOut(lowering, source, dtype, stridesOf(source.sizes())),
-      laidOut(lowering, weights, weights.dtype(), stridesLike(assume, weights.layout()))};
+  std::vector operands = {laidOut(lowering, source, dtype, stridesOf(source.sizes())),
+                          laidOut(lowering, weights, dtype, stridesLike(assume, weights.layout()))};
   // ATen's GPU kernels add the bias in a second pass, which the next operators can share.
-  const bool passesBias = factors.bias && type.device.isCpu() && sliding.parts == 1;
+  const bool passesBias = factors.bias && type.device.isCpu() && parts == 1;
   if (factors.bias && passesBias) {
     operands.push_back(laidOut(lowering, *factors.bias, dtype, {indexConstant(1)}));
   }
   Exprs sizes = type.sizes;
-  sizes[1] = sizes[1] * sliding.parts;
-  const Tensor parts = lowering.callLibrary({dtype, type.device, sizes, stridesOf(sizes)},
-                                            {library, sliding, cudnn, passesBias}, operands);
+  sizes[1] = sizes[1] * parts;
+  const Tensor sums =
+      lowering.callLibrary({dtype, type.device, sizes, stridesOf(sizes)},
+                           {library, inParts(sliding, parts), cudnn, passesBias}, operands);
 
   return lowering.compute(type, [&](const Exprs& indices) {
-    const Expr sum = sumOfParts(parts, sliding.parts, indices);
+    const Expr sum = sumOfParts(sums, parts, indices);
     const DType mathType = arithmeticType(dtype);
     return factors.bias && !passesBias
                ? cast(mathType, sum) + cast(mathType, factors.bias->at({indices[1]}))

@@ -7,7 +7,7 @@
 #include "tensorexpr/errors.h"
 #include "tensorexpr/operators/batch_norm.h"
 #include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/convolution_layout.h"
+#include "tensorexpr/operators/convolution_sums.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/output_mask.h"
 #include "tensorexpr/operators/scattering.h"
@@ -33,7 +33,8 @@ class Gradients {
   Tensor asWeights() const;
   /// For oneDNN. A transposed convolution is the gradient of this plain one's source.
   Sliding plainSliding(Pass pass) const;
-  Tensor byAten(Pass pass, const Tensor& own, const std::vector<Tensor>& operands) const;
+  /// ATen gets the images in this `format`.
+  Tensor byAten(Pass pass, MemoryFormat format) const;
 
   Lowering* lowering_;
   Factors factors_;
@@ -88,7 +89,8 @@ Tensor Gradients::asImages(const Tensor& images) const {
 
 Tensor Gradients::asWeights() const {
   const Tensor& weights = factors_.weights;
-  return laidOut(*lowering_, weights, weights.dtype(), stridesLike(assume(), weights.layout()));
+  return laidOut(*lowering_, weights, laidOutGradient_.dtype(),
+                 stridesLike(assume(), weights.layout()));
 }
 
 Sliding Gradients::plainSliding(Pass pass) const {
@@ -99,41 +101,55 @@ Sliding Gradients::plainSliding(Pass pass) const {
   return plain;
 }
 
-Tensor Gradients::byAten(Pass pass, const Tensor& own, const std::vector<Tensor>& operands) const {
+Tensor Gradients::byAten(Pass pass, MemoryFormat format) const {
+  const auto typeLike = [&](const Tensor& tensor) {
+    return TensorType{tensor.dtype(), tensor.device(), tensor.sizes(),
+                      stridesFor(assume(), tensor.sizes(), format)};
+  };
+  const auto inFormat = [&](const Tensor& images) {
+    return laidOut(*lowering_, images, images.dtype(), typeLike(images).strides);
+  };
+  const Tensor gradient = library_ == Library::Aten ? laidOutGradient_ : inFormat(gradient_);
+  const bool isOfSource = pass == Pass::SourceGradient;
+  const std::vector operands = isOfSource
+                                   ? std::vector{gradient, asWeights(), inFormat(factors_.source)}
+                                   : std::vector{inFormat(factors_.source), gradient, asWeights()};
   Sliding sliding = sliding_;
   sliding.pass = pass;
-  const TensorType type = eagerTypeLike(own);
-  const Tensor result = lowering_->callLibrary(type, {Library::Aten, sliding}, operands);
-  return laidOut(*lowering_, result, type.dtype, type.strides);
+  const Tensor& own = isOfSource ? factors_.source : factors_.weights;
+  const Tensor result = lowering_->callLibrary(typeLike(own), {Library::Aten, sliding}, operands);
+  return laidOut(*lowering_, result, own.dtype(), eagerTypeLike(own).strides);
 }
 
 Tensor Gradients::ofSource() const {
   const Tensor& source = factors_.source;
   if (library_ == Library::Aten) {
-    return byAten(Pass::SourceGradient, source, {laidOutGradient_, asWeights(), asImages(source)});
+    return byAten(Pass::SourceGradient, format_);
   }
-  Sliding sliding = plainSliding(sliding_.isTransposed ? Pass::Forward : Pass::SourceGradient);
-  int64_t parts = 1;
-  if (format_ == MemoryFormat::Contiguous && sliding.groups == 1) {
-    // A part of the gradient's channels is a group that gives all of the source's.
-    parts = partsOfSum(factors_.weights, sliding_.isTransposed ? 1 : 0);
-    (sliding_.isTransposed ? sliding.parts : sliding.groups) = parts;
+  const Sliding sliding =
+      plainSliding(sliding_.isTransposed ? Pass::Forward : Pass::SourceGradient);
+  const std::optional<int64_t> parts = partsOfSum(assume(), factors_, sliding);
+  if (!parts) {
+    return byAten(Pass::SourceGradient, formatOfAccurateSum(assume(), factors_.weights, format_));
   }
   Exprs sizes = source.sizes();
-  sizes[1] = sizes[1] * parts;
-  const Tensor sums = lowering_->callLibrary(imagesType(sizes), {library_, sliding},
-                                             std::vector{laidOutGradient_, asWeights()});
+  sizes[1] = sizes[1] * *parts;
+  const Tensor sums =
+      lowering_->callLibrary(imagesType(sizes), {library_, inParts(sliding, *parts)},
+                             std::vector{laidOutGradient_, asWeights()});
   return lowering_->compute(eagerTypeLike(source),
-                            [&](const Exprs& at) { return sumOfParts(sums, parts, at); });
+                            [&](const Exprs& at) { return sumOfParts(sums, *parts, at); });
 }
 
 Tensor Gradients::ofWeights() const {
   const Tensor& weights = factors_.weights;
-  std::vector operands = {asImages(factors_.source), laidOutGradient_};
   if (library_ == Library::Aten) {
-    operands.push_back(asWeights());
-    return byAten(Pass::WeightsGradient, weights, operands);
+    return byAten(Pass::WeightsGradient, format_);
   }
+  if (!isWeightsGradientAccurate(factors_, sliding_)) {
+    return byAten(Pass::WeightsGradient, formatOfAccurateSum(assume(), weights, format_));
+  }
+  std::vector operands = {asImages(factors_.source), laidOutGradient_};
   if (sliding_.isTransposed) {
     std::ranges::reverse(operands);
   }
