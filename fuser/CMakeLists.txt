@@ -15,8 +15,8 @@ if(FUSEWIRE_ONEDNN)
   file(GLOB onednn_sources CONFIGURE_DEPENDS library/onednn/*.cpp)
   target_sources(fuser_core PRIVATE ${onednn_sources})
   target_link_libraries(fuser_core PUBLIC OneDnn::OneDnn)
-  # At -O2 GCC leaves its loops scalar.
-  set_source_files_properties(library/onednn/gemm.cpp PROPERTIES
+  # At -O2 GCC neither vectorises nor unrolls their loops.
+  set_source_files_properties(library/onednn/gemm.cpp library/onednn/dot_products.cpp PROPERTIES
     COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 else()
   target_sources(fuser_core PRIVATE library/without_onednn.cpp)

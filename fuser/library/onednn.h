@@ -2,8 +2,6 @@
 
 // Matrix products and convolutions by oneDNN.
 
-#include <optional>
-
 #include "fuser/library/array_view.h"
 #include "fuser/library/packed_weights.h"
 #include "tensorexpr/backend.h"
@@ -23,14 +21,15 @@ struct OneDnnCall {
   const Routine* routine = nullptr;
   std::span<const ArrayView> operands;
   ArrayView result;
-  int threads = 1;  ///< Of OpenMP, which oneDNN shares with ATen.
+  int threads = 1;  ///< What OpenMP announces to this thread. It must start them all.
   ParallelFor parallelFor = nullptr;
   bool hasSymbolicSizes = false;  ///< So the next call may well have others.
-  std::optional<ConstantWeights> constantWeights;
+  /// Set if the weights may be packed once for many calls.
+  PackedCopies* packedCopies = nullptr;
+  bool accumulates = false;  ///< It adds to what the result holds, before any post-op.
 };
 
-/// Each thread keeps the primitives for the shapes that it has seen lately. Throws an
-/// `InternalError` if oneDNN fails.
+/// Throws an `InternalError` if oneDNN fails.
 void runOneDnn(const OneDnnCall& call);
 
 }  // namespace fusewire

@@ -2,13 +2,13 @@
 
 // How to run some of a group's instructions, for all calls of one kind.
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "fuser/cache/kernel_cache.h"
-#include "fuser/library/packed_weights.h"
 #include "fuser/planning/description.h"
 #include "fuser/planning/handover.h"
 #include "fuser/planning/program.h"
@@ -73,6 +73,10 @@ struct PlannedOperand {
   HostSlot offset = 0;  ///< In elements.
 };
 
+class PrivateWeights;
+/// Where a call finds, and keeps alive, what has been packed of its weights.
+using WeightsSlot = std::atomic<std::shared_ptr<PrivateWeights>>;
+
 struct PlannedCall {
   Device device;
   Routine routine;
@@ -81,7 +85,7 @@ struct PlannedCall {
   HostSlot scalars = 0;
   bool hasSymbolicSizes = false;
   /// Set if the weights are the same part of a constant in every call.
-  std::shared_ptr<PackedWeightsSlot> packedWeights;
+  std::shared_ptr<WeightsSlot> constantWeights;
 
   /// Whether ATen raises for some values of its operand. That counts as a failed check.
   bool checksOperand() const {

@@ -196,7 +196,7 @@ PlannedCall PlanBuilder::plannedCall(const CallStep& step) {
   } else if (call.routine.library == Library::OneDnn) {
     const StridedView& weights = call.operands[Routine::kWeights];
     if (constantBuffers_.contains(weights.buffer.name) && isStatic(weights)) {
-      planned.packedWeights = std::make_shared<PackedWeightsSlot>();
+      planned.constantWeights = std::make_shared<WeightsSlot>();
     }
   }
   return planned;

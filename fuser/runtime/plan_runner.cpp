@@ -1,6 +1,5 @@
 #include "fuser/runtime/plan_runner.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "fuser/runtime/draws.h"
 #include "fuser/runtime/gpu_streams.h"
 #include "fuser/runtime/memory.h"
+#include "fuser/runtime/private_weights.h"
 #include "fuser/runtime/thread_pool.h"
 
 namespace fusewire {
@@ -77,7 +77,7 @@ bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
       operands_.push_back(viewOf(operand));
     }
     if (call->routine.library == Library::OneDnn) {
-      callOneDnn(*call);
+      callOneDnn(plan, *call);
     } else if (!callAten(plan, *call)) {
       return false;
     }
@@ -99,21 +99,20 @@ ArrayView PlanRunner::viewOf(const PlannedOperand& operand) const {
           .strides = host_.strides(layout)};
 }
 
-void PlanRunner::callOneDnn(const PlannedCall& call) {
-  OneDnnCall arguments{.routine = &call.routine,
-                       .operands = operands_,
-                       .result = viewOf(call.result),
-                       .threads = at::get_num_threads(),
-                       .parallelFor = runOnAtenThreads,
-                       .hasSymbolicSizes = call.hasSymbolicSizes};
-  if (call.packedWeights) {
+void PlanRunner::callOneDnn(const Plan& plan, const PlannedCall& call) {
+  std::shared_ptr<PackedCopies> copies;
+  if (call.constantWeights) {
     const at::Tensor& weights = memory_.tensorOf(call.operands[Routine::kWeights].memory);
-    arguments.constantWeights = {
-        .slot = call.packedWeights.get(),
-        .version = weights.is_inference() ? 0 : weights._version(),
-        .retain = [&weights] { return std::make_shared<c10::Storage>(weights.storage()); }};
+    copies = packedCopiesOf(weights, *call.constantWeights, plan);
   }
-  runOneDnn(arguments);
+  const FixedTeam team;
+  runOneDnn({.routine = &call.routine,
+             .operands = operands_,
+             .result = viewOf(call.result),
+             .threads = team.size(),
+             .parallelFor = runOnAtenThreads,
+             .hasSymbolicSizes = call.hasSymbolicSizes,
+             .packedCopies = copies.get()});
 }
 
 bool PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {

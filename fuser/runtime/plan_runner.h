@@ -33,7 +33,7 @@ class PlanRunner {
   bool perform(const Plan& plan, const PlannedStep& step);
   bool launch(const PlannedLaunch& planned);
   ArrayView viewOf(const PlannedOperand& operand) const;
-  void callOneDnn(const PlannedCall& call);
+  void callOneDnn(const Plan& plan, const PlannedCall& call);
   bool callAten(const Plan& plan, const PlannedCall& call);
 
   HostValues host_;

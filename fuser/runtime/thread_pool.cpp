@@ -2,7 +2,10 @@
 
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
+#include <omp.h>
 #include <pthread.h>
+
+#include <algorithm>
 
 namespace fusewire {
 namespace {
@@ -15,7 +18,29 @@ void dismissThreads() {
   }
 }
 
+/// ATen's number, as far as OpenMP can grant it here.
+int availableThreads() {
+  const int wanted = at::get_num_threads();
+  if (omp_in_parallel() != 0 || omp_get_max_active_levels() == 0) {
+    return 1;
+  }
+  return std::min(wanted, omp_get_thread_limit());
+}
+
 }  // namespace
+
+FixedTeam::FixedTeam()
+    : size_(availableThreads()),
+      sizeBefore_(omp_get_max_threads()),
+      wasDynamic_(omp_get_dynamic() != 0) {
+  omp_set_num_threads(size_);
+  omp_set_dynamic(0);
+}
+
+FixedTeam::~FixedTeam() {
+  omp_set_num_threads(sizeBefore_);
+  omp_set_dynamic(wasDynamic_ ? 1 : 0);
+}
 
 void renewThreadsAtFork() {
   pthread_atfork(dismissThreads, nullptr, nullptr);

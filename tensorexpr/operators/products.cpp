@@ -67,12 +67,29 @@ Tensor generatedProduct(Lowering& lowering, const Factors& factors, TensorType t
   });
 }
 
+bool liesByColumns(Assumptions& assume, const Tensor& matrices) {
+  const int64_t rowDim = matrices.rank() - 2;
+  return assume.estimate(matrices.strides()[rowDim]) == 1 && !matrices.sizes()[rowDim].is(1);
+}
+
+/// Whether half-precision weights have a fast kernel that widens them as it reads them. With AVX2,
+/// oneDNN's needs rows of whole vectors, and dot products need a vector along the depth.
+bool isWidenedAsRead(Assumptions& assume, const Factors& factors) {
+  constexpr int64_t kLanes = 8;
+  const Tensor& weights = factors.weights;
+  if (weights.rank() != 2) {
+    return false;
+  }
+  const bool suitsDots = liesByColumns(assume, weights) && !liesByColumns(assume, factors.source) &&
+                         assume.estimate(weights.sizes()[0]) >= kLanes;
+  return suitsDots || floorMod(weights.sizes()[1], kLanes).is(0);
+}
+
 /// `matrices` as a library takes them: by rows, or by columns if they lie that way already.
 Tensor matrixOperand(Lowering& lowering, const Tensor& matrices, DType dtype) {
-  Assumptions& assume = lowering.assume();
   std::vector<int64_t> order(matrices.rank());
   std::iota(order.rbegin(), order.rend(), 0);
-  if (assume.estimate(matrices.strides()[order[1]]) == 1 && !matrices.sizes()[order[1]].is(1)) {
+  if (liesByColumns(lowering.assume(), matrices)) {
     std::swap(order[0], order[1]);
   }
   return laidOut(lowering, matrices, dtype, denseStrides(matrices.sizes(), order));
@@ -83,8 +100,7 @@ Tensor calledProduct(Lowering& lowering, const Factors& factors, const TensorTyp
   const Routine routine{.library = libraryFor(lowering, factors.source),
                         .hasBias = factors.bias.has_value()};
   const DType dtype = workingType(lowering, routine.library, factors.source);
-  // oneDNN widens the weights of a layer as it packs them.
-  const DType weightsType = factors.weights.rank() == 2 ? factors.weights.dtype() : dtype;
+  const DType weightsType = isWidenedAsRead(assume, factors) ? factors.weights.dtype() : dtype;
   std::vector operands = {matrixOperand(lowering, factors.source, dtype),
                           matrixOperand(lowering, factors.weights, weightsType)};
   if (factors.bias) {

@@ -7,8 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from harness import check, environment, recording, sample, whole_numbers, whole_operands
-from harness.scripting import scripted_copy
+from harness import (
+    check,
+    environment,
+    output_of,
+    recording,
+    run_python,
+    sample,
+    whole_numbers,
+    whole_operands,
+)
+from harness.scripting import loaded_frozen, scripted_copy
 
 pytestmark = pytest.mark.backends("native")
 
@@ -34,10 +43,6 @@ class Block(nn.Module):
         return self.head(x.flatten(2).transpose(1, 2))
 
 
-def frozen(module):
-    return torch.jit.freeze(scripted_copy(module.eval()))
-
-
 def run(compiled, eager, *arguments):
     with recording() as activity:
         actual = compiled(*arguments)
@@ -47,7 +52,7 @@ def run(compiled, eager, *arguments):
 
 def test_constants_are_packed_once_for_all_sizes(backend):
     model = Block()
-    compiled = frozen(model)
+    compiled = loaded_frozen(model)
     compiled(sample(2, 8, 12, 12))
     sizes = [(2, 12), (3, 12), (4, 16), (5, 20), (7, 14), (16, 30), (2, 12)]
     calls = [run(compiled, model, sample(batch, 8, side, side)) for batch, side in sizes]
@@ -59,7 +64,7 @@ def test_constants_are_packed_once_for_all_sizes(backend):
 def test_a_convolution_keeps_its_format_for_any_batch(backend):
     """oneDNN would pick three formats for these."""
     model = nn.Sequential(nn.Conv2d(128, 128, 3, padding=1), nn.ReLU())
-    compiled = frozen(model)
+    compiled = loaded_frozen(model)
     compiled(sample(4, 128, 28, 28))
     calls = [run(compiled, model, sample(batch, 128, 28, 28)) for batch in (4, 1, 2, 3)]
     assert [call.weights_packed for call in calls] == [1, 0, 0, 0]
@@ -68,19 +73,9 @@ def test_a_convolution_keeps_its_format_for_any_batch(backend):
 def test_calls_with_the_same_weights_share_their_copy(backend):
     layer = nn.Linear(70, 70)
     model = nn.Sequential(layer, nn.Tanh(), layer, nn.Tanh(), layer)
-    compiled = frozen(model)
+    compiled = loaded_frozen(model)
     compiled(sample(9, 70))
     assert run(compiled, model, sample(9, 70)).weights_packed == 1
-
-
-def test_a_constant_that_is_written_is_packed_again(backend):
-    weight = sample(70, 24)
-    traced = torch.jit.trace(lambda x: F.linear(x, weight).relu(), sample(9, 24))
-    for _ in range(3):
-        traced(sample(9, 24))
-    weight.neg_()
-    activity = run(traced, lambda x: F.linear(x, weight).relu(), sample(9, 24))
-    assert activity.weights_packed == 1
 
 
 @pytest.mark.backends("native", "cuda")
@@ -135,15 +130,15 @@ def test_any_other_epilogue_is_one_kernel(backend, source):
     ],
 )
 def test_products_of_changing_sizes(backend, source):
-    """Most of these need no primitive. The last size has threads share the epilogue."""
+    """These need no primitive. The last size has threads share the epilogue."""
     calls = [whole_operands((rows, 24), *PRODUCT[1:3], (rows, 70)) for rows in (17, 9, 40, 1100)]
     report = check(source, *calls, signed_zeros=False)
     assert [call.library_calls for call in report.calls] == [1] * len(calls)
 
 
-def test_many_rows_of_a_changing_count_need_no_packed_weights(backend):
+def test_rows_of_a_changing_count_need_no_packed_weights(backend):
     model = nn.Sequential(nn.Linear(24, 70), nn.Tanh())
-    compiled = frozen(model)
+    compiled = loaded_frozen(model)
     for rows in (300, 300, 301):
         activity = run(compiled, model, sample(rows, 24))
     assert (activity.library_calls, activity.weights_packed) == (1, 0)
@@ -218,7 +213,7 @@ def test_errors_stay_within_twice_eagers(backend, make, shape, dtype):
     few_ulp = 4 * torch.finfo(dtype).eps * truth.abs().max()
     allowed = 2 * (model(x) - truth).abs().max() + few_ulp
     with environment(FUSEWIRE_MIN_GROUP_SIZE=1):
-        for compiled in (scripted_copy(model), frozen(model)):
+        for compiled in (scripted_copy(model), loaded_frozen(model)):
             compiled(x)
             with recording() as activity:
                 error = (compiled(x) - truth).abs().max()
@@ -226,9 +221,36 @@ def test_errors_stay_within_twice_eagers(backend, make, shape, dtype):
             assert error <= allowed
 
 
+HALF_PRECISION = """
+import torch, fusewire
+from fusewire import _testing
+
+_testing.restore_torchscript()
+f = torch.jit.CompilationUnit('''
+def f(rows, matrix, images, filters):
+    layers = rows @ matrix.t(), rows[:2] @ matrix.t(), rows @ matrix[:70].t(), rows @ matrix[:, :70]
+    return layers, torch.conv2d(images, filters), torch.conv_transpose2d(images, filters)
+''').f
+shapes = [(40, 200), (200, 200), (2, 16, 9, 9), (16, 16, 3, 3)]
+operands = [torch.randn(shape) for shape in shapes]
+f(*operands)
+print("fused", flush=True)
+for dtype in (torch.bfloat16, torch.float16):
+    f(*(each.to(dtype) for each in operands))
+"""
+
+
+def test_half_precision_runs_none_of_onednns_plain_loops_with_avx2(backend):
+    process = run_python(HALF_PRECISION, ONEDNN_MAX_CPU_ISA="AVX2", ONEDNN_VERBOSE="profile_exec")
+    lines = output_of(process).split("fused")[1].splitlines()
+    kernels = [line.split(",exec,cpu,")[1].split(",")[1] for line in lines if ",exec,cpu," in line]
+    assert len(kernels) >= 8
+    assert [name for name in kernels if name.startswith(("ref", "simple"))] == []
+
+
 def test_the_thread_count_may_change(backend):
     model = Block()
-    compiled = frozen(model)
+    compiled = loaded_frozen(model)
     before = torch.get_num_threads()
     try:
         for threads in (2, 1, 2, 5, 1):

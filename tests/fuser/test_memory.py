@@ -68,6 +68,38 @@ def compile_and_drop(index):
 report(compile_and_drop, 600, 1000)
 """
 
+REFROZEN = """
+layers = [torch.nn.Conv2d(256, 256, 3), torch.nn.BatchNorm2d(256), torch.nn.ReLU()]
+model, x = torch.jit.script(torch.nn.Sequential(*layers).eval()), torch.randn(2, 256, 4, 4)
+frozen = [torch.jit.freeze(model) for _ in range(8)]  # TorchScript itself never frees their graphs.
+
+def call_and_drop(index):
+    dropped = frozen.pop()
+    for _ in range(3):
+        dropped(x)
+
+report(call_and_drop, 2, 6)
+"""
+
+SHAPES = """
+import threading
+f = torch.jit.CompilationUnit("def f(x):\\n    return (x @ x.mT).relu()\\n").f
+idle = threading.Barrier(3)
+
+def serve(first):
+    for batch in range(first, first + 300):
+        f(torch.ones(batch, 20, 12))
+    idle.wait()
+    threading.Event().wait()
+
+def serve_on_two_threads(index):
+    for first in (2, 302):
+        threading.Thread(target=serve, args=(first,), daemon=True).start()
+    idle.wait()
+
+report(serve_on_two_threads, 0, 1)
+"""
+
 
 def measure(program):
     return json.loads(output_of(run_python(START + program)))
@@ -83,6 +115,18 @@ def test_over_a_thousand_modules_with_packed_weights(backend):
     report = measure(MODULES)
     assert report["weights_packed"] >= 1000
     assert report["growth"] < 1_000_000  # Each module has 50,000 bytes of weights.
+
+
+def test_models_that_are_frozen_and_dropped_in_turn(backend):
+    report = measure(REFROZEN)
+    assert report["weights_packed"] == 8
+    assert report["growth"] < 1_000_000  # Each has 2,400,000 bytes of weights.
+
+
+def test_over_many_shapes_of_a_product(backend):
+    report = measure(SHAPES)
+    assert report["library_calls"] >= 590
+    assert report["growth"] < 120_000_000
 
 
 def test_over_a_thousand_different_kernels(backend):

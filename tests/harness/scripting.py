@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 import math
 import string
 import textwrap
@@ -23,6 +24,12 @@ def scripted_copy(module):
     module = copy.deepcopy(module)
     module.__class__ = type(type(module).__name__, (type(module),), _class_body(type(module)))
     return torch.jit.script(module)
+
+
+def loaded_frozen(module):
+    """A frozen copy of a module, saved and loaded, so that only its graph has its weights."""
+    saved = torch.jit.freeze(scripted_copy(module.eval())).save_to_buffer()
+    return torch.jit.load(io.BytesIO(saved))
 
 
 def _class_body(base):

@@ -106,6 +106,33 @@ def test_sizes_change(backend):
     assert report.calls[-1].plans == 0
 
 
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 67, 90), (4, 1029, 13), (50, 51, 3), (16, 130, 21)], ids=str)
+def test_few_rows_or_columns(backend, sizes, dtype):
+    m, k, n = sizes
+    a, b, c = whole_operands((m, k), (n, k), (n,), dtype=dtype)
+    a[0, -8], b[1, -8] = math.inf, math.nan
+    report = check("F.linear(a, b, c)", (a, b, c))
+    assert report.calls[0].library_calls == 1
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("depth", [193, 3841])
+def test_a_long_sum_has_its_epilogue_once(backend, depth):
+    source = "F.hardswish(F.linear(a, b, c) * c + d)"
+    calls = [whole_operands((m, depth), (20, depth), (20,), (m, 20)) for m in (17, 18, 2)]
+    report = check(source, *calls)
+    assert [(call.library_calls, call.kernel_launches) for call in report.calls] == [(1, 0)] * 3
+
+
+@pytest.mark.backends("native")
+def test_batches_of_changing_sizes(backend):
+    sizes = [(2, 17), (3, 20), (5, 2), (2, 40)]
+    calls = [whole_operands((b, 1, m, 200), (3, 30, 200), (b, 3, m, 30)) for b, m in sizes]
+    check("a @ b.mT + c", *calls, exact=True)
+
+
 def test_nan_and_infinity_survive(backend):
     m, k, n = LARGE
     a, b, c = whole_operands((m, k), (n, k), (n,))

@@ -76,9 +76,13 @@ Desc perChannelLayout(const ArrayView& view, size_t rank, size_t channelDim) {
   return stridedLayout(view.dtype, sizes, Dims(rank, 1), denseOrder(rank, channelDim));
 }
 
-dnnl::primitive_attr attributesOf(const Routine& routine, const std::vector<Desc>& layouts) {
+dnnl::primitive_attr attributesOf(const OneDnnCall& call, const std::vector<Desc>& layouts) {
   using dnnl::algorithm;
+  const Routine& routine = *call.routine;
   dnnl::post_ops postOps;
+  if (call.accumulates) {
+    postOps.append_sum();
+  }
   size_t next = Routine::kBias + (routine.hasBias ? 1 : 0);
   for (const PostOp op : routine.postOps) {
     if (takesOperand(op)) {
@@ -170,9 +174,10 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
     add(DNNL_ARG_BIAS,
         routine.sliding ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
   }
+  const int firstPostOp = call.accumulates ? 1 : 0;
   for (int position = 0; position < std::ssize(routine.postOps); ++position) {
     if (takesOperand(routine.postOps[position])) {
-      add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(position) | DNNL_ARG_SRC_1,
+      add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(firstPostOp + position) | DNNL_ARG_SRC_1,
           operand->sizes.size() == 1 ? perChannelLayout(*operand, rank, channelDim)
                                      : batchLayout(*operand));
     }
@@ -199,7 +204,7 @@ dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>&
   const Desc& weights = layouts[Routine::kWeights];
   const Desc bias = routine.hasBias ? layouts[Routine::kBias] : Desc();
   const Desc& result = layouts.back();
-  const dnnl::primitive_attr attributes = attributesOf(routine, layouts);
+  const dnnl::primitive_attr attributes = attributesOf(call, layouts);
   if (!routine.sliding) {
     return dnnl::matmul::primitive_desc(cpuEngine(), source, weights, bias, result, attributes,
                                         kMayBeEmpty);

@@ -6,9 +6,7 @@
 
 namespace fusewire {
 
-/// Whether `runGemm` can do the call, and a primitive would not repay its preparation.
-bool suitsGemm(const OneDnnCall& call);
-
-void runGemm(const OneDnnCall& call);
+/// Does the call and returns true, unless a primitive is needed or would do it better.
+bool tryGemm(const OneDnnCall& call);
 
 }  // namespace fusewire

@@ -80,7 +80,7 @@ dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>&
 
 int64_t imagesPerRun(const OneDnnCall& call) {
   const int64_t batch = call.result.sizes.front();
-  if (!call.routine->sliding || !call.constantWeights || batch == 1 ||
+  if (!call.routine->sliding || call.packedCopies == nullptr || batch == 1 ||
       passOf(call) != Pass::Forward) {
     return batch;
   }
@@ -98,12 +98,15 @@ int64_t imagesPerRun(const OneDnnCall& call) {
 dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layouts) {
   const auto dtype = layouts[Routine::kSource].get_data_type();
   dnnl::primitive_desc best = bestKernel(call, layouts);
-  if (call.constantWeights && passOf(call) == Pass::Forward && isFast(best) &&
+  // oneDNN has only a slow way to widen weights ahead of a product.
+  const bool packs =
+      call.packedCopies != nullptr && layouts[Routine::kWeights].get_data_type() == dtype;
+  if (packs && passOf(call) == Pass::Forward && isFast(best) &&
       best.weights_desc().get_inner_nblks() > 0) {
     return keepFormat(call, layouts, best);
   }
-  // A product packs its weights piece by piece as it goes, which is faster than all at once.
-  if (!call.routine->sliding && layouts[Routine::kWeights].get_data_type() == dtype) {
+  // A product packs and widens its weights piece by piece, which is faster than all at once.
+  if (!call.routine->sliding) {
     if (dnnl::primitive_desc plain = findKernel(call, layouts); isFast(plain)) {
       return plain;
     }

@@ -10,7 +10,7 @@ namespace fusewire {
 /// How much of the result's first dimension one run of the kernel covers: a divisor of it.
 ///
 /// A convolution's kernel picks the weights' format by the batch size, and takes no other. So
-/// constant weights get the format for one image, and a batch that wants another runs in parts.
+/// packed weights get the format for one image, and a batch that wants another runs in parts.
 int64_t imagesPerRun(const OneDnnCall& call);
 
 /// It may take some arrays in other layouts than these.

@@ -1,118 +1,53 @@
 #include "fuser/library/onednn.h"
 
+#include <algorithm>
 #include <string>
-#include <unordered_map>
-#include <utility>
 
 #include "fuser/library/onednn/gemm.h"
-#include "fuser/library/onednn/primitive.h"
+#include "fuser/library/onednn/matrix.h"
+#include "fuser/library/onednn/primitive_cache.h"
 #include "tensorexpr/errors.h"
 
 namespace fusewire {
 namespace {
 
-/// A thread keeps between this many primitives and twice as many.
-constexpr size_t kRecentPrimitives = 1024;
-constexpr size_t kMaxKeptScratchBytes = size_t{64} << 20;
+/// A product in half precision rounds its result by far more than a long run errs.
+bool needsSeveralRuns(const OneDnnCall& call) {
+  const int64_t depth = call.operands[Routine::kSource].sizes.back();
+  return !call.routine->sliding && call.operands[Routine::kWeights].dtype == DType::Float32 &&
+         termsPerRun(depth) < depth;
+}
 
-/// All that a `Primitive` depends on.
-class Key {
- public:
-  void describe(const OneDnnCall& call) {
-    const Routine& routine = *call.routine;
-    numbers_.assign({call.threads, call.constantWeights ? 1 : 0, routine.hasBias ? 1 : 0});
-    numbers_.push_back(std::ssize(routine.postOps));
-    for (const PostOp op : routine.postOps) {
-      numbers_.push_back(static_cast<int64_t>(op));
-    }
-    add(call.result);
-    for (const ArrayView& operand : call.operands) {
-      add(operand);
-    }
-    if (const std::optional<Sliding>& sliding = routine.sliding) {
-      numbers_.push_back(sliding->isTransposed ? -sliding->groups : sliding->groups);
-      numbers_.push_back(sliding->parts);
-      numbers_.push_back(static_cast<int64_t>(sliding->pass));
-      add(sliding->stride);
-      add(sliding->padding);
-      add(sliding->dilation);
-      add(sliding->outputPadding);
-    }
+void advance(ArrayView& view, size_t dim, int64_t steps) {
+  view.data = static_cast<char*>(view.data) + steps * view.strides[dim] * byteSize(view.dtype);
+}
+
+/// Each run of terms adds to the result of those before it, and the last has the epilogue.
+void multiplyInRuns(const OneDnnCall& call) {
+  std::vector operands(call.operands.begin(), call.operands.end());
+  ArrayView& source = operands[Routine::kSource];
+  ArrayView& weights = operands[Routine::kWeights];
+  std::vector sourceSizes(source.sizes.begin(), source.sizes.end());
+  std::vector weightsSizes(weights.sizes.begin(), weights.sizes.end());
+  source.sizes = sourceSizes;
+  weights.sizes = weightsSizes;
+
+  const size_t last = sourceSizes.size() - 1;
+  const int64_t depth = sourceSizes[last];
+  const int64_t terms = termsPerRun(depth);
+  const Routine bare{.library = Library::OneDnn};
+  OneDnnCall run = call;
+  for (int64_t done = 0; done < depth; done += terms) {
+    const bool isLast = done + terms >= depth;
+    sourceSizes[last] = weightsSizes[last - 1] = std::min(terms, depth - done);
+    run.routine = isLast ? call.routine : &bare;
+    run.operands = std::span(operands).first(isLast ? operands.size() : Routine::kBias);
+    run.accumulates = done > 0;
+    primitiveFor(run)->run(run);
+    advance(source, last, terms);
+    advance(weights, last - 1, terms);
   }
-
-  bool operator==(const Key&) const = default;
-
-  struct Hash {
-    size_t operator()(const Key& key) const {
-      const std::span bytes = std::as_bytes(std::span(key.numbers_));
-      return std::hash<std::string_view>()(
-          {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-    }
-  };
-
- private:
-  void add(std::span<const int64_t> list) {
-    numbers_.push_back(std::ssize(list));
-    numbers_.insert(numbers_.end(), list.begin(), list.end());
-  }
-
-  void add(const ArrayView& view) {
-    numbers_.push_back(static_cast<int64_t>(view.dtype));
-    add(view.sizes);
-    add(view.strides);
-  }
-
-  std::vector<int64_t> numbers_;
-};
-
-class ThreadState {
- public:
-  void run(const OneDnnCall& call) {
-    Primitive& primitive = primitiveFor(call);
-    if (primitive.scratchBytes() > scratchBytes_) {
-      resizeScratch(primitive.scratchBytes());
-    }
-    primitive.run(call, static_cast<char*>(scratch_.get_data_handle()), stream_);
-    if (scratchBytes_ > kMaxKeptScratchBytes) {
-      resizeScratch(1);
-    }
-  }
-
- private:
-  using Primitives = std::unordered_map<Key, Primitive, Key::Hash>;
-
-  static dnnl::memory allocate(size_t bytes) {
-    const dnnl::memory::desc layout({static_cast<int64_t>(bytes)}, dnnl::memory::data_type::u8,
-                                    dnnl::memory::format_tag::a);
-    return {layout, cpuEngine()};
-  }
-
-  void resizeScratch(size_t bytes) {
-    scratch_ = allocate(bytes);
-    scratchBytes_ = bytes;
-  }
-
-  Primitive& primitiveFor(const OneDnnCall& call) {
-    key_.describe(call);
-    if (const auto found = recent_.find(key_); found != recent_.end()) {
-      return found->second;
-    }
-    if (recent_.size() == kRecentPrimitives) {
-      older_ = std::exchange(recent_, {});
-    }
-    if (auto entry = older_.extract(key_)) {
-      return recent_.insert(std::move(entry)).position->second;
-    }
-    return recent_.try_emplace(key_, call).first->second;
-  }
-
-  dnnl::stream stream_{cpuEngine()};
-  Key key_;
-  Primitives recent_;
-  Primitives older_;
-  size_t scratchBytes_ = 1;
-  dnnl::memory scratch_ = allocate(scratchBytes_);
-};
+}
 
 }  // namespace
 
@@ -122,11 +57,13 @@ OneDnnSupport findOneDnnSupport() {
 
 void runOneDnn(const OneDnnCall& call) {
   try {
-    thread_local ThreadState state;
-    if (suitsGemm(call)) {
-      runGemm(call);
+    if (tryGemm(call)) {
+      return;
+    }
+    if (needsSeveralRuns(call)) {
+      multiplyInRuns(call);
     } else {
-      state.run(call);
+      primitiveFor(call)->run(call);
     }
   } catch (const dnnl::error& failure) {
     throw InternalError("oneDNN failed in " + nameOf(*call.routine) + ": " + failure.what());

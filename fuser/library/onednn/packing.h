@@ -1,6 +1,6 @@
 #pragma once
 
-// Constant weights, in the formats that oneDNN's kernels read fastest.
+// Weights, in the formats that oneDNN's kernels read fastest.
 
 #include "fuser/library/onednn/descriptors.h"
 
@@ -19,14 +19,11 @@ std::vector<dnnl::memory::desc> formatsInUse(const dnnl::memory::desc& plain);
 
 struct PackedWeights {
   const Packing* packing = nullptr;
-  const void* original = nullptr;
-  int64_t version = 0;
-  std::shared_ptr<const void> retained;
+  const void* original = nullptr;  ///< Which part of the tensor it is.
   dnnl::memory memory;
 };
 
-/// The copy of the weights at `original`, which is made if no plan has an up-to-date one.
-std::shared_ptr<const PackedWeights> findOrPack(const ConstantWeights& weights, void* original,
-                                                const Packing& packing, dnnl::stream& stream);
+/// The address of the copy of the weights at `original`, which is added to `known` if need be.
+void* findOrPack(PackedCopies& known, void* original, const Packing& packing, dnnl::stream& stream);
 
 }  // namespace fusewire

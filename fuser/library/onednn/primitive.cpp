@@ -1,6 +1,7 @@
 #include "fuser/library/onednn/primitive.h"
 
 #include "fuser/library/onednn/kernel_choice.h"
+#include "fuser/library/onednn/scratch.h"
 
 namespace fusewire {
 namespace {
@@ -13,11 +14,22 @@ dnnl::memory withoutAddress(const Desc& layout) {
   return {layout, cpuEngine(), DNNL_MEMORY_NONE};
 }
 
+dnnl::reorder conversionBetween(const Desc& from, const Desc& to) {
+  return dnnl::reorder::primitive_desc(cpuEngine(), from, cpuEngine(), to);
+}
+
 const ArrayView& viewAt(const OneDnnCall& call, size_t position) {
   return position < call.operands.size() ? call.operands[position] : call.result;
 }
 
 }  // namespace
+
+struct Primitive::Handles {
+  std::vector<dnnl::memory> given;
+  std::vector<dnnl::memory> taken;  ///< The same, but for arrays that are converted.
+  dnnl::memory scratchpad;
+  std::vector<dnnl_exec_arg_t> arguments;
+};
 
 Primitive::Primitive(const OneDnnCall& call) {
   const int64_t images = imagesPerRun(call);
@@ -25,34 +37,32 @@ Primitive::Primitive(const OneDnnCall& call) {
   const Descriptors given(call, images);
   const dnnl::primitive_desc kernel = chooseKernel(call, given.layouts);
   kernel_ = dnnl::primitive(kernel);
-  scratchpad_ = withoutAddress(kernel.scratchpad_desc());
-  reserveScratch(kernel.scratchpad_desc().get_size());
-  arguments_.push_back({DNNL_ARG_SCRATCHPAD, scratchpad_.get()});
+  scratchpad_ = kernel.scratchpad_desc();
+  reserveScratch(scratchpad_.get_size());
 
   for (size_t position = 0; position < given.roles.size(); ++position) {
     const int role = given.roles[position];
-    const Desc& layout = given.layouts[position];
+    Array& array = arrays_.emplace_back(Array{role, given.layouts[position]});
     const Desc taken = kernel.query_md(dnnl::query::exec_arg_md, role);
-    Array& array = arrays_.emplace_back();
     const ArrayView& view = viewAt(call, position);
     if (role != DNNL_ARG_WEIGHTS && view.sizes.size() > 1) {
       array.bytesPerRun = images * view.strides.front() * byteSize(view.dtype);
     }
-    if (taken != layout && role == DNNL_ARG_WEIGHTS && call.constantWeights) {
-      packing_ = &internPacking(layout, taken);
-      array.given = withoutAddress(taken);
-    } else {
-      array.given = withoutAddress(layout);
+    if (taken != array.given && role == DNNL_ARG_WEIGHTS && call.packedCopies != nullptr) {
+      packing_ = &internPacking(array.given, taken);
+      array.given = taken;
     }
-    if (taken != array.given.get_desc()) {
-      array.converted = withoutAddress(taken);
-      array.conversion = position == call.operands.size()
-                             ? dnnl::reorder(array.converted, array.given)
-                             : dnnl::reorder(array.given, array.converted);
+    if (taken != array.given) {
+      array.converted = taken;
+      array.conversion = position == call.operands.size() ? conversionBetween(taken, array.given)
+                                                          : conversionBetween(array.given, taken);
       array.scratchOffset = reserveScratch(taken.get_size());
     }
-    arguments_.push_back({role, (array.conversion ? array.converted : array.given).get()});
   }
+}
+
+Primitive::~Primitive() {
+  delete spareHandles_.load();
 }
 
 size_t Primitive::reserveScratch(size_t bytes) {
@@ -61,38 +71,56 @@ size_t Primitive::reserveScratch(size_t bytes) {
   return offset;
 }
 
-void Primitive::run(const OneDnnCall& call, char* scratch, dnnl::stream& stream) {
-  for (int64_t done = 0; done < runs_; ++done) {
-    runPart(call, done, scratch, stream);
+std::unique_ptr<Primitive::Handles> Primitive::takeHandles() const {
+  if (Handles* const spare = spareHandles_.exchange(nullptr)) {
+    return std::unique_ptr<Handles>(spare);
   }
+  auto handles = std::make_unique<Handles>();
+  handles->scratchpad = withoutAddress(scratchpad_);
+  handles->arguments.push_back({DNNL_ARG_SCRATCHPAD, handles->scratchpad.get()});
+  for (const Array& array : arrays_) {
+    const dnnl::memory& given = handles->given.emplace_back(withoutAddress(array.given));
+    handles->taken.push_back(array.conversion ? withoutAddress(array.converted) : given);
+    handles->arguments.push_back({array.role, handles->taken.back().get()});
+  }
+  return handles;
 }
 
-void Primitive::runPart(const OneDnnCall& call, int64_t part, char* scratch, dnnl::stream& stream) {
-  std::shared_ptr<const PackedWeights> packed;
+void Primitive::run(const OneDnnCall& call) const {
+  const Scratch scratch(scratchBytes_);
+  std::unique_ptr<Handles> handles = takeHandles();
+  for (int64_t done = 0; done < runs_; ++done) {
+    runPart(call, done, scratch.data(), *handles);
+  }
+  delete spareHandles_.exchange(handles.release());
+}
+
+void Primitive::runPart(const OneDnnCall& call, int64_t part, char* scratch,
+                        Handles& handles) const {
+  thread_local dnnl::stream stream(cpuEngine());
   for (size_t position = 0; position < arrays_.size(); ++position) {
-    Array& array = arrays_[position];
+    const Array& array = arrays_[position];
     void* data = static_cast<char*>(viewAt(call, position).data) + part * array.bytesPerRun;
-    if (position == Routine::kWeights && packing_ != nullptr && call.constantWeights) {
-      packed = findOrPack(*call.constantWeights, data, *packing_, stream);
-      data = packed->memory.get_data_handle();
+    if (position == Routine::kWeights && packing_ != nullptr) {
+      data = findOrPack(*call.packedCopies, data, *packing_, stream);
     }
-    array.given.set_data_handle(data);
+    handles.given[position].set_data_handle(data);
     if (array.conversion) {
-      array.converted.set_data_handle(scratch + array.scratchOffset);
+      handles.taken[position].set_data_handle(scratch + array.scratchOffset);
     }
     if (array.conversion && position < call.operands.size()) {
-      array.conversion.execute(stream, array.given, array.converted);
+      array.conversion.execute(stream, handles.given[position], handles.taken[position]);
     }
   }
-  scratchpad_.set_data_handle(scratch);
+  handles.scratchpad.set_data_handle(scratch);
 
   // The C++ interface would build a hash table for each call.
   dnnl::error::wrap_c_api(
-      dnnl_primitive_execute(kernel_.get(), stream.get(), static_cast<int>(arguments_.size()),
-                             arguments_.data()),
+      dnnl_primitive_execute(kernel_.get(), stream.get(),
+                             static_cast<int>(handles.arguments.size()), handles.arguments.data()),
       "could not run a primitive");
-  if (Array& result = arrays_.back(); result.conversion) {
-    result.conversion.execute(stream, result.converted, result.given);
+  if (const dnnl::reorder& conversion = arrays_.back().conversion) {
+    conversion.execute(stream, handles.taken.back(), handles.given.back());
   }
 }
 
