@@ -19,11 +19,12 @@ bool serves(const Plan& plan, const Description& call) {
 }  // namespace
 
 Routes::Routes(std::shared_ptr<const Program> program, size_t begin, Options options,
-               bool startsStatic)
+               bool startsStatic, std::shared_ptr<OperandVariety> operands)
     : program_(std::move(program)),
       begin_(begin),
       options_(std::move(options)),
-      startsStatic_(startsStatic) {}
+      startsStatic_(startsStatic),
+      choices_(std::move(operands)) {}
 
 void Routes::add(const CallSnapshot& call) {
   guardForkAndExit();
@@ -59,6 +60,7 @@ void Routes::add(const CallSnapshot& call) {
       lineage.first = &added;
     }
   } while (lineage.history.stopKeepingShortAxes() && count_ < kMax);
+  callsToSkip_ = lineage.history.conclude(reader.description());
 }
 
 void Routes::addLater(CallSnapshot call) {

@@ -30,7 +30,8 @@ class Routes : public std::enable_shared_from_this<Routes> {
   /// become symbols long before.
   static constexpr size_t kMax = 128;
 
-  Routes(std::shared_ptr<const Program> program, size_t begin, Options options, bool startsStatic);
+  Routes(std::shared_ptr<const Program> program, size_t begin, Options options, bool startsStatic,
+         std::shared_ptr<OperandVariety> operands);
 
   /// So far, oldest first. It takes no lock.
   std::span<const std::unique_ptr<const Route>> all() const {
@@ -56,6 +57,10 @@ class Routes : public std::enable_shared_from_this<Routes> {
     }
     return nullptr;
   }
+
+  /// Counts a call that no route serves. Returns whether it should do without one, since calls keep
+  /// needing new plans.
+  bool skipsCall() { return callsToSkip_.fetch_sub(1, std::memory_order_relaxed) > 0; }
 
   /// Makes a route for `call`, unless one serves it, there is no room, or the process is exiting.
   /// A failure is a route too, which is kept once however often it recurs.
@@ -85,6 +90,7 @@ class Routes : public std::enable_shared_from_this<Routes> {
 
   std::array<std::unique_ptr<const Route>, kMax> routes_;
   std::atomic<size_t> count_ = 0;
+  std::atomic<int64_t> callsToSkip_ = 0;
   std::atomic<bool> hasLostBet_ = false;
   std::atomic<bool> isAdding_ = false;
 

@@ -17,20 +17,31 @@ using Kind = Instruction::Kind;
 /// Of a loop over dimensions or over a list.
 constexpr int64_t kMaxIterations = 64;
 
-/// A hash of a sequence of choices.
-uint64_t followedBy(uint64_t choices, uint64_t next) {
-  constexpr uint64_t kLargePrime = 1'099'511'628'211;
-  return choices * kLargePrime + next + 1;
-}
+/// What the lists of tensors that an operator takes or gives make it compile.
+struct ListedTensors {
+  size_t count = 0;
+  uint64_t kind = 0;
 
-/// 0 unless `value` is a list of tensors.
-size_t tensorCountOf(const Value& value) {
-  if (!value.is<Value::List>()) {
-    return 0;
+  /// Sizes of 0 and 1 count where items differ in them, and so not in a batch of one.
+  void add(const Value& value, const Assumptions& assume) {
+    if (!value.is<Value::List>()) {
+      return;
+    }
+    std::optional<uint64_t> first;
+    for (const Value& item : value.as<Value::List>()) {
+      if (!item.is<Tensor>()) {
+        continue;
+      }
+      uint64_t classes = 0;
+      for (const Expr& size : item.as<Tensor>().sizes()) {
+        classes = followedBy(classes, sizeClassOf(assume.estimate(size)));
+      }
+      first = first.value_or(classes);
+      kind = followedBy(kind, classes - *first);
+      ++count;
+    }
   }
-  const auto& items = value.as<Value::List>();
-  return !items.empty() && items.front().is<Tensor>() ? items.size() : 0;
-}
+};
 
 Ambient ambientOf(const CallReader& call, const Options& options) {
   Ambient ambient = call.description().signature.ambient;
@@ -123,7 +134,7 @@ size_t SegmentLowering::followBranch(size_t position) {
   const Instruction& branch = program_->instructions[position];
   const bool holds = lowering_.assume().holds(valuesOf(branch.inputs).front().as<Expr>());
   const size_t next = holds ? position + 1 : branch.otherwise;
-  choices_->note(position, next);
+  choices_->noteBranch(position, next);
   path_ = followedBy(path_, next);
   return next;
 }
@@ -135,11 +146,13 @@ void SegmentLowering::followLoop(size_t position) {
   const size_t bodyEnd = loop.end - 1;
   Assumptions& assume = lowering_.assume();
 
-  refuseUnless(!choices_->keepsChanging(position), "its count of iterations keeps changing");
+  refuseUnless(!choices_->operands().keepsChanging(position),
+               "its count of iterations keeps changing");
   std::vector<CellId> state = cellsOf(loop.inputs);
   const int64_t count = assume.fix(cells_.valueOf(state.front()).as<Expr>()).bits;
   // TorchScript unrolls a loop into two, whose counts change together.
-  choices_->note(position, followedBy(std::exchange(lastLoopCount_, count), count));
+  choices_->operands().note(position, followedBy(std::exchange(lastLoopCount_, count), count),
+                            std::clamp<int64_t>(count, 0, kMaxIterations));
   refuseUnless(count <= kMaxIterations, "it has too many iterations");
   state.erase(state.begin());
   const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };
@@ -183,21 +196,21 @@ void SegmentLowering::followDefinition(size_t position) {
 
 Value::List SegmentLowering::lowerOperator(size_t position) {
   const Instruction& instruction = program_->instructions[position];
-  refuseUnless(!choices_->keepsChanging(position), "an index or a list's length keeps changing");
+  refuseUnless(!choices_->operands().keepsChanging(position), "an index or a list keeps changing");
 
   Value::List arguments = valuesOf(instruction.inputs);
   std::vector<Argument> named;
-  size_t listedTensors = 0;
+  ListedTensors listed;
   for (size_t input = 0; input < arguments.size(); ++input) {
-    listedTensors += tensorCountOf(arguments[input]);
+    listed.add(arguments[input], lowering_.assume());
     named.push_back({instruction.inputNames[input], std::move(arguments[input])});
   }
   named.insert(named.end(), instruction.attributes.begin(), instruction.attributes.end());
   const Value result = lowerCall(instruction.op, lowering_, std::move(named));
 
-  listedTensors += tensorCountOf(result);
-  if (listedTensors > 0 && instruction.kind == Kind::Operator) {
-    choices_->note(position, listedTensors);
+  listed.add(result, lowering_.assume());
+  if (listed.count > 0 && instruction.kind == Kind::Operator) {
+    choices_->operands().note(position, listed.kind, listed.count);
   }
   return instruction.unpacksResult ? result.as<Value::List>() : Value::List(1, result);
 }
@@ -213,7 +226,7 @@ void SegmentLowering::lowerListItem(size_t position) {
   }
   define(instruction.outputs, lowerOperator(position));
   if (const Expr chosen = valuesOf({index}).front().as<Expr>(); !chosen.integer()) {
-    choices_->note(position, lowering_.assume().fix(chosen).bits);
+    choices_->operands().note(position, lowering_.assume().fix(chosen).bits, 1);
   }
 }
 

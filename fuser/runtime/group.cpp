@@ -189,7 +189,8 @@ Segment& Group::segmentAt(size_t begin) {
   }
   const std::scoped_lock lock(mutex_);
   if (segments_[begin] == nullptr) {
-    ownedSegments_.push_back(std::make_unique<Segment>(subgraph_, begin, options_, atenRunners_));
+    ownedSegments_.push_back(
+        std::make_unique<Segment>(subgraph_, begin, options_, atenRunners_, operands_));
     segments_[begin].store(ownedSegments_.back().get(), std::memory_order_release);
   }
   return *segments_[begin];

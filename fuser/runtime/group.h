@@ -46,6 +46,7 @@ class Group {
   Options options_;
   Subgraph subgraph_;
   AtenRunners atenRunners_;
+  std::shared_ptr<OperandVariety> operands_ = std::make_shared<OperandVariety>();
 
   Mutex mutex_;
   std::vector<std::unique_ptr<Segment>> ownedSegments_;

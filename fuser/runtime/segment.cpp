@@ -32,12 +32,13 @@ bool strategyStartsStatic() {
 }  // namespace
 
 Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
-                 AtenRunners& atenRunners)
+                 AtenRunners& atenRunners, std::shared_ptr<OperandVariety> operands)
     : subgraph_(&subgraph),
       begin_(begin),
       options_(&options),
       atenRunners_(&atenRunners),
-      routes_(std::make_shared<Routes>(subgraph.program, begin, options, strategyStartsStatic())) {}
+      routes_(std::make_shared<Routes>(subgraph.program, begin, options, strategyStartsStatic(),
+                                       std::move(operands))) {}
 
 Segment::Lookup Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
   const auto serves = [&](const Route& route) {
@@ -83,6 +84,9 @@ const char* Segment::tryToAddRoute(const InputReader& inputs) {
       recordRefusal({subgraph_->program->instructions.at(begin_).name, kFull});
     }
     return kFull;
+  }
+  if (routes_->skipsCall()) {
+    return "its calls keep needing new plans";
   }
   if (isExiting()) {
     return "the process is exiting";

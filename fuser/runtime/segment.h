@@ -20,7 +20,8 @@ class Segment {
     const char* obstacle = nullptr;
   };
 
-  Segment(const Subgraph& subgraph, size_t begin, const Options& options, AtenRunners& atenRunners);
+  Segment(const Subgraph& subgraph, size_t begin, const Options& options, AtenRunners& atenRunners,
+          std::shared_ptr<OperandVariety> operands);
 
   /// For the call that `inputs` has started on. A route is made if there is none yet. With a route,
   /// `inputs` has performed its reads and `runner` has accepted it.

@@ -41,11 +41,11 @@ def test_past_the_highest_rank_aten_runs(backend):
 
 @pytest.mark.backends("interpreter")
 def test_past_the_most_plans_aten_runs(backend):
-    source = "def f(x, s: List[int]):\n    return (x + 1).permute(s).sum(0) * 2\n"
-    fused, x = torch.jit.CompilationUnit(source).f, sample(2, 2, 2, 2, 2, 2, dtype=torch.int32)
+    fused = torch.jit.CompilationUnit("def f(x, y):\n    return x * 2 + y\n").f
     with recording() as activity:
-        for order in itertools.islice(itertools.permutations(range(6)), 200):
-            assert torch.equal(fused(x, order), (x + 1).permute(order).sum(0) * 2)
+        for ranks in itertools.product(range(1, 15), repeat=2):
+            x, y = (torch.ones([1] * rank) for rank in ranks)
+            assert torch.equal(fused(x, y), x * 2 + y)
     assert activity.plans == 128
-    assert activity.fallback_calls == 200 - 1 - 128
+    assert activity.fallback_calls == 14 * 14 - 1 - 128
     assert "it has too many plans" in activity.refusals.values()

@@ -32,7 +32,8 @@ std::shared_ptr<Routes> routesOfNegations(ValueId count) {
                                      .inputNames = {"self"}});
   }
   program->findLastUses(count + 1);
-  return std::make_shared<Routes>(program, 0, Options(), /*startsStatic=*/true);
+  return std::make_shared<Routes>(program, 0, Options(), /*startsStatic=*/true,
+                                  std::make_shared<OperandVariety>());
 }
 
 CallSnapshot callWithVector(int64_t size) {
