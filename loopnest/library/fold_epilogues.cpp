@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "loopnest/library/passes.h"
@@ -92,6 +93,25 @@ class Folder {
   bool relaxed_;
 };
 
+/// The operands of an epilogue are all alive at once, so few may be as large as the result.
+constexpr int kMaxWholeOperands = 2;
+
+bool hasTooLongEpilogue(const LibraryCall& call) {
+  constexpr size_t kMaxPostOps = 16;  // oneDNN fails beyond 32.
+  const auto added = call.operands | std::views::drop(Routine::kWeights + 1);
+  return call.routine.postOps.size() > kMaxPostOps ||
+         std::ranges::count(added, call.result.sizes, &StridedView::sizes) > kMaxWholeOperands;
+}
+
+/// Of a generated call's epilogue, one of whose loads is of the call's result.
+bool hasTooManyWholeLoads(const Piece& epilogue) {
+  const auto isWholeLoad = [&](const Expr& node) {
+    const auto isFollowed = [&](const Expr& index) { return index.is(0) || contains(node, index); };
+    return node.op() == Op::Load && std::ranges::all_of(indicesOf(epilogue.variables), isFollowed);
+  };
+  return std::ranges::count_if(postOrder(epilogue.value), isWholeLoad) > 1 + kMaxWholeOperands;
+}
+
 class EpilogueFolding {
  public:
   EpilogueFolding(Stages stages, const BufferNames& outputs, bool relaxed)
@@ -139,9 +159,14 @@ class EpilogueFolding {
     std::vector<size_t> chain = {position};
     while (const std::optional<Epilogue> epilogue = findEpilogue(stages_[chain.back()])) {
       const bool isCopy = epilogue->value() == epilogue->result;
-      if (!isCopy && !Folder(call, *epilogue, relaxed_).fold()) {
+      LibraryCall extended = call;
+      if (!isCopy && !Folder(extended, *epilogue, relaxed_).fold()) {
         return;  // The kernel for this one does the arithmetic before it at no further cost.
       }
+      if (hasTooLongEpilogue(extended)) {
+        break;
+      }
+      call = std::move(extended);
       chain.push_back(epilogue->position);
       if (isCopy && chain.size() == 2) {
         replace(chain, call);
@@ -159,11 +184,15 @@ class EpilogueFolding {
       return;
     }
     Stage& reader = stages_[epilogue->position];
-    Piece& piece = reader.pieces.front();
+    Piece piece = reader.pieces.front();
     if (!stage.pieces.empty()) {
       const Expr inlined = valueAt(stage.pieces.front(), epilogue->result->loadIndices());
       piece.value = substitute(piece.value, {{epilogue->result, inlined}});
     }
+    if (hasTooManyWholeLoads(piece)) {
+      return;
+    }
+    reader.pieces = {std::move(piece)};
     stage.pieces.clear();
     reader.call = std::exchange(stage.call, std::nullopt);
     noteMove(position, epilogue->position);
