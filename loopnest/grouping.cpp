@@ -7,6 +7,7 @@
 #include "loopnest/folding.h"
 #include "loopnest/inlining_costs.h"
 #include "loopnest/kinship.h"
+#include "loopnest/live_bytes.h"
 #include "loopnest/stage_group.h"
 #include "loopnest/stage_points.h"
 #include "loopnest/stage_reads.h"
@@ -21,6 +22,13 @@ namespace {
 constexpr size_t kMaxEvaluationsPerRegion = 192;
 constexpr size_t kMaxDuplicatedEvaluations = 256;
 constexpr size_t kMaxStoresPerGroup = 12;
+/// Of the groups that a stage tries to join, so that thousands of unrelated ones take linear time.
+constexpr size_t kMaxCandidates = 32;
+
+/// Writes that read one another's inputs need one kernel, so strangers must not take its room.
+bool joinsOnlyKin(const Stage& stage) {
+  return stage.write && !product(stage.sizes).is(1);
+}
 
 class Grouper {
  public:
@@ -32,7 +40,8 @@ class Grouper {
         kinship_(stages),
         costs_(stages, outputs),
         statistics_(findStatistics(stages)),
-        reads_(stages) {
+        reads_(stages),
+        live_(stages, outputs, assume) {
     for (const Stage& stage : std::views::reverse(stages)) {
       place(stage);
     }
@@ -58,22 +67,31 @@ class Grouper {
     if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
       return;
     }
+    const std::optional<size_t> home = computeOrStore(stage, reads, isRequired);
+    if (home && !reads.empty() && !outputs_->contains(stage.buffer.name)) {
+      live_.add(stage, *home, std::ranges::min(reads, {}, &StageRead::group).group);
+    }
+  }
+
+  /// Returns the group that stores `stage`, if any.
+  std::optional<size_t> computeOrStore(const Stage& stage, const std::vector<StageRead>& reads,
+                                       bool isRequired) {
     if (stage.call || (stage.write && stage.write->standsAlone)) {
       placeAlone(stage);
-      return;
+      return groups_.size() - 1;
     }
     if (stage.scatter) {
-      placeScatter(stage, *stage.scatter);
-      return;
+      return placeScatter(stage, *stage.scatter);
     }
     const FusionObstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
     if (obstacle == nullptr) {
-      return;
+      return std::nullopt;
     }
     const size_t home = store(stage, reads);
     if (std::ranges::any_of(reads, [&](const StageRead& read) { return read.group != home; })) {
       obstacles_[&stage] = obstacle;
     }
+    return home;
   }
 
   void placeAlone(const Stage& stage) {
@@ -88,8 +106,8 @@ class Grouper {
                        .isSealed = true});
   }
 
-  /// In a group of its own, after one that stores the pieces.
-  void placeScatter(const Stage& stage, const Scatter& scatter) {
+  /// In a group of its own, after one that stores the pieces. Returns the latter.
+  size_t placeScatter(const Stage& stage, const Scatter& scatter) {
     const size_t home = groups_.size();
     const Exprs variables = loopVariablesOf(extentsOf(scatter));
     const Exprs point = indicesAt(extentsOf(scatter), variables);
@@ -98,9 +116,11 @@ class Grouper {
                        .regions = Regions(variables),
                        .members = {{&stage, point}},
                        .update = update});
+    bySize_[product(extentsOf(scatter))].push_back(home);
     addReads(expressionsOf(update), home, 1);
-    store(stage, {{.group = home, .needsMemory = true}});
+    const size_t ofPieces = store(stage, {{.group = home, .needsMemory = true}});
     latestGroup_ = home;  // Its checks belong with its indices.
+    return ofPieces;
   }
 
   /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
@@ -110,6 +130,9 @@ class Grouper {
     }
     if (std::ranges::any_of(reads, &StageRead::isPredicated)) {
       return "a read of it has a condition";
+    }
+    if (std::ranges::min(reads, {}, &StageRead::group).group < live_.firstOpenGroup()) {
+      return "its reader would keep too much memory alive";
     }
     if (stage.reduction) {
       return reads.size() == 1 ? tryToFold(stage, reads.front()) : "it is read in several places";
@@ -191,6 +214,8 @@ class Grouper {
       const Exprs variables = loopVariablesOf(stage.sizes);
       own = StageRead{groups_.size(), indicesAt(stage.sizes, variables)};
       groups_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
+      bySize_[product(stage.sizes)].push_back(own->group);
+      byKin_[kinship_.rootOf(stage.buffer.name)].push_back(own->group);
       ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
     }
     groups_[own->group].members.push_back({&stage, own->indices});
@@ -208,17 +233,21 @@ class Grouper {
     return true;
   }
 
-  bool hasRoom(const StageGroup& group, const Stage& stage) const {
-    if (group.isSealed || (stage.isCheck ? group.writesInput() : group.update.has_value())) {
+  /// Once a group is, it stays so.
+  bool isFull(size_t position) const {
+    const StageGroup& group = groups_[position];
+    return position < live_.firstOpenGroup() || group.isSealed ||
+           group.members.size() >= kMaxStoresPerGroup ||
+           group.evaluations >= kMaxEvaluationsPerRegion;
+  }
+
+  bool hasRoom(size_t position, const Stage& stage) const {
+    const StageGroup& group = groups_[position];
+    if (isFull(position) || (stage.isCheck ? group.writesInput() : group.update.has_value())) {
       return false;
     }
-    // Writes that read one another's inputs need one kernel, so strangers must not take its room.
     const Stage& first = *group.members.front().stage;
-    if (stage.write && !product(stage.sizes).is(1) && !kinship_.areKin(stage, first)) {
-      return false;
-    }
-    return group.device == stage.device && group.members.size() < kMaxStoresPerGroup &&
-           group.evaluations < kMaxEvaluationsPerRegion;
+    return group.device == stage.device && (!joinsOnlyKin(stage) || kinship_.areKin(stage, first));
   }
 
   /// In the first group that reads `stage`, if that has reductions or will get them from it.
@@ -230,7 +259,7 @@ class Grouper {
     StageRead own = std::ranges::max(reads, {}, &StageRead::group);
     own.share = 1;
     StageGroup& group = groups_[own.group];
-    if (own.isPredicated || !hasRoom(group, stage) ||
+    if (own.isPredicated || !hasRoom(own.group, stage) ||
         std::ranges::count(reads, own.group, &StageRead::group) > 1) {
       return std::nullopt;
     }
@@ -252,16 +281,24 @@ class Grouper {
                                                const std::vector<StageRead>& reads) {
     const Exprs variables = loopVariablesOf(stage.sizes);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
-    for (StageRead own{0, indicesAt(stage.sizes, variables)}; own.group < groups_.size();
-         ++own.group) {
-      const StageGroup& group = groups_[own.group];
+    std::vector<size_t>& candidates = joinsOnlyKin(stage)
+                                          ? byKin_[kinship_.rootOf(stage.buffer.name)]
+                                          : bySize_[product(stage.sizes)];
+    std::erase_if(candidates, [&](size_t position) { return isFull(position); });
+    if (candidates.size() > kMaxCandidates) {
+      candidates.erase(candidates.begin(), candidates.end() - kMaxCandidates);
+    }
+    StageRead own{0, indicesAt(stage.sizes, variables)};
+    for (const size_t position : candidates) {
+      own.group = position;
+      const StageGroup& group = groups_[position];
       const auto isServed = [&](const StageRead& read) {
         return read.group < own.group ||
                (read.group == own.group && read.indices == own.indices && !read.isPredicated);
       };
-      if (hasRoom(group, stage) && group.regions.variables() == variables &&
-          (stage.isCheck || group.layoutOrder == layoutOrder) &&
-          std::ranges::all_of(reads, isServed) && tryToEvaluate(stage, own)) {
+      if (std::ranges::all_of(reads, isServed) && group.regions.variables() == variables &&
+          (stage.isCheck || group.layoutOrder == layoutOrder) && hasRoom(position, stage) &&
+          tryToEvaluate(stage, own)) {
         return own;
       }
     }
@@ -270,7 +307,7 @@ class Grouper {
 
   /// A gather's check comes just before it, and is cheaper to repeat there than to launch.
   std::optional<StageRead> tryToCheckWithLatest(const Stage& check) {
-    if (groups_.empty() || !hasRoom(groups_[latestGroup_], check)) {
+    if (groups_.empty() || !hasRoom(latestGroup_, check)) {
       return std::nullopt;
     }
     const std::optional<Exprs> point =
@@ -305,8 +342,12 @@ class Grouper {
   InliningCosts costs_;
   BufferNames statistics_;
   StageReads reads_;
+  LiveBytes live_;
   std::vector<StageGroup> groups_;  ///< The last one runs first.
   size_t latestGroup_ = 0;          ///< To have computed a stage.
+  // The groups that a stored stage may join, by their count of points and by their first member.
+  std::unordered_map<Expr, std::vector<size_t>> bySize_;
+  std::unordered_map<std::string, std::vector<size_t>> byKin_;
   std::unordered_map<const Stage*, FusionObstacle> obstacles_;
 };
 

@@ -15,9 +15,10 @@ class Kinship {
   explicit Kinship(const std::vector<Stage>& stages);
 
   bool areKin(const Stage& a, const Stage& b) const;
+  /// The one buffer that stands for all the kin of `buffer`.
+  std::string rootOf(std::string buffer) const;
 
  private:
-  std::string rootOf(std::string buffer) const;
   void join(const std::string& buffer, const std::string& earlier);
 
   std::unordered_map<std::string, std::string> parents_;

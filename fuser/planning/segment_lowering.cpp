@@ -197,6 +197,9 @@ void SegmentLowering::followDefinition(size_t position) {
 Value::List SegmentLowering::lowerOperator(size_t position) {
   const Instruction& instruction = program_->instructions[position];
   refuseUnless(!choices_->operands().keepsChanging(position), "an index or a list keeps changing");
+  if (pendingWrites_.holdTooMuch()) {
+    throw Cut("its writes to inputs would keep too much memory alive");
+  }
 
   Value::List arguments = valuesOf(instruction.inputs);
   std::vector<Argument> named;
@@ -208,6 +211,7 @@ Value::List SegmentLowering::lowerOperator(size_t position) {
   named.insert(named.end(), instruction.attributes.begin(), instruction.attributes.end());
   const Value result = lowerCall(instruction.op, lowering_, std::move(named));
 
+  pendingWrites_.update(lowering_, binder().tensors());
   listed.add(result, lowering_.assume());
   if (listed.count > 0 && instruction.kind == Kind::Operator) {
     choices_->operands().note(position, listed.kind, listed.count);

@@ -4,6 +4,7 @@
 
 #include "fuser/activity.h"
 #include "fuser/planning/cells.h"
+#include "fuser/planning/pending_writes.h"
 
 namespace fusewire {
 
@@ -53,6 +54,7 @@ class SegmentLowering {
   Choices* choices_;
   Cells cells_;
   Lowering lowering_;
+  PendingWrites pendingWrites_;
   std::vector<size_t> origins_;
   uint64_t lastLoopCount_ = 0;
   uint64_t path_ = 0;
