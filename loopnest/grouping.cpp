@@ -13,6 +13,7 @@
 #include "loopnest/stage_reads.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/index_complexity.h"
 #include "tensorexpr/stmt_traversal.h"
 
 namespace fusewire {
@@ -24,6 +25,27 @@ constexpr size_t kMaxDuplicatedEvaluations = 256;
 constexpr size_t kMaxStoresPerGroup = 12;
 /// Of the groups that a stage tries to join, so that thousands of unrelated ones take linear time.
 constexpr size_t kMaxCandidates = 32;
+/// Each pad, reshape or gather that is inlined wraps the indices of all before it in more clamps or
+/// divisions, and algebra takes time exponential in those. This allows four pads in a row.
+constexpr int64_t kMaxIndexComplexity = 8;
+
+int64_t varyingComplexityOf(std::span<const Expr> indices) {
+  int64_t highest = 0;
+  for (const Expr& index : indices) {
+    highest = std::max(highest, index->uniform ? 0 : complexityOf(index));
+  }
+  return highest;
+}
+
+bool wouldGrowTooComplex(const Stage& stage, const std::vector<StageRead>& reads) {
+  const auto isAtLimit = [](const StageRead& read) {
+    return varyingComplexityOf(read.indices) >= kMaxIndexComplexity;
+  };
+  const auto addsMore = [](const Expr& load) {
+    return varyingComplexityOf(load->loadIndices()) > 0;
+  };
+  return std::ranges::any_of(reads, isAtLimit) && std::ranges::any_of(loadsOf(stage), addsMore);
+}
 
 /// Writes that read one another's inputs need one kernel, so strangers must not take its room.
 bool joinsOnlyKin(const Stage& stage) {
@@ -133,6 +155,9 @@ class Grouper {
     }
     if (std::ranges::min(reads, {}, &StageRead::group).group < live_.firstOpenGroup()) {
       return "its reader would keep too much memory alive";
+    }
+    if (wouldGrowTooComplex(stage, reads)) {
+      return "its reader's indices would grow too complex";
     }
     if (stage.reduction) {
       return reads.size() == 1 ? tryToFold(stage, reads.front()) : "it is read in several places";

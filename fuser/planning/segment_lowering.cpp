@@ -6,6 +6,7 @@
 #include "fuser/planning/fresh_results.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
+#include "tensorexpr/index_complexity.h"
 #include "tensorexpr/operators/composer.h"
 #include "tensorexpr/operators/lists.h"
 
@@ -42,6 +43,20 @@ struct ListedTensors {
     }
   }
 };
+
+/// Views of views, and sizes that follow from sizes, cost more with each link of a chain. A new
+/// plan takes such a tensor as an input, with plain sizes and strides. Networks stay far below both
+/// limits.
+bool endsLongChain(const Value& value) {
+  constexpr int kMaxViewDepth = 64;
+  constexpr int64_t kMaxSizeComplexity = 128;
+  if (value.is<Value::List>()) {
+    return std::ranges::any_of(value.as<Value::List>(), endsLongChain);
+  }
+  const auto isComplex = [](const Expr& size) { return complexityOf(size) > kMaxSizeComplexity; };
+  return value.is<Tensor>() && (value.as<Tensor>().viewDepth() > kMaxViewDepth ||
+                                std::ranges::any_of(value.as<Tensor>().sizes(), isComplex));
+}
 
 Ambient ambientOf(const CallReader& call, const Options& options) {
   Ambient ambient = call.description().signature.ambient;
@@ -202,6 +217,9 @@ Value::List SegmentLowering::lowerOperator(size_t position) {
   }
 
   Value::List arguments = valuesOf(instruction.inputs);
+  if (std::ranges::any_of(arguments, endsLongChain)) {
+    throw Cut("it continues a long chain of views or of sizes");
+  }
   std::vector<Argument> named;
   ListedTensors listed;
   for (size_t input = 0; input < arguments.size(); ++input) {

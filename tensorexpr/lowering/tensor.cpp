@@ -93,7 +93,9 @@ Tensor Tensor::view(Layout layout, const IndexMap& toThis) const {
 Tensor Tensor::stridedView(Layout layout) const {
   refuseUnless(dtype() == storage().contents.dtype, "it is a strided view of another dtype");
   Formula read = stridedReader(state_->storage, layout);
-  return reinterpreted(dtype(), std::move(layout), std::move(read));
+  Tensor result = reinterpreted(dtype(), std::move(layout), std::move(read));
+  result.state_->viewDepth = 0;
+  return result;
 }
 
 Tensor Tensor::reinterpreted(DType dtype, Layout layout, Formula read) const {
@@ -101,7 +103,8 @@ Tensor Tensor::reinterpreted(DType dtype, Layout layout, Formula read) const {
                       .dtype = dtype,
                       .layout = std::move(layout),
                       .read = std::move(read),
-                      .isDetached = isDetached()});
+                      .isDetached = isDetached(),
+                      .viewDepth = viewDepth() + 1});
 }
 
 Tensor Tensor::detached() const {

@@ -70,6 +70,8 @@ class Tensor {
   bool isDetached() const { return state_->isDetached; }
   /// Whether this is the object that came with the storage, and still has that layout.
   bool isBase() const { return state_->isBase; }
+  /// How many views `at` goes through, each by a call within the last.
+  int viewDepth() const { return state_->viewDepth; }
 
   /// An element as it is now: a later in-place operator does not change the result.
   Expr at(const Exprs& indices) const { return state_->read(indices); }
@@ -107,6 +109,7 @@ class Tensor {
     bool isWrappedNumber = false;
     bool isDetached = false;
     bool isBase = false;
+    int viewDepth = 0;
   };
 
   explicit Tensor(State state) : state_(std::make_shared<State>(std::move(state))) {}
