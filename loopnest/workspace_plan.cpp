@@ -36,13 +36,34 @@ std::vector<Place> pack(std::vector<Place> places) {
   return packed;
 }
 
+/// Only the host computes it, so it is left unsimplified: algebra on the sums and maxima of
+/// thousands of sizes would take time cubic in their number.
 Expr highest(const Exprs& ends) {
-  Expr result = indexConstant(0);
+  int64_t known = 0;
+  for (const Expr& end : ends) {
+    known = std::max(known, end.integer().value_or(0));
+  }
+  Expr result = indexConstant(known);
   ExprSet seen;
   for (const Expr& end : ends) {
-    result = seen.insert(end).second ? maxOf(result, end) : result;
+    if (!end.integer() && seen.insert(end).second) {
+      result = Expr::intern({.op = Op::Max, .operands = {result, end}});
+    }
   }
   return result;
+}
+
+/// Those before `position` in `packed` that it coexists with, but for any that lies below another
+/// of them for the same reason.
+std::vector<size_t> supportsOf(const std::vector<Place>& packed, size_t position) {
+  std::vector<size_t> supports;
+  for (size_t other = position; other-- > 0;) {
+    const auto coexists = [&](size_t upper) { return packed[upper].coexistsWith(packed[other]); };
+    if (coexists(position) && std::ranges::none_of(supports, coexists)) {
+      supports.push_back(other);
+    }
+  }
+  return supports;
 }
 
 /// Keeps the order of `packed`, and starts each above all those below that it coexists with. That
@@ -52,10 +73,8 @@ Workspace layOut(Device device, const std::vector<Place>& packed) {
   Exprs ends;
   for (const Place& place : packed) {
     Exprs below;
-    for (size_t other = 0; other < ends.size(); ++other) {
-      if (place.coexistsWith(packed[other])) {
-        below.push_back(ends[other]);
-      }
+    for (const size_t support : supportsOf(packed, ends.size())) {
+      below.push_back(ends[support]);
     }
     const Expr start = highest(below);
     workspace.slots.push_back({place.temporary->buffer.name, start, place.temporary->elements});

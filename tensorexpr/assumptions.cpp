@@ -146,8 +146,12 @@ bool Assumptions::mergeWithEarlierLimit(const Expr& condition) {
 }
 
 void Assumptions::learn(const Expr& a, const Expr& b) {
-  Expr replaced = substitute(a, replacements_);
-  Expr kept = substitute(b, replacements_);
+  Rewriter replace([this](const Expr& node) {
+    const auto replacement = replacements_.find(node);
+    return replacement == replacements_.end() ? node : replacement->second;
+  });
+  Expr replaced = replace(a);
+  Expr kept = replace(b);
   if (isBetterReplaced(kept, replaced)) {
     std::swap(replaced, kept);
   }
@@ -155,7 +159,9 @@ void Assumptions::learn(const Expr& a, const Expr& b) {
     return;
   }
   for (auto& [key, value] : replacements_) {
-    value = substitute(value, {{replaced, kept}});
+    if (value == replaced || !value->operands.empty()) {
+      value = substitute(value, {{replaced, kept}});
+    }
   }
   replacements_.emplace(replaced, kept);
   learned_ = true;
