@@ -17,6 +17,7 @@
 #include "loopnest/schedulers/gpu_scheduler.h"
 #include "loopnest/schedulers/random_scheduler.h"
 #include "loopnest/schedulers/sweeps.h"
+#include "loopnest/shared_kernels.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/verifier.h"
 
@@ -69,36 +70,44 @@ ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& op
   return result;
 }
 
-KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants,
-                    const ScheduleOptions& options, Assumptions& assume) {
+KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants, bool isRelaxed,
+                    const TargetOf& targetOf, Assumptions& assume) {
   KernelStep step{.device = device};
   for (const auto& [condition, body] : variants) {
     KernelCall call = extractKernel(body);
-    if (options.targetOf(device).isGpu && indicesFitIn32Bits(body, assume)) {
+    if (targetOf(device).isGpu && indicesFitIn32Bits(body, assume)) {
       call = withNarrowIndices(std::move(call));
     }
-    call.kernel.allowContraction = options.relaxed;
+    call.kernel.allowContraction = isRelaxed;
     verify(call.kernel);
     step.variants.push_back({condition, std::move(call)});
   }
   return step;
 }
 
-void addKernels(const KernelGroup& group, ScheduleOptions options, Assumptions& assume,
-                ScheduleBuilder& builder) {
-  options.relaxed = options.relaxed && !needsExactTerms(group);
-  const ScheduledGroup scheduled =
-      scheduleGroup(options.relaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
+GroupKernels makeKernels(const KernelGroup& group, const ScheduleOptions& options,
+                         Assumptions& assume) {
+  const bool isRelaxed = options.relaxed && !needsExactTerms(group);
+  ScheduledGroup scheduled =
+      scheduleGroup(isRelaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
+  GroupKernels kernels{.scratch = std::move(scheduled.scratch)};
+  for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
+    kernels.steps.push_back(makeStep(group.device, variants, isRelaxed, options.targetOf, assume));
+  }
+  return kernels;
+}
+
+void addKernels(const KernelGroup& group, GroupKernels kernels, ScheduleBuilder& builder) {
   for (const Stage* stage : group.stored) {
     if (!stage->isCheck) {
       builder.addBuffer(stage->buffer, product(stage->sizes), group.device);
     }
   }
-  for (const Scratch& scratch : scheduled.scratch) {
+  for (const Scratch& scratch : kernels.scratch) {
     builder.addBuffer(scratch.buffer, scratch.elements, group.device);
   }
-  for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
-    builder.addStep(makeStep(group.device, variants, options, assume));
+  for (KernelStep& step : kernels.steps) {
+    builder.addStep(std::move(step));
   }
 }
 
@@ -115,6 +124,10 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
   std::vector<KernelGroup> groups = groupAroundWrites(stages, outputs, options.targetOf, assume);
 
   ScheduleBuilder builder(outputs, reuseInPlace(groups, outputs));
+  const auto scheduleOne = [&options](const KernelGroup& group, Assumptions& known) {
+    return makeKernels(group, options, known);
+  };
+  SharedKernels shared(groups, options.misalignments, scheduleOne, assume);
   for (const KernelGroup& group : groups) {
     if (const Stage& stage = *group.stored.front();
         stage.call && stage.call->routine.library != Library::Generated) {
@@ -122,7 +135,7 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
       builder.addBuffer(stage.buffer, product(stage.sizes), stage.device, isAten);
       builder.addStep(CallStep{stage.device, *stage.call});
     } else {
-      addKernels(group, options, assume, builder);
+      addKernels(group, shared.kernelsFor(group), builder);
     }
     builder.explainNewSteps(group);
   }

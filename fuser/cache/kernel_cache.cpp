@@ -5,7 +5,9 @@
 #include <deque>
 #include <future>
 #include <map>
+#include <string_view>
 #include <thread>
+#include <tuple>
 
 #include "fuser/activity.h"
 #include "fuser/cache/build_id.h"
@@ -109,16 +111,32 @@ std::shared_ptr<const SharedKernel> findOrCompileOne(const Kernel& kernel, const
   return {entry, &entry->shared};
 }
 
+/// For each request, the position of the first for a copy of the same kernel. Copies share their
+/// body, so finding them takes no printing.
+std::vector<size_t> findOriginals(const std::vector<KernelRequest>& requests) {
+  std::map<std::tuple<const void*, std::string_view, const Backend*>, size_t> firsts;
+  std::vector<size_t> originals;
+  for (const auto& [kernel, backend] : requests) {
+    const void* body = kernel->body.visit([](const auto& root) -> const void* { return &root; });
+    originals.push_back(
+        firsts.try_emplace({body, kernel->name, backend}, originals.size()).first->second);
+  }
+  return originals;
+}
+
 }  // namespace
 
 std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
     const std::vector<KernelRequest>& requests, const Options& options) {
   std::vector<std::shared_ptr<const SharedKernel>> kernels(requests.size());
+  const std::vector<size_t> originals = findOriginals(requests);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t position = next++; position < requests.size(); position = next++) {
       const auto& [kernel, backend] = requests[position];
-      kernels[position] = findOrCompileOne(*kernel, *backend, options);
+      if (originals[position] == position) {
+        kernels[position] = findOrCompileOne(*kernel, *backend, options);
+      }
     }
   };
   const size_t threads = std::min<size_t>(
@@ -131,6 +149,9 @@ std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
   work();
   for (std::future<void>& helper : helpers) {
     helper.get();
+  }
+  for (size_t position = 0; position < requests.size(); ++position) {
+    kernels[position] = kernels[originals[position]];
   }
   return kernels;
 }

@@ -103,6 +103,30 @@ def test_a_step_takes_at_most_one_kernel_for_each_parameter(backend):
     assert check_in_place(ADAM, adam_state(sizes)).calls[0].kernel_launches <= len(sizes)
 
 
+MANY_SIZES = [(2 + n,) for n in range(40)] + [(3, 2 + n, 5) for n in range(40)] + [(70_001,)]
+
+
+@pytest.mark.backends("native", "simulated_gpu", "cuda")
+def test_parameters_of_many_sizes_share_a_kernel(backend):
+    report = check_in_place(ADAM.replace("0.999", "0.998"), adam_state(MANY_SIZES))
+    assert report.calls[0].kernel_launches == len(MANY_SIZES)
+    assert report.calls[0].kernels_compiled == 1
+
+
+@pytest.mark.backends("native", "simulated_gpu", "cuda")
+def test_norms_of_many_sizes_share_kernels(backend):
+    calls = [([each[skip:].round() for each in tensors(0, MANY_SIZES)[1:]],) for skip in (0, 1)]
+    report = check("torch.ops.aten._foreach_norm(a, 1)", *calls, exact=True)
+    assert all(call.kernels_compiled <= 12 for call in report.calls)
+
+
+@pytest.mark.backends("native", "simulated_gpu", "cuda")
+def test_a_shared_kernel_gets_each_items_own_scalars_and_alignment(backend):
+    items = [sample(50 + n, seed=n)[n % 3 :] for n in range(30)]
+    factors = [0.5 + n for n in range(30)]
+    check(", ".join(f"a[{n}] * b[{n}]" for n in range(30)), (items, factors), exact=True)
+
+
 @pytest.mark.backends("native", "cuda")
 @pytest.mark.parametrize("starts", [(0, 8, 16), (16, 8, 0), (0, 7, 16), (16, 0, 12), (3, 3, 16)])
 def test_targets_in_one_buffer(backend, starts):
