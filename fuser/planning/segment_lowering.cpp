@@ -23,7 +23,7 @@ struct ListedTensors {
   size_t count = 0;
   uint64_t kind = 0;
 
-  /// Sizes of 0 and 1 count where items differ in them, and so not in a batch of one.
+  /// Dtypes, and sizes of 0 and 1, count where items differ in them: not in a batch of one.
   void add(const Value& value, const Assumptions& assume) {
     if (!value.is<Value::List>()) {
       return;
@@ -33,7 +33,7 @@ struct ListedTensors {
       if (!item.is<Tensor>()) {
         continue;
       }
-      uint64_t classes = 0;
+      auto classes = static_cast<uint64_t>(item.as<Tensor>().dtype());
       for (const Expr& size : item.as<Tensor>().sizes()) {
         classes = followedBy(classes, sizeClassOf(assume.estimate(size)));
       }

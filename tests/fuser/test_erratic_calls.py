@@ -52,6 +52,13 @@ def test_long_lists_of_changing_lengths(backend):
     assert calls[-1].kernel_launches == 1
 
 
+def test_long_lists_of_changing_dtypes(backend):
+    def make_call(chance):
+        return ([sample(5, dtype=chance.choice([torch.int32, torch.int64])) for _ in range(16)],)
+
+    assert plans_of(activities_of("torch.stack(a).sum(0) * 2", make_call, 30)[7:]) == 0
+
+
 def test_many_ragged_arguments(backend):
     source = " + ".join(f"{name}.sum(0)" for name in "abcdefghijklmnop")
     calls = activities_of(source, lambda chance: ragged(chance, 16), 300)
