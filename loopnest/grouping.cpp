@@ -21,6 +21,8 @@ namespace {
 
 // These bound a kernel's code, and with it compile time, registers and parameters.
 constexpr size_t kMaxEvaluationsPerRegion = 192;
+/// One region of a long join may take them all, and inlining recurses once for each.
+constexpr size_t kMaxEvaluationsPerGroup = 1024;
 constexpr size_t kMaxDuplicatedEvaluations = 256;
 constexpr size_t kMaxStoresPerGroup = 12;
 /// Of the groups that a stage tries to join, so that thousands of unrelated ones take linear time.
@@ -186,7 +188,8 @@ class Grouper {
   bool isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads) const {
     const auto wouldGrowTooLarge = [&](const StageRead& read) {
       const StageGroup& group = groups_[read.group];
-      return group.evaluations + reads.size() > kMaxEvaluationsPerRegion * group.regions.count();
+      return group.evaluations + reads.size() >
+             std::min(kMaxEvaluationsPerRegion * group.regions.count(), kMaxEvaluationsPerGroup);
     };
     return std::ranges::none_of(reads, wouldGrowTooLarge) &&
            costs_.isWorthInlining(stage, reads, groups_, (*targetOf_)(stage.device), *assume_);

@@ -1,6 +1,7 @@
 """A chain of operators that move elements about is cut into kernels of bounded size."""
 
 import pytest
+import torch
 
 from harness import check, sample
 
@@ -33,3 +34,9 @@ def test_a_few_kernels_serve_the_whole_chain(name, backend):
 def test_views_of_views_start_again_from_strides(backend):
     for call in check_chain("a = a.view(-1).view(b.shape)", 100).calls:
         assert (call.plans, call.kernel_launches) == (2, 2)
+
+
+def test_one_part_of_a_long_join_does_not_take_the_room_of_all(backend):
+    source = "\n".join([*["a = a * b + 1"] * 800, f"return torch.cat([a{', b' * 50}])"])
+    a, b = sample(37, dtype=torch.int32), sample(37, dtype=torch.int32, seed=1)
+    assert check(source, (a, b), exact=True).calls[0].kernel_launches > 1
