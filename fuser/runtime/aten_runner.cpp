@@ -94,7 +94,7 @@ AtenRunner::AtenRunner(const Subgraph& subgraph, Program::Range range)
   inputs_ = std::move(copy.inputs);
   outputs_ = std::move(copy.outputs);
   ignoredOutputCount_ = copy.graph->outputs().size() - outputs_.size();
-  code_ = torch::jit::Code(copy.graph, "<fusion group>");
+  code_ = codeFor(copy.graph, exceptionsOf(*subgraph.graph));
 }
 
 void AtenRunner::run(Frame& frame) const {
@@ -103,7 +103,7 @@ void AtenRunner::run(Frame& frame) const {
     stack.push_back(frame[id]);
   }
   frame.releaseDead(inputs_, end_);
-  torch::jit::InterpreterState(code_).run(stack);
+  code_(stack);
   torch::jit::drop(stack, ignoredOutputCount_);
   if (isLast_) {
     frame.finishFromStack();

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <torch/csrc/jit/runtime/interpreter.h>
-
 #include <map>
 
 #include "fuser/runtime/frame.h"
+#include "fuser/runtime/graph_code.h"
 #include "tensorexpr/mutex.h"
 
 namespace fusewire {
 
-/// Runs some of a group's instructions in TorchScript's interpreter, so that they do, and raise,
-/// what they would without Fusewire.
+/// Runs the nodes of some of a group's instructions, so that they do, and raise, what they would
+/// without Fusewire.
 class AtenRunner {
  public:
   AtenRunner(const Subgraph& subgraph, Program::Range range);
@@ -24,7 +23,7 @@ class AtenRunner {
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   size_t ignoredOutputCount_ = 0;
-  torch::jit::Code code_;
+  GraphCode code_;
 };
 
 /// One runner for each range, so that the groups within a block have one set of plans.

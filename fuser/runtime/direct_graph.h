@@ -1,9 +1,10 @@
 #pragma once
 
-// The way in for `torch.compile`. TorchScript's executor would run a graph unfused once, and then
-// rewrite it in ways that change results. So the Python package hides its graph from the executor,
-// in one `fusewire::DirectGraph` node. The node has the graph as `attr::Subgraph`, as `attr::value`
-// a number that no other such node has, and as `attr::train` whether it is part of a training step.
+// The way in for `torch.compile`. TorchScript's executor would run a graph unfused once, rewrite it
+// in ways that change results, and change the types of exceptions. So the Python package only has
+// it run one `fusewire::DirectGraph` node, once. The node has the graph as `attr::Subgraph`, and as
+// `attr::train` whether that is part of a training step. It returns a module whose method `run`
+// takes the graph's inputs and gives a list of its outputs.
 
 #include <torch/csrc/jit/ir/ir.h>
 
@@ -13,7 +14,7 @@ namespace fusewire {
 
 using GraphPass = void (*)(std::shared_ptr<torch::jit::Graph>&);
 
-/// What such a node does: it runs its graph as `makeGroups` leaves it.
+/// What such a node does. The method runs the graph as `makeGroups` leaves it.
 torch::jit::Operation makeDirectOperation(const torch::jit::Node* node, GraphPass makeGroups);
 
 }  // namespace fusewire

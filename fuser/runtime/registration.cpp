@@ -14,6 +14,7 @@
 #include "fuser/process.h"
 #include "fuser/runtime/direct_graph.h"
 #include "fuser/runtime/failures.h"
+#include "fuser/runtime/graph_code.h"
 #include "fuser/runtime/group.h"
 #include "fuser/runtime/node_reader.h"
 #include "fuser/runtime/recorder.h"
@@ -38,9 +39,9 @@ torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
     group = std::make_shared<Group>(subgraph, options);
   } catch (const std::exception& failure) {
     reportInternalFailure(failure, options);
-    return [code = torch::jit::Code(subgraph, "<fusion group>")](torch::jit::Stack& stack) {
+    return [code = codeFor(subgraph, exceptionsOf(*subgraph))](torch::jit::Stack& stack) {
       counters.fallbackCalls.add();
-      torch::jit::InterpreterState(code).run(stack);
+      code(stack);
     };
   }
   auto* const owner = const_cast<torch::jit::Graph*>(node->owningGraph());
@@ -52,6 +53,7 @@ torch::jit::Operation makeGroupOperation(const torch::jit::Node* node) {
   };
 }
 
+template <auto pass>
 void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
   const Options options = currentOptions();
   const auto roleInPass = [&](const torch::jit::Node* node) {
@@ -61,7 +63,7 @@ void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
   const FusionPolicy policy{
       .roleOf = roleInPass, .minGroupSize = options.minGroupSize, .maxGroupSize = kMaxGroupSize};
   try {
-    counters.groups.add(static_cast<int64_t>(fuseGraph(graph, policy)));
+    counters.groups.add(static_cast<int64_t>(pass(graph, policy)));
   } catch (const torch::jit::ErrorReport&) {
     throw;
   } catch (const std::exception& failure) {
@@ -70,7 +72,7 @@ void makeGroups(std::shared_ptr<torch::jit::Graph>& graph) {
 }
 
 torch::jit::Operation makeDirectGraphOperation(const torch::jit::Node* node) {
-  return makeDirectOperation(node, makeGroups);
+  return makeDirectOperation(node, makeGroups<outlineRuns>);
 }
 
 void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
@@ -81,7 +83,7 @@ void fusionPass(std::shared_ptr<torch::jit::Graph>& graph) {
   if (!isEnabled() || !torch::jit::tensorExprFuserEnabled()) {
     return;
   }
-  makeGroups(graph);
+  makeGroups<fuseGraph>(graph);
 }
 
 /// PyTorch's binary interface changes with each minor version, and a mismatch can crash.

@@ -7,6 +7,7 @@ def test_scaled_sum(backend):
 
 from harness.backends import environment
 from harness.checking import check
+from harness.compiling import check_compiled
 from harness.inputs import (
     ALL_DTYPES,
     FLOAT_DTYPES,
@@ -27,6 +28,7 @@ __all__ = [
     "INTEGER_DTYPES",
     "LAYOUTS",
     "check",
+    "check_compiled",
     "edge_values",
     "environment",
     "fresh",

@@ -59,19 +59,26 @@ def _annotation(value):
     return "Optional[Tensor]" if value is None else type(value).__name__
 
 
+def python_function(text, argument_count):
+    """From source text, as `check` takes it."""
+    names = string.ascii_lowercase[:argument_count]
+    namespace = dict(_NAMES_IN_SOURCE)
+    exec(f"def function({', '.join(names)}):\n{_body(text)}\n", namespace)
+    return namespace["function"]
+
+
+def _body(text):
+    body = textwrap.dedent(text).strip()
+    return textwrap.indent(body if "return " in body else f"return {body}", "    ")
+
+
 @functools.cache
 def _compile(text, annotations):
-    body = textwrap.dedent(text).strip()
-    body = textwrap.indent(body if "return " in body else f"return {body}", "    ")
     names = string.ascii_lowercase[: len(annotations)]
-
-    namespace = dict(_NAMES_IN_SOURCE)
-    exec(f"def function({', '.join(names)}):\n{body}\n", namespace)
-
     typed = ", ".join(f"{name}: {kind}" for name, kind in zip(names, annotations, strict=True))
     resolve = torch._jit_internal.createResolutionCallbackFromEnv(
         types.SimpleNamespace(**_NAMES_IN_SOURCE)
     )
     unit = torch.jit.CompilationUnit()
-    unit.define(f"def function({typed}):\n{body}\n", resolve)
-    return namespace["function"], unit.function
+    unit.define(f"def function({typed}):\n{_body(text)}\n", resolve)
+    return python_function(text, len(annotations)), unit.function

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import fusewire
-from harness import backends, environment, recording, run_python, sample
+from harness import backends, check_compiled, environment, recording, run_python, sample
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -163,7 +163,7 @@ def test_kinds_of_argument(function, backend):
 def test_a_bad_index_raises():
     fused = compiled(lambda x, i: x[i] * 2 + 1)
     fused(sample(4, 3), torch.tensor([0, 3]))
-    with pytest.raises((IndexError, RuntimeError), match="index 4 is out of bounds"):
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
         fused(sample(4, 3), torch.tensor([0, 4]))
 
 
@@ -179,3 +179,22 @@ def test_while_fusion_is_off_aten_runs_the_graph():
 def test_interpreted():
     with environment(FUSEWIRE_BACKEND="interpreter"):
         check(lambda x: x.softmax(0) * 2, (sample(5, 3),))
+
+
+def test_a_result_that_aten_leaves_undefined_is_none():
+    def attend(x, packed, bias):
+        layers = (packed, bias, packed[:8], bias[:8])
+        return torch._native_multi_head_attention(x * 2 + 1, x, x, 8, 2, *layers, None, False)
+
+    with torch.no_grad():
+        report = check_compiled(attend, (sample(3, 5, 8), sample(24, 8) / 8, sample(24)))
+    assert report.errors == [None]
+
+
+def test_overloads_with_like_arguments_are_told_apart():
+    library = torch.library.Library("overloads_test", "DEF")
+    for name, step in (("up", 1), ("down", -1)):
+        library.define(f"moved.{name}(Tensor x) -> Tensor")
+        library.impl(f"moved.{name}", lambda x, by=step: x + by, "CompositeExplicitAutograd")
+    moved = torch.ops.overloads_test.moved
+    check_compiled(lambda x: moved.up(x) * moved.down(x) * 2 + moved.down(x), (sample(5),))

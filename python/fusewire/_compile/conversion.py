@@ -1,14 +1,14 @@
 """Builds a TorchScript function from nodes of an FX graph of ATen operators."""
 
-import itertools
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import _C, fx
 from torch._ops import OpOverload
+
+from fusewire._compile.numbers import are_small
 
 _TENSOR = _C.TensorType.get()
 _INT = _C.IntType.get()
@@ -16,27 +16,17 @@ _FLOAT = _C.FloatType.get()
 _BOOL = _C.BoolType.get()
 _NUMBER = _C.NumberType.get()
 
-# TorchScript's arithmetic on numbers is Python's.
-_ON_NUMBERS = {
+# These agree with Python's while `numbers.are_small` holds of operands and result, and the divisor
+# is not 0. A plan needs them to know how sizes are related. All other arithmetic is left to Python.
+_ON_INTEGERS = {
     operator.add: "aten::add",
     operator.sub: "aten::sub",
     operator.mul: "aten::mul",
-    operator.truediv: "aten::div",
     operator.floordiv: "aten::floordiv",
     operator.mod: "aten::remainder",
     operator.neg: "aten::neg",
-    operator.eq: "aten::eq",
-    operator.ne: "aten::ne",
-    operator.lt: "aten::lt",
-    operator.le: "aten::le",
-    operator.gt: "aten::gt",
-    operator.ge: "aten::ge",
-    math.ceil: "aten::ceil",
-    math.floor: "aten::floor",
-    torch.sym_float: "aten::Float",
     torch.sym_max: "prim::max",
     torch.sym_min: "prim::min",
-    torch.sym_not: "aten::__not__",
 }
 
 _CONSTANTS = (bool, int, float, complex, str, torch.device, torch.dtype, torch.layout, type(None))
@@ -47,8 +37,6 @@ _MEMORY_FORMATS = (
     torch.channels_last,
     torch.channels_last_3d,
 )
-
-_function_numbers = itertools.count()
 
 
 class Inconvertible(Exception):
@@ -71,6 +59,54 @@ def _without_optional(jit_type: Any) -> Any:
     return jit_type.getElementType() if isinstance(jit_type, _C.OptionalType) else jit_type
 
 
+def _typed_outputs(node: Any, types: list[Any]) -> list[Any]:
+    return [value.setType(each) for value, each in zip(node.outputs(), types, strict=True)]
+
+
+def _is_integer_arithmetic(node: fx.Node) -> bool:
+    """Not if it has large operands already, as a hash has. Its result may still be an input."""
+
+    def is_small_integer(operand: object) -> bool:
+        example = operand.meta.get("val") if isinstance(operand, fx.Node) else operand
+        if isinstance(example, torch.SymInt):
+            example = example.node.hint or 0
+        return type(example) is int and are_small(example)
+
+    return node.target in _ON_INTEGERS and all(map(is_small_integer, node.args))
+
+
+def _conversion_of_item(node: fx.Node) -> str:
+    """The operator that gives a `Scalar` result, as of `item`, the type of the node's example."""
+    kinds = {"int": "aten::Int", "float": "aten::Float"}
+    wanted = str(_type_of(node.meta.get("val")))
+    dtypes = [getattr(used.meta.get("val"), "dtype", None) for used in node.all_input_nodes]
+    if wanted not in kinds or torch.uint64 in dtypes:
+        raise Inconvertible
+    return kinds[wanted]
+
+
+def _resolves_to(call: Any, schema: Any) -> bool:
+    """TorchScript finds an overload by the operands' types, and it must be this one.
+
+    Only if ATen's `.Tensor` overload is given a number may it be the like `.Scalar` one.
+    """
+    try:
+        found: Any = _C.parse_schema(call.schema())
+    except RuntimeError:
+        return False
+    if found.overload_name == schema.overload_name:
+        return bool(found == schema)
+    has_number_for_tensor = any(
+        _without_optional(argument.type) == _TENSOR and operand.type().isSubtypeOf(_NUMBER)
+        for argument, operand in zip(schema.arguments, call.inputs(), strict=True)
+    )
+    return (
+        has_number_for_tensor
+        and [each.name for each in found.arguments] == [each.name for each in schema.arguments]
+        and [each.type for each in found.returns] == [each.type for each in schema.returns]
+    )
+
+
 def items_of(node: fx.Node) -> list[fx.Node]:
     """The nodes that take a node's several results apart."""
     is_several = isinstance(node.meta.get("val"), tuple | list)
@@ -78,11 +114,16 @@ def items_of(node: fx.Node) -> list[fx.Node]:
 
 
 class FunctionBuilder:
-    """Takes nodes in order. Any other node that they use becomes an input."""
+    """Takes calls of operators in order. Any other node that they use becomes an input.
+
+    Arithmetic on integers is repeated within the function, so the caller must have done it without
+    error, and must check `integers`.
+    """
 
     def __init__(self, module: fx.GraphModule) -> None:
         self.inputs: list[fx.Node] = []
-        self.nodes: list[fx.Node] = []  # Those that have a value of their own here.
+        self.nodes: list[fx.Node] = []  # Those that the function computes, in order.
+        self.integers: list[fx.Node] = []  # Inputs, and results of arithmetic.
         self.is_empty = True
         self._module = module
         self._graph: Any = _C.Graph()
@@ -91,41 +132,38 @@ class FunctionBuilder:
     def add(self, node: fx.Node) -> None:
         """Also adds `items_of(node)`. After `Inconvertible`, the function does what it did."""
         example = node.meta.get("val")
-        if isinstance(example, tuple | list) and len(items_of(node)) < len(node.users):
+        is_several = isinstance(example, tuple | list)
+        if not isinstance(node.target, OpOverload):
             raise Inconvertible
-        if isinstance(node.target, OpOverload):
+        if is_several and len(items_of(node)) < len(node.users):
+            raise Inconvertible
+        try:
             results = self._call_operator(node.target, node)
-        elif node.target in _ON_NUMBERS:
-            operands = [self._argument(operand, None) for operand in node.args]
-            results = self._call(_ON_NUMBERS[node.target], operands, [_type_of(example)])
-        else:
-            raise Inconvertible
+        except (RuntimeError, TypeError) as error:  # As for an integer that int64 cannot hold.
+            raise Inconvertible from error
 
         self.is_empty = False
-        if not isinstance(example, tuple | list):
+        if not is_several:
             self._define(node, results[0] if results else self._graph.insertConstant(None))
             return
+        self.nodes.append(node)
         if len(results) == 1 and isinstance(results[0].type(), _C.ListType):
-            item_types = [results[0].type().getElementType()] * len(example)
+            item_types = [results[0].type().getElementType()] * len(cast(Sequence[Any], example))
             results = self._insert("prim::ListUnpack", results, item_types)
         for item in items_of(node):
             self._define(item, results[cast(int, item.args[1])])
 
-    def finish(self, outputs: Sequence[fx.Node], trains: bool) -> Any:
-        """A function from `inputs` to a tuple of `outputs`."""
+    def finish(self, outputs: Sequence[fx.Node], trains: bool) -> Callable[..., Any]:
+        """A function from `inputs` to a list of `outputs`."""
         for node in outputs:
             self._graph.registerOutput(self._values[node])
         # See fuser/runtime/direct_graph.h.
-        wrapper: Any = _C.Graph()
-        inputs = [wrapper.addInput().setType(value.type()) for value in self._graph.inputs()]
-        call = wrapper.insertNode(wrapper.create("fusewire::DirectGraph", inputs, len(outputs)))
-        call.g_("Subgraph", self._graph).i_("value", next(_function_numbers)).i_("train", trains)
-        for inner, outer in zip(self._graph.outputs(), call.outputs(), strict=True):
-            outer.setType(inner.type())
-        together = wrapper.insertNode(wrapper.create("prim::TupleConstruct", list(call.outputs())))
-        together.output().setType(_C.TupleType([value.type() for value in call.outputs()]))
-        wrapper.registerOutput(together.output())
-        return _C._create_function_from_graph("compiled", wrapper)
+        maker: Any = _C.Graph()
+        direct = maker.insertNode(maker.create("fusewire::DirectGraph", [], 1))
+        direct.g_("Subgraph", self._graph).i_("train", trains)
+        maker.registerOutput(direct.output().setType(_C.AnyType.get()))
+        module: Any = _C._create_function_from_graph("make", maker)()
+        return cast(Callable[..., Any], module._get_method("run"))
 
     def _define(self, node: fx.Node, value: Any) -> None:
         self._values[node] = value
@@ -133,6 +171,8 @@ class FunctionBuilder:
 
     def _call_operator(self, target: OpOverload, node: fx.Node) -> list[Any]:
         schema: Any = target._schema
+        if not schema.returns and not schema.is_mutable:
+            raise Inconvertible  # It is a check or an effect, past which nothing may move.
         given = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
         given |= node.kwargs
         operands = []
@@ -141,34 +181,21 @@ class FunctionBuilder:
             if argument.N is not None and isinstance(value, int):
                 value = [value] * argument.N
             operands.append(self._argument(value, argument.type))
-        names = [argument.name for argument in schema.arguments]
-        results = self._call(schema.name, operands, [each.type for each in schema.returns], names)
-        if len(results) == 1 and results[0].type() == _NUMBER:  # As `item` gives.
-            return [self._converted(results[0], _type_of(node.meta.get("val")))]
-        return results
 
-    def _call(
-        self, kind: str, operands: list[Any], types: list[Any], names: list[str] | None = None
-    ) -> list[Any]:
-        """TorchScript finds the overload by the operands' types. It must have these argument names.
-
-        So a `.Tensor` overload that is given a number becomes the `.Scalar` one.
-        """
-        node = self._graph.insertNode(self._graph.create(kind, operands, len(types)))
-        text = node.schema()
-        found = None if text == "(no schema)" else _C.parse_schema(text)
-        if (
-            found is None
-            or [each.type for each in found.returns] != types
-            or (names is not None and [each.name for each in found.arguments] != names)
-        ):
-            node.destroy()
+        types = [each.type for each in schema.returns]
+        conversion = _conversion_of_item(node) if types == [_NUMBER] else None
+        call = self._graph.create(schema.name, operands, len(types))
+        if not _resolves_to(call, schema):
+            call.destroy()
             raise Inconvertible
-        return [value.setType(each) for value, each in zip(node.outputs(), types, strict=True)]
+        results = _typed_outputs(self._graph.insertNode(call), types)
+        if conversion is None:
+            return results
+        return self._insert(conversion, results, [_type_of(node.meta["val"])])
 
     def _insert(self, kind: str, operands: list[Any], types: list[Any]) -> list[Any]:
         node = self._graph.insertNode(self._graph.create(kind, operands, len(types)))
-        return [value.setType(each) for value, each in zip(node.outputs(), types, strict=True)]
+        return _typed_outputs(node, types)
 
     def _argument(self, given: Any, wanted: Any) -> Any:
         wanted = _without_optional(wanted)
@@ -191,14 +218,8 @@ class FunctionBuilder:
             # To ATen it is a number, though not to TorchScript.
             return self._insert("prim::unchecked_cast", [value], [_NUMBER])[0]
         if wanted == _FLOAT and value.type() == _INT:
-            return self._converted(value, _FLOAT)
+            return self._insert("aten::Float", [value], [_FLOAT])[0]
         return value
-
-    def _converted(self, number: Any, wanted: Any) -> Any:
-        kinds = {"int": "aten::Int", "float": "aten::Float"}
-        if str(wanted) not in kinds:
-            raise Inconvertible
-        return self._insert(kinds[str(wanted)], [number], [wanted])[0]
 
     def _value_of(self, node: fx.Node) -> Any:
         if node in self._values:
@@ -208,7 +229,13 @@ class FunctionBuilder:
             example = operator.attrgetter(str(node.target))(self._module)
         elif node.target is operator.getitem and example is None:
             return self._graph.insertConstant(None)
-        input_type = _type_of(example)
-        self._values[node] = self._graph.addInput().setType(input_type)
-        self.inputs.append(node)
+        value_type = _type_of(example)
+        if _is_integer_arithmetic(node):
+            operands = [self._argument(operand, _INT) for operand in node.args]
+            self._define(node, self._insert(_ON_INTEGERS[node.target], operands, [_INT])[0])
+        else:
+            self._values[node] = self._graph.addInput().setType(value_type)
+            self.inputs.append(node)
+        if value_type == _INT:
+            self.integers.append(node)
         return self._values[node]

@@ -1,5 +1,6 @@
 """Turns an ATen graph into Python code that calls TorchScript functions, usually just one."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from torch import fx
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 from fusewire._compile.conversion import FunctionBuilder, Inconvertible, items_of
+from fusewire._compile.numbers import are_small, formula_of, is_arithmetic, predict_size
 
 aten = torch.ops.aten
 
@@ -41,7 +43,10 @@ def compile_graph(
 
 
 class _OuterGraph:
-    """Calls the pieces, and runs between them the nodes that TorchScript cannot express."""
+    """Calls the pieces, and runs between them the nodes that TorchScript cannot express.
+
+    Arithmetic on numbers goes ahead of the piece in which it stands, so that it cuts none.
+    """
 
     def __init__(self, module: fx.GraphModule, trains: bool) -> None:
         self._module = module
@@ -49,7 +54,7 @@ class _OuterGraph:
         self._graph = fx.Graph()
         self._piece = FunctionBuilder(module)
         self._converted: set[fx.Node] = set()
-        self._piece_count = 0
+        self._constant_count = 0
 
         arguments = self._graph.placeholder("arguments")
         self._copies = {
@@ -57,9 +62,10 @@ class _OuterGraph:
             for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
         }
         self._graph.call_method("clear", (arguments,))
+        self._symbols = {formula_of(node): copy for node, copy in self._copies.items()}
 
     def add(self, node: fx.Node) -> None:
-        if node.op == "placeholder" or node in self._converted:
+        if node.op == "placeholder" or node in self._converted or _passed_while_tracing(node):
             return
         if node.op == "call_function":
             try:
@@ -69,22 +75,54 @@ class _OuterGraph:
             else:
                 self._converted |= {node, *items_of(node)}
                 return
-        if node.op != "get_attr":
+        goes_ahead = is_arithmetic(node) and all(map(self._provide, node.all_input_nodes))
+        if node.op != "get_attr" and not goes_ahead:
             self.end_piece()
         self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
+
+    def _provide(self, number: fx.Node) -> bool:
+        """Tries to give `number` a value before the current piece has run."""
+        if number not in self._copies:
+            size = predict_size(number, self._symbols, self._graph)
+            if size is None:
+                return False
+            self._copies[number] = size
+        return True
 
     def end_piece(self) -> None:
         piece, self._piece = self._piece, FunctionBuilder(self._module)
         if piece.is_empty:
             return
-        outputs = [node for node in piece.nodes if not self._converted.issuperset(node.users)]
-        name = f"fusewire_piece_{self._piece_count}"
-        self._piece_count += 1
-        setattr(self._module, name, piece.finish(outputs, self._trains))
-        inputs = [self._copies[node] for node in piece.inputs]
-        results = self._graph.call_method("__call__", (self._graph.get_attr(name), *inputs))
+        outputs = [
+            node
+            for node in piece.nodes
+            if node not in self._copies and not self._converted.issuperset(node.users)
+        ]
+        converted = piece.finish(outputs, self._trains)
+        if piece.integers:
+            in_python = functools.cache(
+                functools.partial(_python_function, piece.inputs, piece.nodes, outputs)
+            )
+
+            def choose(*integers: int) -> Callable[..., Any]:
+                return converted if are_small(*integers) else in_python()
+
+            function = self._call(self._constant(choose), piece.integers)
+        else:
+            function = self._constant(converted)
+        results = self._call(function, piece.inputs)
         for position, node in enumerate(outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (results, position))
+
+    def _constant(self, value: object) -> fx.Node:
+        name = f"fusewire_constant_{self._constant_count}"
+        self._constant_count += 1
+        setattr(self._module, name, value)
+        return self._graph.get_attr(name)
+
+    def _call(self, function: fx.Node, arguments: list[fx.Node]) -> fx.Node:
+        copies = [self._copies[node] for node in arguments]
+        return self._graph.call_method("__call__", (function, *copies))
 
     def finish(self) -> Callable[[list[Any]], Any]:
         forward = fx.GraphModule(self._module, self._graph).forward
@@ -97,6 +135,26 @@ class _OuterGraph:
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
+
+
+def _python_function(
+    inputs: list[fx.Node], nodes: list[fx.Node], outputs: list[fx.Node]
+) -> Callable[..., Any]:
+    """What stands in for a piece when its integers are too large for it."""
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.get)
+    graph.output(tuple(copies[node] for node in outputs))
+    return fx.GraphModule({}, graph).forward
+
+
+def _passed_while_tracing(node: fx.Node) -> bool:
+    """`torch.export` checks the dtype and device before each `to`. Guards keep both as traced."""
+    if node.target is not aten._assert_tensor_metadata.default:
+        return False
+    sizes_and_strides = (*node.args[1:3], node.kwargs.get("size"), node.kwargs.get("stride"))
+    return all(each is None for each in sizes_and_strides)
 
 
 def _is_watching_for_aliases() -> bool:
