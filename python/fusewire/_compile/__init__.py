@@ -4,7 +4,9 @@ AOTAutograd turns what Dynamo captured into graphs of ATen operators, forward an
 is converted to TorchScript's IR, and from there on is compiled as a scripted function is.
 """
 
+import copy
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,14 +49,21 @@ def _decompositions() -> Any:
     return table
 
 
-def _prepare(joint: fx.Graph) -> None:
-    narrow_positions_of_maxima(joint)
-    keep_images_channels_last(joint)
-
-
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
-    _prepare(joint.graph)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    """The rewrites only save time and memory, so a graph on which they fail does without them."""
+    original = joint.graph
+    try:
+        rewritten = copy.deepcopy(original)
+        narrow_positions_of_maxima(rewritten)
+        keep_images_channels_last(rewritten)
+        joint.graph = rewritten
+        return min_cut_rematerialization_partition(joint, inputs, **options)
+    except Exception as error:
+        failure = f"Fusewire failed to rewrite a training graph: {error!r}"
+    joint.graph = original
+    passes = min_cut_rematerialization_partition(joint, inputs, **options)
+    warnings.warn(f"{failure}\nIt gives the same results, but may be slower.", stacklevel=1)
+    return passes
 
 
 def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:

@@ -10,6 +10,9 @@ import operator
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from fusewire._compile.numbers import SIZE_QUERIES
 
 aten = torch.ops.aten
 
@@ -47,12 +50,19 @@ def keep_images_channels_last(graph: fx.Graph) -> None:
     copies: dict[fx.Node, fx.Node] = {}  # In the layout that the original does not have.
 
     def copy_of(node: fx.Node, memory_format: torch.memory_format) -> fx.Node:
-        if node not in copies:
+        if node in copies:
+            return copies[node]
+        if node.target is aten.detach.default and node in changed:
+            # It must share memory with what it detaches.
+            original = copy_of(node.all_input_nodes[0], memory_format)
+            with graph.inserting_after(node):
+                copies[node] = graph.call_function(aten.detach.default, (original,))
+        else:
             with graph.inserting_after(_last_of_inputs(graph, node)):
                 copies[node] = graph.call_function(
                     aten.clone.default, (node,), {"memory_format": memory_format}
                 )
-            copies[node].meta.update(node.meta)
+        copies[node].meta.update(node.meta)
         return copies[node]
 
     for node in list(graph.nodes):
@@ -66,7 +76,8 @@ def keep_images_channels_last(graph: fx.Graph) -> None:
             node.update_arg(position, copy_of(source, torch.channels_last))
         elif changed.isdisjoint(node.all_input_nodes):
             continue
-        if any(tensor.dim() == 4 for tensor in _results_of(node)):
+        # Only a reduction has fewer dimensions than an image, and its result is contiguous.
+        if any(tensor.dim() >= 4 for tensor in _results_of(node)):
             changed.add(node)
 
 
@@ -82,24 +93,44 @@ def _results_of(node: fx.Node) -> list[torch.Tensor]:
 
 
 def _is_contiguous(tensor: torch.Tensor) -> bool:
-    """Without `is_contiguous`, which may add guards on symbolic sizes."""
-    return bool(torch._prims_common.is_contiguous_or_false(tensor))
+    """Whether a contiguous copy has the same strides, even in dimensions of size 1.
+
+    Those decide the layouts of later results. It adds no guards on symbolic sizes.
+    """
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return False
+    if statically_known_true(tensor.numel() == 0):
+        return False
+    sizes, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
+    return bool(torch._prims_common.is_contiguous_or_false(tensor)) and all(
+        statically_known_true(strides[dim] == strides[dim + 1] * sizes[dim + 1])
+        for dim in range(tensor.dim())
+        if statically_known_true(sizes[dim] == 1)
+    )
 
 
 def _repays_a_copy(source: fx.Node, convolution: fx.Node) -> bool:
     if source.op == "placeholder" and convolution.target is aten.convolution_backward.default:
         return False  # The copy would be saved, while the caller holds the original.
     (image,) = _results_of(source)
-    return image.is_cpu and image.dim() == 4 and _is_contiguous(image)
+    is_image = image.dim() == 4 and image.is_floating_point()
+    return image.is_cpu and is_image and _is_contiguous(image)
 
 
 def _is_indifferent(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
+    if node.target is operator.getitem or node.target in SIZE_QUERIES:
         return True
     if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
         return False
-    tags = node.target.tags
-    is_known = node.target.overloadpacket in _INDIFFERENT or (
-        torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
-    )
+    is_known = node.target.overloadpacket in _INDIFFERENT or _is_plain_pointwise(node.target)
     return is_known and all(map(_is_contiguous, _results_of(node)))
+
+
+def _is_plain_pointwise(op: OpOverload) -> bool:
+    """A user's operator may have the tag, and yet a kernel that needs contiguous operands."""
+    return (
+        op.namespace == "aten"
+        and torch.Tag.pointwise in op.tags
+        and torch.Tag.nondeterministic_seeded not in op.tags
+        and not op.is_view
+    )

@@ -1,5 +1,7 @@
 """Halves the memory in which a forward pass saves the positions of max pooling's maxima."""
 
+import operator
+
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -17,7 +19,7 @@ def narrow_positions_of_maxima(graph: fx.Graph) -> None:
         height, width = node.args[1].meta["val"].shape[-2:]
         positions = node.args[_POSITIONS_ARGUMENT]
         fits = statically_known_true(height * width <= torch.iinfo(torch.int32).max)
-        if fits and "recompute" not in positions.meta:  # A user's checkpoint has its own plan.
+        if fits and _is_backward(node) and _are_from_forward_pooling(positions):
             with graph.inserting_after(positions):
                 narrow = _converted(positions, torch.int32, beside=positions)
             narrow.meta["recompute"] = CheckpointPolicy.MUST_SAVE
@@ -25,6 +27,20 @@ def narrow_positions_of_maxima(graph: fx.Graph) -> None:
                 wide = _converted(narrow, torch.int64, beside=node)
             wide.meta["partitioner_tag"] = "must_be_in_backward"
             node.update_arg(_POSITIONS_ARGUMENT, wide)
+
+
+def _is_backward(node: fx.Node) -> bool:
+    """A forward pass may hold derivatives too, as with `torch.func.grad`."""
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _are_from_forward_pooling(positions: fx.Node) -> bool:
+    return (
+        positions.target is operator.getitem
+        and positions.all_input_nodes[0].target is aten.max_pool2d_with_indices.default
+        and not _is_backward(positions)
+        and "recompute" not in positions.meta  # A user's checkpoint has its own plan.
+    )
 
 
 def _converted(node: fx.Node, dtype: torch.dtype, beside: fx.Node) -> fx.Node:

@@ -1,0 +1,66 @@
+"""Nothing shows of what the back end does to a training graph, but its speed and its memory."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness import check_compiled, recording, whole_operands
+
+pytestmark = pytest.mark.backends("native", "cuda")
+
+
+def images_and_filters():
+    return tuple(each.requires_grad_() for each in whole_operands((2, 4, 6, 6), (8, 4, 3, 3)))
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        "(y * a[:, None, :1, None, :4, 0]).flatten(2), y * a[:, None, :1, :4, :4]",
+        "F.dropout(y * a[:, None, :1, :4, :4], 0.5), F.dropout(y.relu(), 0.5)",
+        "y.detach(), y.flatten(1), y.detach().detach()[1:]",
+        "y.sum([2, 3], True).contiguous(memory_format=torch.channels_last) * 2, y.sum(1, True) + 1",
+        "torch.func.grad(lambda y: F.max_pool2d(y, 2).square().sum())(y).square()",
+    ],
+)
+def test_layouts_aliases_and_masks_are_eagers(results, backend):
+    report = check_compiled(f"y = F.conv2d(a, b)\nreturn {results}", images_and_filters, exact=True)
+    assert report.errors == [None]
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_saved_images_stay_channels_last(dynamic, backend):
+    def network(images, filters):
+        y = F.max_pool2d(F.conv2d(images, filters).relu(), 2, 1)
+        return F.conv2d(y, filters.transpose(0, 1)).relu().sum()
+
+    def remember(tensor):
+        if tensor.shape[:2] == (2, 8):
+            saved.append(tensor)
+        return tensor
+
+    saved = []
+    torch.compiler.reset()
+    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
+        torch.compile(network, backend="fusewire", dynamic=dynamic)(*images_and_filters())
+    assert saved
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in saved)
+
+
+@pytest.mark.backends("native")
+def test_a_graph_that_cannot_be_rewritten_still_runs(monkeypatch, backend):
+    def spoil(graph):
+        graph.erase_node(graph.output_node())
+        raise ValueError("a fault in a rewrite")
+
+    def loss(images, filters):
+        return F.conv2d(images, filters).relu().sum()
+
+    monkeypatch.setattr("fusewire._compile.keep_images_channels_last", spoil)
+    torch.compiler.reset()
+    inputs = images_and_filters()
+    with pytest.warns(UserWarning, match="a fault in a rewrite"), recording() as activity:
+        gradients = torch.autograd.grad(torch.compile(loss, backend="fusewire")(*inputs), inputs)
+    torch.testing.assert_close(gradients, torch.autograd.grad(loss(*inputs), inputs))
+    assert activity.fused_calls == 2
