@@ -1,6 +1,7 @@
 """Checks random programs of all families against eager, until the time is up.
 
-Each seed chooses a kind of program, a back end, and perhaps random loop transforms.
+Each seed chooses a kind of program, a back end, and perhaps random loop transforms. With
+--torch-compile the programs go through `torch.compile`, with gradients, against `aot_eager`.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 import traceback
 import warnings
 
+from random_compiled import check_compiled_seed
 from random_families import RandomExact, RandomInexact
 from random_indexing import RandomIndexing
 from random_programs import RandomProgram
@@ -73,20 +75,22 @@ def main():
     parser = argparse.ArgumentParser(prog="tools/fuzz", description=__doc__)
     parser.add_argument("seeds", type=int, nargs="*", help="check only these")
     parser.add_argument("--backend", choices=_BACKENDS, help="instead of those that seeds choose")
+    parser.add_argument("--torch-compile", action="store_true", help="instead of TorchScript")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     faulthandler.enable()
 
+    check_one = check_compiled_seed if options.torch_compile else check_seed
     counts = collections.Counter()
     start = last_progress = time.monotonic()
     for seed in options.seeds or itertools.count(options.first_seed):
         try:
-            counts["fused" if check_seed(seed, options.backend) else "ran no kernel"] += 1
+            counts["fused" if check_one(seed, options.backend) else "ran no kernel"] += 1
         except AssertionError:
             finding = traceback.format_exc(limit=0)
-            is_stocks = differs_in_stock(seed, options.backend)
+            is_stocks = not options.torch_compile and differs_in_stock(seed, options.backend)
             verdict = "differ without Fusewire too" if is_stocks else "differ"
             counts[verdict] += 1
             print(f"SEED {seed}, among those that {verdict}\n{finding}", flush=True)

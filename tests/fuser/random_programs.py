@@ -48,12 +48,13 @@ class RandomProgram:
 
     _WEIGHTS = MappingProxyType({ARITHMETIC: 9, VIEWS: 7, WRITES: 3, UNFUSIBLE: 1})
     _LAST_STEP = "* 5"
+    _OPERANDS = "abc"  # The arguments that a line may take as x or y.
 
     def __init__(self, seed):
         self._random = random.Random(seed)
         self._lines = []
         # The tensor that each variable may be a view of.
-        self._bases = {name: name for name in "abc"}
+        self._bases = {name: name for name in self._OPERANDS}
         dtype = self._random.choice([torch.float32, torch.float32, torch.int32])
         self.calls = [self._random_call(dtype) for _ in range(3)]
 
@@ -64,7 +65,7 @@ class RandomProgram:
 
     def _return_statement(self):
         """Returns what nothing has used, so no line is dead, and a little more."""
-        names = list(self._bases)[3:]
+        names = list(self._bases)[len(self._OPERANDS) :]
         used = set(re.findall(r"v\d+", " ".join(line.split(" = ")[1] for line in self._lines)))
         results = {*(set(names) - used), self._random.choice(names)}
         return f"return {names[-1]} {self._LAST_STEP}, {', '.join(sorted(results))}"
@@ -102,14 +103,17 @@ class RandomProgram:
     def _accepts(self, line):
         return all(self._runs([*self._lines, line], call) for call in self.calls)
 
-    @staticmethod
-    def _runs(lines, call):
+    def _runs(self, lines, call):
         variables = variables_for(call())
         try:
             execute("\n".join(lines), variables)
         except (RuntimeError, IndexError, ValueError, TypeError):
             return False
-        return all(tensor.numel() <= _MOST_ELEMENTS for tensor in variables.values())
+        return all(map(self._is_tame, variables.values()))
+
+    @staticmethod
+    def _is_tame(tensor):
+        return tensor.numel() <= _MOST_ELEMENTS
 
 
 def variables_for(arguments):
