@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import check_compiled, recording, whole_operands
+from harness import check_compiled, recording, sample, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -64,3 +64,24 @@ def test_a_graph_that_cannot_be_rewritten_still_runs(monkeypatch, backend):
         gradients = torch.autograd.grad(torch.compile(loss, backend="fusewire")(*inputs), inputs)
     torch.testing.assert_close(gradients, torch.autograd.grad(loss(*inputs), inputs))
     assert activity.fused_calls == 2
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_decomposed_operators_give_eagers_strides(layout, backend):
+    source = """
+        results = F.logsigmoid(a), F.prelu(a, b), F.mish(a), F.glu(a, 1)
+        return *results, F.huber_loss(a, a.flip(0))
+    """
+    images = sample(2, 4, 3, 5).contiguous(memory_format=layout)
+    check_compiled(source, (images.requires_grad_(), sample(4).requires_grad_()))
+
+
+def test_a_nan_reaches_the_gradient_of_a_smooth_l1_loss(backend):
+    predictions = torch.tensor([0.25, float("nan"), -3.0, 2.0, float("inf")], requires_grad=True)
+    check_compiled("F.smooth_l1_loss(a * 2, b, beta=0.75)", (predictions, sample(5)))
+
+
+def test_weight_normalisation_in_half_precision(backend):
+    operands = (sample(*shape, dtype=torch.float16).requires_grad_() for shape in ((4, 6), (4, 1)))
+    report = check_compiled("torch._weight_norm(a, b, 0).relu() * 2", tuple(operands))
+    assert report.errors == [None]

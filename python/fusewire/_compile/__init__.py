@@ -10,43 +10,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import fx
-from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fusewire._compile.channels_last import keep_images_channels_last
+from fusewire._compile.decompositions import decompositions
 from fusewire._compile.narrow_positions import narrow_positions_of_maxima
 from fusewire._compile.pieces import compile_graph
-
-aten = torch.ops.aten
-
-# These have no lowering, but torch's own definitions of them are a few operators that fuse.
-_DECOMPOSED = (
-    aten._euclidean_dist,
-    aten.addr,
-    aten.binary_cross_entropy_backward,
-    aten.diagonal_backward,
-    aten.glu_backward,
-    aten.huber_loss_backward,
-    aten.log_sigmoid_backward,
-    aten.log_sigmoid_forward,
-    aten.logit_backward,
-    aten.mish_backward,
-    aten._prelu_kernel,
-    aten._prelu_kernel_backward,
-    aten.smooth_l1_loss_backward,
-    aten._weight_norm_interface,
-)
-
-
-def _decompositions() -> Any:
-    table = get_decompositions(_DECOMPOSED)
-    # Dynamo writes `addcmul_` and its kin with this, and registers it only once it has.
-    if hasattr(torch.ops.prims, "fma"):
-        table[torch.ops.prims.fma.default] = lambda a, b, c: a * b + c
-    return table
 
 
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
@@ -73,7 +44,7 @@ def backend(graph: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Cal
         fw_compiler=functools.partial(compile_graph, role="forward"),
         bw_compiler=functools.partial(compile_graph, role="backward"),
         partition_fn=_partition,
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
     return compiler(graph, inputs, **options)

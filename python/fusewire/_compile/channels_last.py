@@ -10,8 +10,8 @@ import operator
 import torch
 from torch import fx
 from torch._ops import OpOverload
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewire._compile.layouts import has_contiguous_strides
 from fusewire._compile.numbers import SIZE_QUERIES
 
 aten = torch.ops.aten
@@ -92,29 +92,12 @@ def _results_of(node: fx.Node) -> list[torch.Tensor]:
     return [result for result in results if isinstance(result, torch.Tensor)]
 
 
-def _is_contiguous(tensor: torch.Tensor) -> bool:
-    """Whether a contiguous copy has the same strides, even in dimensions of size 1.
-
-    Those decide the layouts of later results. It adds no guards on symbolic sizes.
-    """
-    if tensor.layout != torch.strided or tensor.is_nested:
-        return False
-    if statically_known_true(tensor.numel() == 0):
-        return False
-    sizes, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
-    return bool(torch._prims_common.is_contiguous_or_false(tensor)) and all(
-        statically_known_true(strides[dim] == strides[dim + 1] * sizes[dim + 1])
-        for dim in range(tensor.dim())
-        if statically_known_true(sizes[dim] == 1)
-    )
-
-
 def _repays_a_copy(source: fx.Node, convolution: fx.Node) -> bool:
     if source.op == "placeholder" and convolution.target is aten.convolution_backward.default:
         return False  # The copy would be saved, while the caller holds the original.
     (image,) = _results_of(source)
     is_image = image.dim() == 4 and image.is_floating_point()
-    return image.is_cpu and is_image and _is_contiguous(image)
+    return image.is_cpu and is_image and has_contiguous_strides(image)
 
 
 def _is_indifferent(node: fx.Node) -> bool:
@@ -123,7 +106,7 @@ def _is_indifferent(node: fx.Node) -> bool:
     if not isinstance(node.target, OpOverload) or node.target._schema.is_mutable:
         return False
     is_known = node.target.overloadpacket in _INDIFFERENT or _is_plain_pointwise(node.target)
-    return is_known and all(map(_is_contiguous, _results_of(node)))
+    return is_known and all(map(has_contiguous_strides, _results_of(node)))
 
 
 def _is_plain_pointwise(op: OpOverload) -> bool:
