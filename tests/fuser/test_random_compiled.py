@@ -4,6 +4,7 @@ import pytest
 from random_compiled import check_compiled_seed
 
 
+@pytest.mark.filterwarnings("ignore:dropout2d")
 @pytest.mark.backends("native", "cuda")
 @pytest.mark.parametrize("first", range(0, 16, 4))
 def test_results_and_gradients_are_those_of_aot_eager(first, backend):

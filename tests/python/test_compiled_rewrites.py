@@ -28,6 +28,12 @@ def test_layouts_aliases_and_masks_are_eagers(results, backend):
     assert report.errors == [None]
 
 
+def test_an_image_that_is_both_contiguous_and_channels_last(backend):
+    image, filters = whole_operands((1, 1, 5, 5), (1, 1, 3, 3))
+    call = image.clone(memory_format=torch.channels_last).requires_grad_(), filters
+    check_compiled("F.conv2d(F.dropout2d(a, 0.5), b) * 2", call, dynamic=True)
+
+
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_saved_images_stay_channels_last(dynamic, backend):

@@ -20,14 +20,18 @@ from fusewire._compile.narrow_positions import narrow_positions_of_maxima
 from fusewire._compile.pieces import compile_graph
 
 
+def _prepare(joint: fx.Graph) -> fx.Graph:
+    rewritten = copy.deepcopy(joint)
+    narrow_positions_of_maxima(rewritten)
+    keep_images_channels_last(rewritten)
+    return rewritten
+
+
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     """The rewrites only save time and memory, so a graph on which they fail does without them."""
     original = joint.graph
     try:
-        rewritten = copy.deepcopy(original)
-        narrow_positions_of_maxima(rewritten)
-        keep_images_channels_last(rewritten)
-        joint.graph = rewritten
+        joint.graph = _prepare(original)
         return min_cut_rematerialization_partition(joint, inputs, **options)
     except Exception as error:
         failure = f"Fusewire failed to rewrite a training graph: {error!r}"

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from fusewire._compile.layouts import has_contiguous_strides
+from fusewire._compile.layouts import has_ambiguous_strides, has_contiguous_strides
 from fusewire._compile.numbers import SIZE_QUERIES
 
 aten = torch.ops.aten
@@ -46,6 +46,8 @@ _CONVOLUTIONS = {aten.convolution.default: 0, aten.convolution_backward.default:
 
 def keep_images_channels_last(graph: fx.Graph) -> None:
     """Of a joint graph. Its outputs, and operators that may care, still see eager's strides."""
+    if _has_ambiguous_image(graph):
+        return
     changed: set[fx.Node] = set()  # Eager has these contiguous, and they may no longer be.
     copies: dict[fx.Node, fx.Node] = {}  # In the layout that the original does not have.
 
@@ -79,6 +81,13 @@ def keep_images_channels_last(graph: fx.Graph) -> None:
         # Only a reduction has fewer dimensions than an image, and its result is contiguous.
         if any(tensor.dim() >= 4 for tensor in _results_of(node)):
             changed.add(node)
+
+
+def _has_ambiguous_image(graph: fx.Graph) -> bool:
+    """Among its inputs. Tracing may then give other layouts to results than ATen's kernels do."""
+    primals = [node for node in graph.find_nodes(op="placeholder") if "primals" in node.name]
+    inputs = [tensor for node in primals for tensor in _results_of(node)]
+    return any(tensor.dim() == 4 and has_ambiguous_strides(tensor) for tensor in inputs)
 
 
 def _last_of_inputs(graph: fx.Graph, node: fx.Node) -> fx.Node:

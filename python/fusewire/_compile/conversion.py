@@ -18,7 +18,7 @@ _NUMBER = _C.NumberType.get()
 
 # These agree with Python's while `numbers.are_small` holds of operands and result, and the divisor
 # is not 0. A plan needs them to know how sizes are related. All other arithmetic is left to Python.
-_ON_INTEGERS = {
+_ON_INTEGERS: dict[Any, str] = {
     operator.add: "aten::add",
     operator.sub: "aten::sub",
     operator.mul: "aten::mul",

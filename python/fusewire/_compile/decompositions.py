@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
-from torch._ops import OpOverload
+from torch._ops import OperatorBase
 
 from fusewire._compile.layouts import (
     has_contiguous_strides,
@@ -60,7 +60,7 @@ def decompositions() -> Any:
     return table
 
 
-def _decompose(op: OpOverload, definition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _decompose(op: OperatorBase, definition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     operands = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
     has_halves = any(each.dtype in (torch.float16, torch.bfloat16) for each in operands)
     if (has_halves and op in _FOR_FULL_PRECISION) or not _gives_eager_strides(op, operands):
@@ -68,7 +68,7 @@ def _decompose(op: OpOverload, definition: Callable[..., Any], *args: Any, **kwa
     return definition(*args, **kwargs)
 
 
-def _gives_eager_strides(op: OpOverload, operands: list[torch.Tensor]) -> bool:
+def _gives_eager_strides(op: OperatorBase, operands: list[torch.Tensor]) -> bool:
     if op is aten.diagonal_backward.default:
         return True
     if all(has_contiguous_strides(each) or repeats_one_element(each) for each in operands):

@@ -9,16 +9,19 @@ def has_contiguous_strides(tensor: torch.Tensor) -> bool:
 
     Those decide the layouts of later results.
     """
-    if tensor.layout != torch.strided or tensor.is_nested:
-        return False
-    if statically_known_true(tensor.numel() == 0):
+    if not _counts_as_contiguous(tensor) or statically_known_true(tensor.numel() == 0):
         return False
     sizes, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
-    return bool(torch._prims_common.is_contiguous_or_false(tensor)) and all(
+    return all(
         statically_known_true(strides[dim] == strides[dim + 1] * sizes[dim + 1])
         for dim in range(tensor.dim())
         if statically_known_true(sizes[dim] == 1)
     )
+
+
+def has_ambiguous_strides(tensor: torch.Tensor) -> bool:
+    """As an image of one channel may have, which is both contiguous and channels-last."""
+    return _counts_as_contiguous(tensor) and not has_contiguous_strides(tensor)
 
 
 def repeats_one_element(tensor: torch.Tensor) -> bool:
@@ -33,3 +36,8 @@ def is_only_channels_last(tensor: torch.Tensor) -> bool:
     _, channels, height, width = tensor.shape
     strides = (height * width * channels, 1, width * channels, channels)
     return all(statically_known_true(a == b) for a, b in zip(tensor.stride(), strides, strict=True))
+
+
+def _counts_as_contiguous(tensor: torch.Tensor) -> bool:
+    has_strides = tensor.layout == torch.strided and not tensor.is_nested
+    return has_strides and bool(torch._prims_common.is_contiguous_or_false(tensor))
