@@ -2,11 +2,13 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cfenv>
 #include <memory>
 #include <system_error>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "tensorexpr/errors.h"
 #include "tensorexpr/spare_memory.h"
@@ -55,6 +57,20 @@ std::future<void> startCompilerThread(std::function<void()> job) {
   }
   std::ignore = task.release();
   return done;
+}
+
+void runOnCompilerThreads(size_t count, const std::function<void()>& work) {
+  std::vector<std::future<void>> shares;
+  shares.reserve(count + 1);
+  shares.push_back(std::async(std::launch::deferred, work));
+  try {
+    while (shares.size() < count) {
+      shares.push_back(startCompilerThread(work));
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads do the work.
+  }
+  std::ranges::for_each(shares, &std::future<void>::wait);
+  std::ranges::for_each(shares, &std::future<void>::get);
 }
 
 }  // namespace fusewire

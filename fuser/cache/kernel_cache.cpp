@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <future>
 #include <map>
 #include <string_view>
 #include <thread>
@@ -12,6 +11,7 @@
 #include "fuser/activity.h"
 #include "fuser/cache/build_id.h"
 #include "fuser/cache/disk_cache.h"
+#include "fuser/compiler_thread.h"
 #include "fuser/faults.h"
 #include "fuser/planning/dumps.h"
 #include "fuser/process.h"
@@ -23,22 +23,27 @@ namespace {
 
 /// Kept with no plan to use them, for a model that is dropped and loaded again.
 constexpr size_t kRecentKernels = 256;
+/// Of their printed forms, to which their IR and their code are proportional.
+constexpr size_t kRecentTextBytes = size_t{2} << 20;
 constexpr size_t kMaxCompilingThreads = 8;
 
 struct Entry {
   Mutex compiling;
   SharedKernel shared;
+  size_t textBytes = 0;
 };
 
 class KernelCache {
  public:
   std::shared_ptr<Entry> entryFor(const Backend& backend, std::string text) {
     const std::scoped_lock lock(mutex_);
+    const size_t textBytes = text.size();
     std::weak_ptr<Entry>& known = entries_[{&backend, std::move(text)}];
     if (std::shared_ptr<Entry> entry = known.lock()) {
       return entry;
     }
     auto entry = std::make_shared<Entry>();
+    entry->textBytes = textBytes;
     known = entry;
     keep(entry);
     return entry;
@@ -46,8 +51,10 @@ class KernelCache {
 
  private:
   void keep(std::shared_ptr<Entry> entry) {
+    recentTextBytes_ += entry->textBytes;
     recent_.push_back(std::move(entry));
-    if (recent_.size() > kRecentKernels) {
+    while (recent_.size() > kRecentKernels || recentTextBytes_ > kRecentTextBytes) {
+      recentTextBytes_ -= recent_.front()->textBytes;
       recent_.pop_front();
     }
     if (entries_.size() >= nextSweep_) {
@@ -59,6 +66,7 @@ class KernelCache {
   Mutex mutex_;
   std::map<std::pair<const Backend*, std::string>, std::weak_ptr<Entry>> entries_;
   std::deque<std::shared_ptr<Entry>> recent_;
+  size_t recentTextBytes_ = 0;
   size_t nextSweep_ = kRecentKernels;
 };
 
@@ -141,15 +149,7 @@ std::vector<std::shared_ptr<const SharedKernel>> findOrCompile(
   };
   const size_t threads = std::min<size_t>(
       {requests.size(), std::thread::hardware_concurrency(), kMaxCompilingThreads});
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < threads) {
-    // If no thread can be started, the work is deferred, and by then none is left.
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) {
-    helper.get();
-  }
+  runOnCompilerThreads(threads, work);
   for (size_t position = 0; position < requests.size(); ++position) {
     kernels[position] = kernels[originals[position]];
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "fuser/planning/fresh_results.h"
+#include "fuser/process.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/errors.h"
 #include "tensorexpr/index_complexity.h"
@@ -77,6 +78,7 @@ SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReade
     lowering_.refuseBets();
   }
   while (!shouldEndAt(range_.end)) {
+    ensure(!isExiting(), "the process goes on");
     const Cells::Mark mark = cells_.mark();
     try {
       range_.end = lower(range_.end);

@@ -5,6 +5,7 @@
 
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/draws.h"
+#include "fuser/runtime/gpu_streams.h"
 #include "fuser/runtime/memory.h"
 
 namespace fusewire {
@@ -76,6 +77,9 @@ bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
 
 c10::Storage runAten(const Routine& routine, Device device, std::span<const ArrayView> operands,
                      const Scalar* scalars, const ArrayView& wanted) {
+  if (!device.isCpu()) {
+    requireContext(device);
+  }
   // Lowering has done what autocast does, and no operand needs a gradient.
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);

@@ -3,6 +3,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "cuda_codegen/device.h"
 #include "fuser/runtime/conversions.h"
@@ -18,6 +19,13 @@ bool isCapturing(std::span<const Device> gpus) {
     void* const stream = currentStream(gpu);
     return stream != nullptr && cuda::Device::at(gpu.index).capturedGraph(stream) != nullptr;
   });
+}
+
+void requireContext(Device gpu) {
+  thread_local bool hasContext = false;
+  if (!std::exchange(hasContext, true)) {
+    const cuda::ContextScope scope(cuda::Device::at(gpu.index));
+  }
 }
 
 void unloadDeadKernels(std::span<const Device> gpus) {
