@@ -103,8 +103,9 @@ Options readOptions(Environment& environment) {
   options.minGroupSize =
       environment.integer("FUSEWIRE_MIN_GROUP_SIZE", 1, std::numeric_limits<int>::max())
           .value_or(options.minGroupSize);
-  const std::vector<std::string> dumps =
-      environment.anyOf("FUSEWIRE_DUMP", {"graph", "expr", "loops", "llvm", "asm", "cuda", "time"});
+  const std::vector<std::string> dumps = environment.anyOf(
+      "FUSEWIRE_DUMP",
+      {"graph", "expr", "passes", "steps", "loops", "llvm", "asm", "cuda", "time"});
   options.dumps.insert(dumps.begin(), dumps.end());
   options.cacheFolder = readCacheFolder();
   options.compilesInBackground = environment.flag("FUSEWIRE_ASYNC").value_or(false);

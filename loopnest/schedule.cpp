@@ -116,10 +116,16 @@ void addKernels(const KernelGroup& group, GroupKernels kernels, ScheduleBuilder&
 Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::string>& outputs,
                   const ScheduleOptions& options, Assumptions& assume) {
   if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.call.has_value(); })) {
-    stages = generateDepthwise(std::move(stages), options.targetOf);
-    stages = followLayouts(std::move(stages), outputs, assume);
-    stages = foldEpilogues(std::move(stages), outputs, options.relaxed);
-    stages = readOperandsInPlace(std::move(stages), outputs, assume);
+    const auto take = [&](const char* pass, Stages result) {
+      stages = std::move(result);
+      if (options.afterPass) {
+        options.afterPass(pass, stages);
+      }
+    };
+    take("implementations", generateDepthwise(std::move(stages), options.targetOf));
+    take("layouts", followLayouts(std::move(stages), outputs, assume));
+    take("epilogues", foldEpilogues(std::move(stages), outputs, options.relaxed));
+    take("operands", readOperandsInPlace(std::move(stages), outputs, assume));
   }
   std::vector<KernelGroup> groups = groupAroundWrites(stages, outputs, options.targetOf, assume);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -24,6 +25,8 @@ struct ScheduleOptions {
   /// Keep half-precision intermediates in float32, and allow contraction.
   bool relaxed = false;
   std::optional<uint64_t> randomTransformSeed;
+  /// Gets the name of each pass over the stages, and its result.
+  std::function<void(const char* pass, const std::vector<Stage>&)> afterPass;
 };
 
 /// One launch: the first of the variants whose condition holds, if any.

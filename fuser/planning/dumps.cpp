@@ -1,5 +1,6 @@
 #include "fuser/planning/dumps.h"
 
+#include <algorithm>
 #include <iostream>
 #include <ranges>
 
@@ -50,6 +51,43 @@ std::string toString(const LibraryCall& call) {
   return call.result.buffer.name + " = " + nameOf(call.routine) + "(" + operands + ")\n";
 }
 
+/// On one line, however many shared subexpressions each has.
+std::string listOf(const Exprs& values) {
+  std::string text;
+  for (const Expr& value : values) {
+    text += (text.empty() ? "" : ", ") + toString(value);
+  }
+  std::ranges::replace(text, '\n', ' ');
+  return "[" + text + "]";
+}
+
+std::string describe(const StridedView& view) {
+  return "%" + view.buffer.name + " " + std::string(nameOf(view.buffer.dtype)) + " sizes " +
+         listOf(view.sizes) + " strides " + listOf(view.strides) + " offset " +
+         listOf({view.offset}) + "\n";
+}
+
+std::string describe(const CallStep& step) {
+  std::string text =
+      "call " + nameOf(step.call.routine) + "\n  writes " + describe(step.call.result);
+  for (const StridedView& operand : step.call.operands) {
+    text += "  reads " + describe(operand);
+  }
+  return text;
+}
+
+std::string describe(const KernelStep& step) {
+  std::string text;
+  for (const auto& [condition, call] : step.variants) {
+    text += "launch if " + listOf({condition}) + " with";
+    for (const std::string& buffer : call.buffers) {
+      text += " %" + buffer;
+    }
+    text += " " + listOf(call.scalars) + "\n" + toString(call.kernel);
+  }
+  return text;
+}
+
 }  // namespace
 
 void dump(const Options& options, const std::string& kind, const std::string& text) {
@@ -60,11 +98,12 @@ void dump(const Options& options, const std::string& kind, const std::string& te
   }
 }
 
-void dumpStages(const Options& options, const std::vector<Stage>& stages) {
-  if (!options.dumps.contains("expr") || stages.empty()) {
+void dumpStages(const Options& options, const std::string& kind, const std::vector<Stage>& stages,
+                const std::string& title) {
+  if (!options.dumps.contains(kind) || stages.empty()) {
     return;
   }
-  std::string text;
+  std::string text = title;
   for (const Stage& stage : stages) {
     if (stage.call) {
       text += toString(*stage.call);
@@ -81,7 +120,7 @@ void dumpStages(const Options& options, const std::vector<Stage>& stages) {
               std::to_string(*stage.along) + "\n";
     }
   }
-  dump(options, "expr", text);
+  dump(options, kind, text);
 }
 
 void dumpSplits(const Options& options, const Schedule& schedule) {
@@ -90,6 +129,17 @@ void dumpSplits(const Options& options, const Schedule& schedule) {
       dump(options, "expr", split.stage + " goes through memory: " + split.reason);
     }
   }
+}
+
+void dumpSteps(const Options& options, const Schedule& schedule) {
+  if (!options.dumps.contains("steps")) {
+    return;
+  }
+  std::string text;
+  for (const Step& step : schedule.steps) {
+    text += std::visit([](const auto& each) { return describe(each); }, step);
+  }
+  dump(options, "steps", text.empty() ? "none" : text);
 }
 
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend) {

@@ -16,8 +16,10 @@ namespace fusewire {
 /// Prints `text` if the options ask for dumps of this `kind`.
 void dump(const Options& options, const std::string& kind, const std::string& text);
 
-void dumpStages(const Options& options, const std::vector<Stage>& stages);
+void dumpStages(const Options& options, const std::string& kind, const std::vector<Stage>& stages,
+                const std::string& title = "");
 void dumpSplits(const Options& options, const Schedule& schedule);
+void dumpSteps(const Options& options, const Schedule& schedule);
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend);
 
 /// Times the phases of making a plan, for the `time` dump and for `stats`.

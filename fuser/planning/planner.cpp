@@ -7,6 +7,7 @@
 #include "fuser/planning/plan_builder.h"
 #include "fuser/planning/segment_lowering.h"
 #include "tensorexpr/builders.h"
+#include "tensorexpr/stage_verifier.h"
 
 namespace fusewire {
 namespace {
@@ -46,6 +47,14 @@ void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
   }
 }
 
+/// Verifying walks all expressions once more, so only those who want failures raised pay for it.
+void inspect(const Options& options, const char* pass, const std::vector<Stage>& stages) {
+  dumpStages(options, "passes", stages, std::string("after ") + pass + ":\n");
+  if (options.fallback == Fallback::Never) {
+    verify(stages);
+  }
+}
+
 ScheduleOptions scheduleOptionsFor(const Description& call, const SegmentLowering& lowered,
                                    Assumptions& assume, const Options& options) {
   const Expr threads = numberSymbol(Description::kThreads, DType::Index, {.min = 1});
@@ -53,7 +62,8 @@ ScheduleOptions scheduleOptionsFor(const Description& call, const SegmentLowerin
           .misalignments = lowered.binder().misalignments(),
           .threads = assume.introduce(threads, call.numbers[Description::kThreads]),
           .relaxed = options.relaxedNumerics,
-          .randomTransformSeed = options.randomTransformSeed};
+          .randomTransformSeed = options.randomTransformSeed,
+          .afterPass = std::bind_front(inspect, std::cref(options))};
 }
 
 /// Appends the stages that write to inputs, each with the misalignment of the part that it writes.
@@ -90,7 +100,8 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   failIfInjected(Fault::Lowering);
   Assumptions assume;
   SegmentLowering lowered = lowerUntilStable(program, begin, call, history, assume, options);
-  dumpStages(options, lowered.stages());
+  dumpStages(options, "expr", lowered.stages());
+  inspect(options, "lowering", lowered.stages());
   timer.finish("lower");
 
   const Signature& signature = call.description().signature;
@@ -117,6 +128,7 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   std::vector<Provenance> provenances = traceSteps(scheduled, stages, lowered.origins());
   nameKernels(scheduled, provenances, program);
   dumpSplits(options, scheduled);
+  dumpSteps(options, scheduled);
   timer.finish("schedule");
 
   builder.compileSteps(scheduled, std::move(provenances), options);

@@ -1,0 +1,1 @@
+"""Records what a corpus of programs compiles to, so that two builds can be compared."""

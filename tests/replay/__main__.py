@@ -1,0 +1,3 @@
+from replay.command import main
+
+main()
