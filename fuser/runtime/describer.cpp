@@ -14,7 +14,7 @@
 #include "cuda_codegen/driver.h"
 #include "fuser/library/onednn.h"
 #include "fuser/runtime/conversions.h"
-#include "loopnest/schedulers/gpu_alignment.h"
+#include "tensorexpr/layout.h"
 
 namespace fusewire {
 namespace {

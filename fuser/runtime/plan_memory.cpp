@@ -6,7 +6,7 @@
 
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/memory.h"
-#include "loopnest/schedulers/gpu_alignment.h"
+#include "tensorexpr/layout.h"
 
 namespace fusewire {
 

@@ -6,7 +6,7 @@
 #include "loopnest/library/passes.h"
 #include "loopnest/nest.h"
 #include "tensorexpr/builders.h"
-#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/layout.h"
 
 namespace fusewire {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "loopnest/library/passes.h"
 #include "loopnest/schedulers/cpu_depthwise.h"
-#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/layout.h"
 
 namespace fusewire {
 

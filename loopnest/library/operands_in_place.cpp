@@ -7,7 +7,7 @@
 #include "loopnest/transforms/inline.h"
 #include "tensorexpr/builders.h"
 #include "tensorexpr/index_analysis.h"
-#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/layout.h"
 
 namespace fusewire {
 namespace {

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "tensorexpr/layout.h"
 #include "tensorexpr/stmt.h"
 
 namespace fusewire {
@@ -10,8 +11,6 @@ namespace fusewire {
 /// For a buffer, its address modulo `kTrackedAlignment`, as a uniform expression. For a buffer that
 /// is not listed it is 0.
 using Misalignments = std::unordered_map<std::string, Expr>;
-
-constexpr int64_t kTrackedAlignment = 16;
 
 struct AlignedLoop {
   Stmt loop;

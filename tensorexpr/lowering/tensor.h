@@ -4,21 +4,10 @@
 #include <memory>
 #include <optional>
 
+#include "tensorexpr/layout.h"
 #include "tensorexpr/stage.h"
 
 namespace fusewire {
-
-/// Where a tensor's elements lie in its storage, exactly as eager would report it.
-///
-/// A size that is 0 in this call is the constant 0 once `Lowering` has seen it. A symbolic size
-/// whose bounds allow it may be 1.
-struct Layout {
-  Exprs sizes;
-  Exprs strides;
-  Expr offset;
-
-  bool operator==(const Layout&) const = default;
-};
 
 /// What a part of an input will hold, once the plan has run.
 struct PendingWrite {

@@ -103,15 +103,6 @@ bool isNonOverlappingAndDense(Assumptions& assume, const Layout& layout) {
   return false;
 }
 
-std::vector<int64_t> dimsByFallingStride(const Assumptions& assume, const Layout& layout) {
-  std::vector<int64_t> dims(layout.sizes.size());
-  std::iota(dims.begin(), dims.end(), 0);
-  std::erase_if(dims, [&](int64_t dim) { return layout.sizes[dim].is(1); });
-  std::ranges::stable_sort(dims, std::greater(),
-                           [&](int64_t dim) { return assume.estimate(layout.strides[dim]); });
-  return dims;
-}
-
 bool isNested(Assumptions& assume, const Layout& layout) {
   std::vector<int64_t> dims = dimsByFallingStride(assume, layout);
   std::ranges::reverse(dims);
@@ -162,16 +153,6 @@ Order orderByStrides(Assumptions& assume, const Exprs& sizes,
     }
   }
   return order;
-}
-
-Exprs denseStrides(const Exprs& sizes, std::span<const int64_t> order) {
-  Exprs strides(sizes.size());
-  Expr stride = indexConstant(1);
-  for (const int64_t dim : order) {
-    strides[dim] = stride;
-    stride = stride * sizes[dim];
-  }
-  return strides;
 }
 
 Exprs stridesFor(Assumptions& assume, const Exprs& sizes, MemoryFormat format) {

@@ -23,9 +23,6 @@ bool isContiguous(Assumptions& assume, const Layout& layout,
 /// Whether the layout is contiguous in some order of its dimensions.
 bool isNonOverlappingAndDense(Assumptions& assume, const Layout& layout);
 
-/// The dimensions of a size other than 1, from the largest stride in this call down.
-std::vector<int64_t> dimsByFallingStride(const Assumptions& assume, const Layout& layout);
-
 /// Whether each stride steps over all the dimensions with smaller ones, so no elements overlap.
 bool isNested(Assumptions& assume, const Layout& layout);
 
@@ -36,9 +33,6 @@ MemoryFormat suggestedFormat(Assumptions& assume, const Layout& layout);
 /// first operand that tells two dimensions apart decides, and a stride of 0 tells nothing.
 std::vector<int64_t> orderByStrides(Assumptions& assume, const Exprs& sizes,
                                     std::span<const Exprs> operandStrides);
-
-/// Each stride is the product of the sizes before it in `order`.
-Exprs denseStrides(const Exprs& sizes, std::span<const int64_t> order);
 
 /// The strides of `torch.empty(sizes, memory_format=format)`. Refuses a format that does not suit.
 Exprs stridesFor(Assumptions& assume, const Exprs& sizes,

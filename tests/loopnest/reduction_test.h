@@ -13,7 +13,7 @@ class ReductionTest : public StageTest {
   using Dims = std::vector<size_t>;
 
   /// Of whole numbers below 100, so that sums are exact in any order.
-  Tensor wholeNumbers(const Exprs& sizes, const Layout& layout = {}) {
+  Tensor wholeNumbers(const Exprs& sizes, const DimOrder& layout = {}) {
     const Tensor x = input(sizes, layout);
     return compute(sizes, [&](const Exprs& at) { return apply(Op::Floor, {x(at)}); }, layout);
   }

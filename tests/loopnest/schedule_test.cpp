@@ -92,8 +92,8 @@ class RandomProgram : public StageBuilder {
     return sizes;
   }
 
-  Layout randomLayout(size_t rank) {
-    Layout layout(rank);
+  DimOrder randomLayout(size_t rank) {
+    DimOrder layout(rank);
     std::iota(layout.begin(), layout.end(), 0);
     if (below(2) == 0) {
       const size_t first = below(rank);

@@ -18,7 +18,7 @@
 namespace fusewire {
 namespace {
 
-Exprs stridesFor(const Exprs& sizes, Layout layout) {
+Exprs stridesFor(const Exprs& sizes, DimOrder layout) {
   if (layout.empty()) {
     layout.resize(sizes.size());
     std::iota(layout.begin(), layout.end(), 0);
@@ -183,13 +183,13 @@ Expr StageBuilder::size(const std::string& name, int64_t value) {
   return assume.introduce(symbol(name, DType::Index, {.min = 2}), Scalar{value});
 }
 
-Tensor StageBuilder::input(const Exprs& sizes, const Layout& layout, DType dtype) {
+Tensor StageBuilder::input(const Exprs& sizes, const DimOrder& layout, DType dtype) {
   const std::string name = "in" + std::to_string(inputs_.size());
   inputs_.push_back({{name, dtype, stridesFor(sizes, layout)}, sizes});
   return inputs_.back();
 }
 
-Tensor StageBuilder::compute(const Exprs& sizes, const Formula& formula, const Layout& layout) {
+Tensor StageBuilder::compute(const Exprs& sizes, const Formula& formula, const DimOrder& layout) {
   const Exprs origin(sizes.size(), indexConstant(0));
   const Exprs variables = variablesFor(sizes);
   return addStage(sizes, {{origin, variables, formula(indicesOf(variables))}}, layout);
@@ -257,7 +257,8 @@ void StageBuilder::misalign(const Tensor& tensor, const Expr& bytes) {
   options.misalignments[tensor.name()] = bytes;
 }
 
-Tensor StageBuilder::addStage(const Exprs& sizes, std::vector<Piece> pieces, const Layout& layout) {
+Tensor StageBuilder::addStage(const Exprs& sizes, std::vector<Piece> pieces,
+                              const DimOrder& layout) {
   const Buffer buffer{"t" + std::to_string(stages.size()), pieces.front().value.dtype(),
                       stridesFor(sizes, layout)};
   stages.push_back({buffer, sizes, device, std::move(pieces)});

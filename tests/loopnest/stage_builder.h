@@ -38,7 +38,7 @@ Expr costly(const Expr& value);
 Expr cheap(const Expr& value);
 
 /// Dimensions from the largest stride to the smallest. Empty means row-major.
-using Layout = std::vector<size_t>;
+using DimOrder = std::vector<size_t>;
 
 /// By a symbol's name.
 using SymbolValues = std::map<std::string, int64_t>;
@@ -50,8 +50,8 @@ class StageBuilder {
   /// A symbolic size, which is at least 2, with its value while scheduling.
   Expr size(const std::string& name, int64_t value);
 
-  Tensor input(const Exprs& sizes, const Layout& layout = {}, DType dtype = DType::Float32);
-  Tensor compute(const Exprs& sizes, const Formula& formula, const Layout& layout = {});
+  Tensor input(const Exprs& sizes, const DimOrder& layout = {}, DType dtype = DType::Float32);
+  Tensor compute(const Exprs& sizes, const Formula& formula, const DimOrder& layout = {});
   Tensor map(const Tensor& tensor, const std::function<Expr(const Expr&)>& function);
   Tensor cat(const std::vector<Tensor>& parts, size_t dim);
   /// Of each row of `terms` along `dims`, which the result keeps with size 1. `more` gives the
@@ -86,7 +86,7 @@ class StageBuilder {
   std::vector<Stage> stages;
 
  private:
-  Tensor addStage(const Exprs& sizes, std::vector<Piece> pieces, const Layout& layout);
+  Tensor addStage(const Exprs& sizes, std::vector<Piece> pieces, const DimOrder& layout);
 
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;

@@ -87,7 +87,7 @@ TEST_F(CpuScheduler, MergesOnlyTheDimensionsThatEveryAccessAllows) {
 
 TEST_F(CpuScheduler, OrdersLoopsByStride) {
   const Stmt rowMajor = bodyFor({compute(shape(5, 7, 50), input(shape(6, 8, 64)))});
-  const Layout layout = {2, 0, 1};
+  const DimOrder layout = {2, 0, 1};
   EXPECT_EQ(bodyFor({compute(shape(7, 50, 5), input(shape(8, 64, 6), layout), layout)}), rowMajor);
 }
 

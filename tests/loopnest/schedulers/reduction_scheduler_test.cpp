@@ -33,7 +33,7 @@ TEST_P(OnEachDevice, RowsOfManyLengths) {
 }
 
 TEST_P(OnEachDevice, AnyAxesInAnyLayout) {
-  for (const Layout& layout : {Layout{0, 1, 2}, Layout{2, 0, 1}, Layout{1, 2, 0}}) {
+  for (const DimOrder& layout : {DimOrder{0, 1, 2}, DimOrder{2, 0, 1}, DimOrder{1, 2, 0}}) {
     for (const Dims& dims : {Dims{0}, Dims{1}, Dims{2}, Dims{0, 1}, Dims{0, 2}, Dims{0, 1, 2}}) {
       stages.clear();
       const Tensor x = wholeNumbers(shape(5, 12, 19), layout);
