@@ -1,7 +1,7 @@
 #include "cuda_codegen/cuda_backend.h"
 
-#include "cuda_codegen/loaded_kernel.h"
-#include "cuda_codegen/nvrtc.h"
+#include "cuda_codegen/driver/loaded_kernel.h"
+#include "cuda_codegen/driver/nvrtc.h"
 
 namespace fusewire {
 namespace cuda {

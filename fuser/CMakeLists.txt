@@ -1,5 +1,6 @@
 # Options, records, caches and planning, which see no torch header.
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp cache/*.cpp planning/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS
+  cache/*.cpp planning/*.cpp program/*.cpp specialize/*.cpp support/*.cpp)
 add_library(fuser_core OBJECT ${core_sources})
 target_include_directories(fuser_core PUBLIC include)
 target_link_libraries(fuser_core PUBLIC loopnest cuda_codegen)
@@ -26,14 +27,15 @@ if(NOT FUSEWIRE_TORCH)
   return()
 endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
+  bindings/*.cpp explain/*.cpp frontend/*.cpp library/aten/*.cpp runtime/*.cpp)
 add_library(fusewire SHARED ${runtime_sources})
 fusewire_use_torch(fusewire)
 target_include_directories(fusewire PUBLIC include)
 target_link_libraries(fusewire PRIVATE fuser_core passes)
 
 # at::parallel_for is a template over OpenMP, and runs on one thread in a file built without it.
-set_source_files_properties(runtime/thread_pool.cpp PROPERTIES
+set_source_files_properties(runtime/executors/thread_pool.cpp PROPERTIES
   COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_options(fusewire PRIVATE -fopenmp
   LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--no-undefined

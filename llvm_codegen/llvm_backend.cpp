@@ -1,11 +1,11 @@
 #include "llvm_codegen/llvm_backend.h"
 
-#include "llvm_codegen/loaded_object.h"
-#include "llvm_codegen/object_compiler.h"
-#include "llvm_codegen/stmt_emitter.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/mutex.h"
-#include "tensorexpr/spare_memory.h"
+#include "llvm_codegen/emit/stmt_emitter.h"
+#include "llvm_codegen/jit/loaded_object.h"
+#include "llvm_codegen/jit/object_compiler.h"
+#include "tensorexpr/support/errors.h"
+#include "tensorexpr/support/mutex.h"
+#include "tensorexpr/support/spare_memory.h"
 
 namespace fusewire {
 namespace {

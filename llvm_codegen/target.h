@@ -1,7 +1,7 @@
 #pragma once
 
 #include "llvm_codegen/llvm_backend.h"
-#include "tensorexpr/dtype.h"
+#include "tensorexpr/ir/dtype.h"
 
 namespace fusewire {
 

@@ -8,12 +8,12 @@
 #include <variant>
 #include <vector>
 
-#include "loopnest/extract_kernel.h"
-#include "loopnest/grouping.h"
-#include "loopnest/schedulers/gpu_alignment.h"
+#include "loopnest/finalize/extract_kernel.h"
+#include "loopnest/fusion/clustering.h"
+#include "loopnest/memory/workspace_plan.h"
+#include "loopnest/schedulers/gpu/alignment.h"
 #include "loopnest/target.h"
-#include "loopnest/workspace_plan.h"
-#include "tensorexpr/builders.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 

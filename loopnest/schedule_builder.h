@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "loopnest/in_place.h"
+#include "loopnest/memory/in_place.h"
 #include "loopnest/schedule.h"
 
 namespace fusewire {

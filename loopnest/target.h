@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "tensorexpr/stage.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 

@@ -8,15 +8,15 @@
 #include <thread>
 #include <tuple>
 
-#include "fuser/activity.h"
 #include "fuser/cache/build_id.h"
 #include "fuser/cache/disk_cache.h"
-#include "fuser/compiler_thread.h"
-#include "fuser/faults.h"
 #include "fuser/planning/dumps.h"
-#include "fuser/process.h"
-#include "tensorexpr/mutex.h"
-#include "tensorexpr/printer.h"
+#include "fuser/support/activity.h"
+#include "fuser/support/compiler_thread.h"
+#include "fuser/support/process.h"
+#include "fuser/testing/faults.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "fuser/options.h"
+#include "fuser/support/options.h"
 #include "tensorexpr/backend.h"
 
 namespace fusewire {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "tensorexpr/dtype.h"
+#include "tensorexpr/ir/dtype.h"
 
 namespace fusewire {
 

@@ -5,7 +5,7 @@
 #include "fuser/library/array_view.h"
 #include "fuser/library/packed_weights.h"
 #include "tensorexpr/backend.h"
-#include "tensorexpr/routine.h"
+#include "tensorexpr/ir/extern_op.h"
 
 namespace fusewire {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "tensorexpr/mutex.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 

@@ -1,5 +1,5 @@
 #include "fuser/library/onednn.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 

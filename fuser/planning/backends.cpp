@@ -3,10 +3,10 @@
 #include <map>
 
 #include "cuda_codegen/cuda_backend.h"
-#include "cuda_codegen/library_lookup.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/interpreter.h"
-#include "tensorexpr/mutex.h"
+#include "cuda_codegen/driver/library_lookup.h"
+#include "tensorexpr/interpreter/interpreter.h"
+#include "tensorexpr/support/errors.h"
+#include "tensorexpr/support/mutex.h"
 
 #ifdef FUSEWIRE_LLVM
 #include "llvm_codegen/llvm_backend.h"

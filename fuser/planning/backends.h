@@ -2,7 +2,7 @@
 
 // Which back end serves a device.
 
-#include "fuser/options.h"
+#include "fuser/support/options.h"
 #include "loopnest/target.h"
 #include "tensorexpr/backend.h"
 

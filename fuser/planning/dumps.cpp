@@ -4,10 +4,10 @@
 #include <iostream>
 #include <ranges>
 
-#include "fuser/activity.h"
-#include "loopnest/nest.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/printer.h"
+#include "fuser/support/activity.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/printer.h"
 
 namespace fusewire {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "fuser/options.h"
+#include "fuser/support/options.h"
 #include "loopnest/schedule.h"
 #include "tensorexpr/backend.h"
-#include "tensorexpr/stage.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "fuser/cache/kernel_cache.h"
-#include "fuser/planning/description.h"
-#include "fuser/planning/handover.h"
-#include "fuser/planning/program.h"
 #include "fuser/planning/provenance.h"
-#include "tensorexpr/host_program.h"
+#include "fuser/program/program.h"
+#include "fuser/specialize/input_metadata.h"
+#include "fuser/specialize/output_spec.h"
+#include "tensorexpr/interpreter/host_program.h"
 
 namespace fusewire {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "fuser/planning/backends.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
 namespace {

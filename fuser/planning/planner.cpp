@@ -1,13 +1,13 @@
 #include "fuser/planning/planner.h"
 
-#include "fuser/faults.h"
 #include "fuser/planning/backends.h"
 #include "fuser/planning/dumps.h"
-#include "fuser/planning/obstacles.h"
 #include "fuser/planning/plan_builder.h"
-#include "fuser/planning/segment_lowering.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/stage_verifier.h"
+#include "fuser/specialize/fallback_reasons.h"
+#include "fuser/specialize/partial_evaluator.h"
+#include "fuser/testing/faults.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stage_verifier.h"
 
 namespace fusewire {
 namespace {

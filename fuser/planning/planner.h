@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fuser/options.h"
-#include "fuser/planning/history.h"
 #include "fuser/planning/plan.h"
+#include "fuser/specialize/shape_profile.h"
+#include "fuser/support/options.h"
 
 namespace fusewire {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "fuser/planning/program.h"
+#include "fuser/program/program.h"
 #include "loopnest/schedule.h"
 
 namespace fusewire {

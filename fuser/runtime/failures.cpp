@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_set>
 
-#include "tensorexpr/mutex.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 namespace {

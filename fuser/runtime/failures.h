@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "fuser/options.h"
+#include "fuser/support/options.h"
 
 namespace fusewire {
 

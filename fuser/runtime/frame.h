@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "fuser/runtime/graph_reader.h"
+#include "fuser/frontend/torchscript/graph_reader.h"
 
 namespace fusewire {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "fuser/activity.h"
+#include "fuser/explain/recorder.h"
 #include "fuser/planning/dumps.h"
-#include "fuser/runtime/assembler.h"
 #include "fuser/runtime/failures.h"
-#include "fuser/runtime/recorder.h"
-#include "fuser/switches.h"
-#include "tensorexpr/errors.h"
+#include "fuser/runtime/outputs/output_builder.h"
+#include "fuser/support/activity.h"
+#include "fuser/support/switches.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

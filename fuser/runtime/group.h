@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "fuser/runtime/segment.h"
-#include "tensorexpr/mutex.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 

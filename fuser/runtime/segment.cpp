@@ -4,15 +4,15 @@
 
 #include <bit>
 
-#include "fuser/activity.h"
-#include "fuser/compiler_thread.h"
-#include "fuser/interrupts.h"
-#include "fuser/process.h"
+#include "fuser/explain/recorder.h"
+#include "fuser/runtime/executors/gpu_streams.h"
 #include "fuser/runtime/failures.h"
-#include "fuser/runtime/gpu_streams.h"
-#include "fuser/runtime/recorder.h"
-#include "fuser/runtime/snapshot_taker.h"
-#include "tensorexpr/errors.h"
+#include "fuser/runtime/inputs/snapshot_taker.h"
+#include "fuser/support/activity.h"
+#include "fuser/support/compiler_thread.h"
+#include "fuser/support/interrupts.h"
+#include "fuser/support/process.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <memory>
 
-#include "fuser/planning/routes.h"
-#include "fuser/runtime/aten_runner.h"
-#include "fuser/runtime/input_reader.h"
-#include "fuser/runtime/plan_runner.h"
+#include "fuser/frontend/torchscript/aten_runner.h"
+#include "fuser/planning/plan_cache.h"
+#include "fuser/runtime/executors/plan_runner.h"
+#include "fuser/runtime/inputs/input_reader.h"
 
 namespace fusewire {
 

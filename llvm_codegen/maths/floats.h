@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "llvm_codegen/ir_builder.h"
+#include "llvm_codegen/emit/ir_builder.h"
 
 namespace fusewire {
 

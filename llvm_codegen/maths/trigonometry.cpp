@@ -3,9 +3,9 @@
 #include <array>
 #include <numbers>
 
+#include "llvm_codegen/emit/sleef_call.h"
 #include "llvm_codegen/maths/coefficients.h"
 #include "llvm_codegen/maths/functions.h"
-#include "llvm_codegen/sleef_call.h"
 
 namespace fusewire {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "loopnest/nest.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/stmt_traversal.h"
-#include "tensorexpr/verifier.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
+#include "tensorexpr/ir/verifier.h"
 
 namespace fusewire {
 namespace {

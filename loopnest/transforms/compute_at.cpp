@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensorexpr/builders.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 namespace {

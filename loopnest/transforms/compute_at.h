@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "loopnest/reduction_nest.h"
+#include "loopnest/analysis/reduction_nest.h"
 #include "loopnest/transforms/legality.h"
-#include "tensorexpr/stage.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 

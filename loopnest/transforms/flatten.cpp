@@ -1,7 +1,7 @@
 #include "loopnest/transforms/flatten.h"
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
 

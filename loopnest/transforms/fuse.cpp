@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <span>
 
-#include "loopnest/dependence.h"
-#include "loopnest/nest.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "loopnest/analysis/dependence.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "loopnest/transforms/legality.h"
-#include "tensorexpr/assumptions.h"
-#include "tensorexpr/stage.h"
+#include "tensorexpr/analysis/assumptions.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 

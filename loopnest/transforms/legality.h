@@ -5,8 +5,8 @@
 
 #include <string>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/stmt.h"
+#include "tensorexpr/ir/stmt.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "loopnest/transforms/legality.h"
-#include "tensorexpr/assumptions.h"
+#include "tensorexpr/analysis/assumptions.h"
 
 namespace fusewire {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "loopnest/nest.h"
+#include "loopnest/analysis/nest.h"
 #include "loopnest/transforms/bind.h"
 #include "loopnest/transforms/split.h"
-#include "tensorexpr/traversal.h"
+#include "tensorexpr/ir/traversal.h"
 
 namespace fusewire {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "loopnest/transforms/split.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/centring.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/centring.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
 namespace {

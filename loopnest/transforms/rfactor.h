@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "loopnest/reduction_nest.h"
+#include "loopnest/analysis/reduction_nest.h"
 #include "loopnest/transforms/precompute.h"
 
 namespace fusewire {

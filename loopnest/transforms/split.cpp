@@ -1,9 +1,9 @@
 #include "loopnest/transforms/split.h"
 
-#include "loopnest/nest.h"
-#include "tensorexpr/builders.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

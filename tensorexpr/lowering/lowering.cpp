@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "tensorexpr/assumptions.h"
+#include "tensorexpr/analysis/assumptions.h"
 #include "tensorexpr/lowering/tensor.h"
 
 namespace fusewire {

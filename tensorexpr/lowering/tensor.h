@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "tensorexpr/layout.h"
-#include "tensorexpr/stage.h"
+#include "tensorexpr/ir/layout.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 

@@ -1,6 +1,6 @@
 #include "tensorexpr/lowering/value.h"
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 

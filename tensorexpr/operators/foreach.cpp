@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/composer.h"
-#include "tensorexpr/operators/library_calls.h"
-#include "tensorexpr/operators/memory_format.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/operators/common/composer.h"
+#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/operators/linalg/library_calls.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -5,13 +5,13 @@
 #include <string>
 #include <utility>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/copies.h"
+#include "tensorexpr/operators/common/overwrite.h"
+#include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/foreach.h"
-#include "tensorexpr/operators/lists.h"
-#include "tensorexpr/operators/overwrite.h"
-#include "tensorexpr/operators/promotion.h"
+#include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/operators/scalar/lists.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "cuda_codegen/cuda_backend.h"
-#include "cuda_codegen/device.h"
-#include "cuda_codegen/library_lookup.h"
-#include "tensorexpr/errors.h"
+#include "cuda_codegen/driver/device.h"
+#include "cuda_codegen/driver/library_lookup.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/cuda_codegen/samples.h"
 #include "tests/tensorexpr/loop_builders.h"
 

@@ -1,6 +1,6 @@
 // Which NVRTC is chosen, shown with stand-ins for the libraries of a CUDA 12 torch.
 
-#include "cuda_codegen/library_lookup.h"
+#include "cuda_codegen/driver/library_lookup.h"
 
 #include <gtest/gtest.h>
 

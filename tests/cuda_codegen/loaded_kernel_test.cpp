@@ -1,6 +1,6 @@
 // What loading and launching ask of the driver, shown with a fake one.
 
-#include "cuda_codegen/loaded_kernel.h"
+#include "cuda_codegen/driver/loaded_kernel.h"
 
 #include <gmock/gmock.h>
 
@@ -8,7 +8,7 @@
 #include <functional>
 #include <utility>
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/cuda_codegen/samples.h"
 
 namespace fusewire::cuda {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/interpreter.h"
+#include "tensorexpr/interpreter/interpreter.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tensorexpr/kernel.h"
+#include "tensorexpr/ir/kernel.h"
 
 namespace fusewire {
 

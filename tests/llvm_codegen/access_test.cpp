@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "tensorexpr/traversal.h"
+#include "tensorexpr/ir/traversal.h"
 #include "tests/llvm_codegen/harness.h"
 
 namespace fusewire {

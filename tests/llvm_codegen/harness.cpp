@@ -9,9 +9,9 @@
 #include <deque>
 #include <map>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/interpreter.h"
-#include "tensorexpr/verifier.h"
+#include "tensorexpr/interpreter/interpreter.h"
+#include "tensorexpr/ir/verifier.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "llvm_codegen/llvm_backend.h"
-#include "tensorexpr/builders.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "tensorexpr/evaluate.h"
+#include "tensorexpr/interpreter/evaluate.h"
 #include "tests/llvm_codegen/inlined_functions.h"
 
 namespace fusewire {

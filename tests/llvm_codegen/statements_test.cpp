@@ -2,7 +2,7 @@
 #include <fstream>
 #include <thread>
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/llvm_codegen/harness.h"
 
 namespace fusewire {

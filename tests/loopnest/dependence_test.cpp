@@ -1,4 +1,4 @@
-#include "loopnest/dependence.h"
+#include "loopnest/analysis/dependence.h"
 
 #include "tests/loopnest/loop_test.h"
 

@@ -1,6 +1,6 @@
-#include "loopnest/extract_kernel.h"
+#include "loopnest/finalize/extract_kernel.h"
 
-#include "tensorexpr/verifier.h"
+#include "tensorexpr/ir/verifier.h"
 #include "tests/loopnest/loop_test.h"
 #include "tests/loopnest/stage_builder.h"
 

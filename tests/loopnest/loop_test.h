@@ -8,7 +8,7 @@
 #include <string>
 
 #include "loopnest/transforms/legality.h"
-#include "tensorexpr/printer.h"
+#include "tensorexpr/ir/printer.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

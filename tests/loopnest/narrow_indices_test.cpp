@@ -1,7 +1,7 @@
-#include "loopnest/narrow_indices.h"
+#include "loopnest/finalize/narrow_indices.h"
 
-#include "tensorexpr/host_program.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "tensorexpr/interpreter/host_program.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 #include "tests/loopnest/loop_test.h"
 
 namespace fusewire {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "tensorexpr/printer.h"
+#include "tensorexpr/ir/printer.h"
 #include "tests/loopnest/stage_builder.h"
 
 namespace fusewire {

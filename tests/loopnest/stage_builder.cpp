@@ -7,13 +7,13 @@
 #include <numeric>
 #include <random>
 
-#include "loopnest/nest.h"
-#include "loopnest/schedulers/canonical_nest.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/interpreter.h"
-#include "tensorexpr/printer.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "loopnest/analysis/nest.h"
+#include "loopnest/schedulers/common/canonical_nest.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/interpreter/interpreter.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/stmt_traversal.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

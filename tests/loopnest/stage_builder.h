@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "loopnest/schedule.h"
-#include "tensorexpr/builders.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 

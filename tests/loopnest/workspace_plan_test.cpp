@@ -1,4 +1,4 @@
-#include "loopnest/workspace_plan.h"
+#include "loopnest/memory/workspace_plan.h"
 
 #include <algorithm>
 

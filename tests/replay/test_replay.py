@@ -11,7 +11,7 @@ from replay.command import ROOT, compare
 
 @pytest.mark.backends("avx2")
 def test_a_change_to_a_kernel_shows(backend, tmp_path):
-    folders = [ROOT / name for name in ("tests", "tests/fuser", "tools")]
+    folders = [ROOT / name for name in ("tests", "tests/fuzz", "tools")]
     path = os.pathsep.join([*map(str, folders), *sys.path])
     for name, numerics in (("first", "eager"), ("second", "eager"), ("changed", "relaxed")):
         command = ["-m", "replay", "--record", tmp_path / name, "--only", "dropout.avx2"]

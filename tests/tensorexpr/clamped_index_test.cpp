@@ -1,9 +1,9 @@
-#include "tensorexpr/clamped_index.h"
+#include "tensorexpr/ir/clamped_index.h"
 
 #include <gmock/gmock.h>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/index_analysis.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 namespace {

@@ -1,4 +1,4 @@
-#include "tensorexpr/evaluate.h"
+#include "tensorexpr/interpreter/evaluate.h"
 
 #include <gmock/gmock.h>
 
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <limits>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/host_program.h"
+#include "tensorexpr/interpreter/host_program.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

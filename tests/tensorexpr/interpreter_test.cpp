@@ -1,11 +1,11 @@
-#include "tensorexpr/interpreter.h"
+#include "tensorexpr/interpreter/interpreter.h"
 
 #include <gmock/gmock.h>
 
 #include <array>
 #include <numeric>
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

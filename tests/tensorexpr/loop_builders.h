@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/stmt.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt.h"
 
 namespace fusewire {
 

@@ -1,8 +1,8 @@
-#include "tensorexpr/philox.h"
+#include "tensorexpr/ir/philox.h"
 
 #include <gmock/gmock.h>
 
-#include "tensorexpr/builders.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 namespace {

@@ -1,4 +1,4 @@
-#include "tensorexpr/printer.h"
+#include "tensorexpr/ir/printer.h"
 
 #include <gmock/gmock.h>
 

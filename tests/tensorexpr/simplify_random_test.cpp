@@ -7,11 +7,11 @@
 #include <array>
 #include <random>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/evaluate.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/printer.h"
-#include "tensorexpr/traversal.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/interpreter/evaluate.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/traversal.h"
 
 namespace fusewire {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/printer.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

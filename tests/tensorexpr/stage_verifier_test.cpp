@@ -1,9 +1,9 @@
-#include "tensorexpr/stage_verifier.h"
+#include "tensorexpr/ir/stage_verifier.h"
 
 #include <gmock/gmock.h>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -1,9 +1,9 @@
-#include "tensorexpr/traversal.h"
+#include "tensorexpr/ir/traversal.h"
 
 #include <gmock/gmock.h>
 
-#include "tensorexpr/printer.h"
-#include "tensorexpr/value_scopes.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/value_scopes.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

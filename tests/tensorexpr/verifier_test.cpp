@@ -1,8 +1,8 @@
-#include "tensorexpr/verifier.h"
+#include "tensorexpr/ir/verifier.h"
 
 #include <gmock/gmock.h>
 
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 #include "tests/tensorexpr/loop_builders.h"
 
 namespace fusewire {

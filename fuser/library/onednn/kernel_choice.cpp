@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "fuser/library/onednn/packing.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tensorexpr/dtype.h"
+#include "tensorexpr/ir/dtype.h"
 
 namespace fusewire {
 

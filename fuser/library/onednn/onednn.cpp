@@ -6,7 +6,7 @@
 #include "fuser/library/onednn/gemm.h"
 #include "fuser/library/onednn/matrix.h"
 #include "fuser/library/onednn/primitive_cache.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -4,8 +4,8 @@
 #include <deque>
 #include <map>
 
-#include "fuser/activity.h"
-#include "tensorexpr/mutex.h"
+#include "fuser/support/activity.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "tensorexpr/mutex.h"
+#include "tensorexpr/support/mutex.h"
 
 namespace fusewire {
 namespace {

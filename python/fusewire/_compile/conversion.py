@@ -157,7 +157,7 @@ class FunctionBuilder:
         """A function from `inputs` to a list of `outputs`."""
         for node in outputs:
             self._graph.registerOutput(self._values[node])
-        # See fuser/runtime/direct_graph.h.
+        # See fuser/frontend/torchscript/direct_graph.h.
         maker: Any = _C.Graph()
         direct = maker.insertNode(maker.create("fusewire::DirectGraph", [], 1))
         direct.g_("Subgraph", self._graph).i_("train", trains)

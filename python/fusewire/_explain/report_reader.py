@@ -1,4 +1,4 @@
-"""Makes a `Report` of the JSON that the library records. See fuser/explanation.h."""
+"""Makes a `Report` of the JSON that the library records. See fuser/explain/explanation.h."""
 
 import collections
 from typing import Any

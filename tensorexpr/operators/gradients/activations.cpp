@@ -2,14 +2,14 @@
 
 #include <numbers>
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/elementwise.h"
-#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/broadcast.h"
+#include "tensorexpr/operators/common/elementwise.h"
+#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/loss_reduction.h"
-#include "tensorexpr/operators/memory_format.h"
-#include "tensorexpr/operators/scattering.h"
+#include "tensorexpr/operators/indexing/scattering.h"
+#include "tensorexpr/operators/loss/loss_reduction.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/ir/builders.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/reshapes.h"
-#include "tensorexpr/operators/sums.h"
+#include "tensorexpr/operators/reduction/sums.h"
+#include "tensorexpr/operators/view/reshapes.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

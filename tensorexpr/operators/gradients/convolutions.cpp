@@ -3,15 +3,15 @@
 
 #include <algorithm>
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/batch_norm.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/convolution_sums.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/output_mask.h"
-#include "tensorexpr/operators/scattering.h"
-#include "tensorexpr/operators/sums.h"
+#include "tensorexpr/operators/indexing/scattering.h"
+#include "tensorexpr/operators/linalg/convolution_sums.h"
+#include "tensorexpr/operators/nn/batch_norm.h"
+#include "tensorexpr/operators/reduction/sums.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "tensorexpr/clamped_index.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/composer.h"
-#include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/ir/clamped_index.h"
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/broadcast.h"
+#include "tensorexpr/operators/common/composer.h"
+#include "tensorexpr/operators/common/overwrite.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/index_tensor.h"
-#include "tensorexpr/operators/overwrite.h"
-#include "tensorexpr/operators/rows.h"
+#include "tensorexpr/operators/indexing/index_tensor.h"
+#include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/operators/reduction/rows.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

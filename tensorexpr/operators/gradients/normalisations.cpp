@@ -3,16 +3,16 @@
 // With z for the standardised input and g for its gradient, that of the input is
 // (g - mean(g) - z * mean(g * z)) / deviation, where the means are over a row.
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/index_analysis.h"
-#include "tensorexpr/operators/batch_norm.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/copies.h"
-#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/analysis/index_analysis.h"
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/output_mask.h"
-#include "tensorexpr/operators/scattering.h"
-#include "tensorexpr/operators/standardisation.h"
+#include "tensorexpr/operators/indexing/scattering.h"
+#include "tensorexpr/operators/nn/batch_norm.h"
+#include "tensorexpr/operators/nn/standardisation.h"
+#include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

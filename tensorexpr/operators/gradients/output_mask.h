@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensorexpr/errors.h"
 #include "tensorexpr/lowering/call.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 

@@ -1,7 +1,7 @@
 #include "tensorexpr/operators/gradients/reach.h"
 
-#include "tensorexpr/builders.h"
-#include "tensorexpr/errors.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

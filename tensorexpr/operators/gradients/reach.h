@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "tensorexpr/assumptions.h"
+#include "tensorexpr/analysis/assumptions.h"
 
 namespace fusewire {
 

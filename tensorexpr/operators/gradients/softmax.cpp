@@ -1,12 +1,12 @@
 // The gradients of the softmax and of its logarithm, from their results.
 
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/broadcast.h"
+#include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/gradients/families.h"
-#include "tensorexpr/operators/rows.h"
-#include "tensorexpr/operators/scattering.h"
-#include "tensorexpr/operators/tensor_options.h"
+#include "tensorexpr/operators/indexing/scattering.h"
+#include "tensorexpr/operators/reduction/rows.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

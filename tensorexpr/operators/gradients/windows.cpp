@@ -6,19 +6,19 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensorexpr/clamped_index.h"
-#include "tensorexpr/errors.h"
-#include "tensorexpr/operators/broadcast.h"
-#include "tensorexpr/operators/formulas.h"
+#include "tensorexpr/ir/clamped_index.h"
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/broadcast.h"
+#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/reach.h"
-#include "tensorexpr/operators/index_tensor.h"
-#include "tensorexpr/operators/interpolation.h"
-#include "tensorexpr/operators/memory_format.h"
-#include "tensorexpr/operators/resized_axis.h"
-#include "tensorexpr/operators/rows.h"
-#include "tensorexpr/operators/scattering.h"
-#include "tensorexpr/operators/window_axis.h"
+#include "tensorexpr/operators/indexing/index_tensor.h"
+#include "tensorexpr/operators/indexing/scattering.h"
+#include "tensorexpr/operators/nn/interpolation.h"
+#include "tensorexpr/operators/nn/resized_axis.h"
+#include "tensorexpr/operators/nn/window_axis.h"
+#include "tensorexpr/operators/reduction/rows.h"
+#include "tensorexpr/support/errors.h"
 
 namespace fusewire {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensorexpr/printer.h"
+#include "tensorexpr/ir/printer.h"
 #include "tests/loopnest/stage_builder.h"
 
 namespace fusewire {

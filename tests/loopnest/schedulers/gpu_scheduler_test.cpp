@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "loopnest/nest.h"
-#include "tensorexpr/printer.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 #include "tests/loopnest/stage_builder.h"
 
 namespace fusewire {

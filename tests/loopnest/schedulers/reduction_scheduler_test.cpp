@@ -1,8 +1,8 @@
 // These tests state the structure of a schedule, and none of its tuning constants.
 
-#include "loopnest/nest.h"
-#include "tensorexpr/printer.h"
-#include "tensorexpr/stmt_traversal.h"
+#include "loopnest/analysis/nest.h"
+#include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/stmt_traversal.h"
 #include "tests/loopnest/reduction_test.h"
 
 namespace fusewire {

@@ -1,0 +1,84 @@
+#include "cuda_codegen/driver/loaded_kernel.h"
+
+#include <array>
+#include <limits>
+
+#include "cuda_codegen/emit/generator.h"
+#include "tensorexpr/interpreter/host_program.h"
+#include "tensorexpr/support/errors.h"
+
+namespace fusewire::cuda {
+namespace {
+
+// CUDA's limits: 32,764 bytes of parameters, here at 8 bytes each, and the length of a grid.
+constexpr size_t kMaxParameters = 4095;
+constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
+
+class LoadedKernel final : public CompiledKernel {
+ public:
+  LoadedKernel(Device& device, const Kernel& kernel, const std::string& image)
+      : device_(device),
+        blockCount_(kernel.scalars, {}, {&blockLoopOf(kernel)->extent, 1}),
+        threads_(threadsPerBlock(kernel)),
+        bufferCount_(kernel.buffers.size()),
+        scalarCount_(kernel.scalars.size()),
+        library_(device.load(image)) {
+    driver().check(driver().libraryGetKernel(&kernel_, library_.get(), entryName(kernel).c_str()),
+                   "find a kernel in its library");
+    // The driver would otherwise put the code on the device during the first launch.
+    const ContextScope scope(device);
+    Function inContext = nullptr;
+    driver().check(driver().kernelGetFunction(&inContext, kernel_), "put a kernel on the device");
+  }
+
+  bool run(const Launch& launch) const override {
+    Scalar blocks;
+    blockCount_.run(launch.scalars, &blocks);
+    if (blocks.bits <= 0) {
+      return true;
+    }
+    if (blocks.bits > kMaxBlocks) {
+      throw InternalError("CUDA cannot launch " + std::to_string(blocks.bits) + " blocks");
+    }
+
+    std::array<const void*, kMaxParameters> parameters;  // Not cleared, as that would be slow.
+    for (size_t position = 0; position < bufferCount_; ++position) {
+      parameters[position] = static_cast<const void*>(&launch.buffers[position]);
+    }
+    for (size_t position = 0; position < scalarCount_; ++position) {
+      parameters[bufferCount_ + position] = &launch.scalars[position];
+    }
+
+    const ContextScope scope(device_);
+    if (Graph graph = device_.capturedGraph(launch.stream)) {
+      device_.shareWithGraph(library_, graph);
+    }
+    driver().check(driver().launchKernel(kernel_, blocks.bits, 1, 1, threads_, 1, 1, 0,
+                                         launch.stream, parameters.data(), nullptr),
+                   "launch a kernel");
+    return true;
+  }
+
+ private:
+  const Driver& driver() const { return device_.driver(); }
+
+  Device& device_;
+  HostProgram blockCount_;
+  unsigned threads_;
+  size_t bufferCount_;
+  size_t scalarCount_;
+  std::shared_ptr<LibraryState> library_;
+  Function kernel_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<CompiledKernel> loadKernel(Device& device, const Kernel& kernel,
+                                           const std::string& image) {
+  ensure(kernel.buffers.size() + kernel.scalars.size() <= kMaxParameters,
+         "a kernel's parameters are within CUDA's limit");
+  const RelaxedCaptureScope relaxed(device.driver());
+  return std::make_unique<LoadedKernel>(device, kernel, image);
+}
+
+}  // namespace fusewire::cuda

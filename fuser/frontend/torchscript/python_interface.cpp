@@ -1,0 +1,52 @@
+// The part of fuser/bindings/python_interface.cpp that needs PyTorch. None of it is public. A
+// returned string lasts until the thread's next call.
+
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <sstream>
+
+#include "fuser/explain/recorder.h"
+#include "fusewire/decompositions.h"
+
+namespace fusewire {
+
+extern "C" {
+
+/// Takes a function that TorchScript has saved. Returns null, or a message that says what failed.
+FUSEWIRE_API const char* fusewire_register_decomposition(const char* op, const char* saved,
+                                                         size_t size) {
+  thread_local std::string message;
+  try {
+    std::istringstream stream(std::string(saved, size));
+    const torch::jit::Module module = torch::jit::load(stream);
+    const std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
+    graph->eraseInput(0);  // The module that stands for the function.
+    registerDecomposition(op, graph);
+    return nullptr;
+  } catch (const c10::Error& error) {
+    message = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  return message.c_str();
+}
+
+FUSEWIRE_API void fusewire_start_recording() {
+  Recorder::start();
+}
+
+/// Returns JSON: the explanation, or a string that says what failed.
+FUSEWIRE_API const char* fusewire_finish_recording() {
+  thread_local Json result;
+  try {
+    const std::optional<Explanation> explanation = Recorder::stop();
+    result = explanation ? toJson(*explanation) : Json("another explain ran within it");
+  } catch (const std::exception& failure) {
+    result = failure.what();
+  }
+  return result.text().c_str();
+}
+
+}  // extern "C"
+
+}  // namespace fusewire

@@ -1,0 +1,98 @@
+#include "fuser/library/aten/aten_calls.h"
+
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+
+#include "fuser/library/aten/rng_calls.h"
+#include "fuser/runtime/conversions.h"
+#include "fuser/runtime/executors/gpu_streams.h"
+#include "fuser/runtime/memory/allocation.h"
+
+namespace fusewire {
+namespace {
+
+c10::IntArrayRef toArrayRef(std::span<const int64_t> values) {
+  return {values.data(), values.size()};
+}
+
+/// It does not own its memory.
+at::Tensor borrow(const ArrayView& view, Device device) {
+  const c10::IntArrayRef sizes = toArrayRef(view.sizes);
+  const c10::IntArrayRef strides = toArrayRef(view.strides);
+  const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, byteSize(view.dtype));
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes,
+                       c10::DataPtr(view.data, toTorch(device)));
+  return tensorOn(std::move(storage), view.dtype, sizes, strides);
+}
+
+at::Tensor convolve(const Sliding& sliding, const std::optional<CudnnSwitches>& cudnn,
+                    const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
+  if (!cudnn) {
+    return at::convolution(source, weights, bias, sliding.stride, sliding.padding, sliding.dilation,
+                           sliding.isTransposed, sliding.outputPadding, sliding.groups);
+  }
+  return at::_convolution(source, weights, bias, sliding.stride, sliding.padding, sliding.dilation,
+                          sliding.isTransposed, sliding.outputPadding, sliding.groups,
+                          cudnn->benchmark, cudnn->deterministic, cudnn->enabled, cudnn->allowTf32);
+}
+
+/// `own` is the operand whose gradient is wanted.
+at::Tensor convolutionGradient(const Sliding& sliding, const at::Tensor& first,
+                               const at::Tensor& second, const at::Tensor& own) {
+  const bool isOfSource = sliding.pass == Pass::SourceGradient;
+  const auto gradients = at::convolution_backward(
+      isOfSource ? first : second, isOfSource ? own : first, isOfSource ? second : own,
+      std::nullopt, sliding.stride, sliding.padding, sliding.dilation, sliding.isTransposed,
+      sliding.outputPadding, sliding.groups, {isOfSource, !isOfSource, false});
+  return isOfSource ? std::get<0>(gradients) : std::get<1>(gradients);
+}
+
+at::Tensor multiply(const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
+  return bias.defined() ? at::addmm(bias, source, weights) : at::matmul(source, weights);
+}
+
+/// A product or a convolution.
+at::Tensor combine(const Routine& routine, const at::Tensor& source,
+                   std::span<const ArrayView> operands) {
+  const Device device = fromTorch(source.device());
+  const at::Tensor weights = borrow(operands[Routine::kWeights], device);
+  if (routine.sliding && routine.sliding->pass != Pass::Forward) {
+    return convolutionGradient(*routine.sliding, source, weights, borrow(operands.back(), device));
+  }
+  const at::Tensor bias = routine.hasBias ? borrow(operands[Routine::kBias], device) : at::Tensor();
+  return routine.sliding ? convolve(*routine.sliding, routine.cudnn, source, weights, bias)
+                         : multiply(source, weights, bias);
+}
+
+bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
+  for (size_t dim = 0; dim < wanted.sizes.size(); ++dim) {
+    if (wanted.sizes[dim] > 1 && tensor.strides()[dim] != wanted.strides[dim]) {
+      return false;
+    }
+  }
+  return tensor.storage_offset() == 0;
+}
+
+}  // namespace
+
+c10::Storage runAten(const Routine& routine, Device device, std::span<const ArrayView> operands,
+                     const Scalar* scalars, const ArrayView& wanted) {
+  if (!device.isCpu()) {
+    requireContext(device);
+  }
+  // Lowering has done what autocast does, and no operand needs a gradient.
+  const c10::impl::ExcludeDispatchKeyGuard plain(
+      c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const at::Tensor first = operands.empty() ? at::Tensor() : borrow(operands.front(), device);
+  const at::Tensor result = routine.draw
+                                ? runDraw(*routine.draw, scalars, first, borrow(wanted, device))
+                                : combine(routine, first, operands);
+  if (liesAs(result, wanted)) {
+    return result.storage();
+  }
+  return allocateTensor(wanted.dtype, device, toArrayRef(wanted.sizes), toArrayRef(wanted.strides))
+      .copy_(result)
+      .storage();
+}
+
+}  // namespace fusewire

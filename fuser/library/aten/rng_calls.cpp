@@ -1,0 +1,76 @@
+#include "fuser/library/aten/rng_calls.h"
+
+#include <ATen/ATen.h>
+
+#include <limits>
+#include <mutex>
+
+#include "fuser/runtime/conversions.h"
+#include "fuser/runtime/memory/allocation.h"
+#include "tensorexpr/ir/layout.h"
+
+namespace fusewire {
+namespace {
+
+/// A tensor for which `native_dropout` draws the same mask as for the real input, so that no kernel
+/// has to store that. Its values mean nothing.
+at::Tensor dropoutStandIn(const at::Tensor& mask, DType dtype, int64_t misalignment, bool isDense) {
+  const Device device = fromTorch(mask.device());
+  if (!isDense) {
+    return allocateTensor(dtype, device, {1}, {1}).expand(mask.sizes());
+  }
+  const int64_t offset = misalignment % kTrackedAlignment / byteSize(dtype);
+  return allocateTensor(dtype, device, {offset + mask.numel()}, {1})
+      .as_strided(mask.sizes(), mask.strides(), offset);
+}
+
+}  // namespace
+
+at::Tensor runDraw(Draw draw, const Scalar* scalars, const at::Tensor& operand,
+                   const at::Tensor& result) {
+  const auto real = [&](size_t position) { return scalars[position].toDouble(DType::Float64); };
+  const auto integer = [&](size_t position) { return scalars[position].bits; };
+  switch (draw) {
+    case Draw::Uniform:
+      return result.uniform_(real(0), real(1));
+    case Draw::Normal:
+      return result.normal_(real(0), real(1));
+    case Draw::Integers:
+      return result.random_(integer(0), integer(1));
+    case Draw::Bernoulli:
+      return operand.defined() ? result.bernoulli_(operand) : result.bernoulli_(real(0));
+    case Draw::Bits:
+      return result.random_(std::numeric_limits<int64_t>::min(), std::optional<int64_t>());
+    case Draw::DropoutMask: {
+      const DType dtype = dtypeOfScalarType(integer(1)).value();
+      const at::Tensor input = dropoutStandIn(result, dtype, integer(2), integer(3) != 0);
+      return std::get<1>(at::native_dropout(input, real(0), /*train=*/true));
+    }
+    default:
+      return at::rrelu(operand, real(0), real(1), /*training=*/true);
+  }
+}
+
+SavedGenerators::SavedGenerators(std::span<const Device> devices) {
+  for (const Device device : devices) {
+    at::Generator generator = at::globalContext().defaultGenerator(toTorch(device));
+    const std::scoped_lock lock(generator.mutex());
+    try {
+      states_.emplace_back(generator, generator.get_state());
+    } catch (const c10::Error&) {
+      // A GPU's generator has no state to give while a CUDA graph is being captured.
+      if (device.isCpu()) {
+        throw;
+      }
+    }
+  }
+}
+
+void SavedGenerators::restore() {
+  for (auto& [generator, state] : states_) {
+    const std::scoped_lock lock(generator.mutex());
+    generator.set_state(state);
+  }
+}
+
+}  // namespace fusewire

@@ -1,0 +1,215 @@
+#include "fuser/runtime/inputs/metadata_collector.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "cuda_codegen/driver/driver.h"
+#include "fuser/library/onednn.h"
+#include "fuser/runtime/conversions.h"
+#include "tensorexpr/ir/layout.h"
+
+namespace fusewire {
+namespace {
+
+using c10::DispatchKey;
+
+/// Any other key asks for something that kernels do not do, such as negating on each read.
+constexpr c10::DispatchKeySet kPlainTensorKeys{DispatchKey::CPU,
+                                               DispatchKey::CUDA,
+                                               DispatchKey::AutogradCPU,
+                                               DispatchKey::AutogradCUDA,
+                                               DispatchKey::AutocastCPU,
+                                               DispatchKey::AutocastCUDA,
+                                               DispatchKey::ADInplaceOrView};
+
+bool needsGradient(const at::Tensor& tensor) {
+  if (tensor.unsafeGetTensorImpl()->autograd_meta() == nullptr) {
+    return false;
+  }
+  return (tensor.requires_grad() && c10::GradMode::is_enabled()) ||
+         tensor._fw_grad(/*level=*/0).defined();
+}
+
+/// A ROCm build of PyTorch calls AMD's GPUs "cuda" too.
+bool isNvidiaGpu(c10::Device device) {
+  return device.is_cuda() && !at::Context::hasROCM();
+}
+
+std::optional<Obstacle> findObstacle(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.has_storage()) {
+    return Obstacle::TensorKind;
+  }
+  if (!tensor.is_cpu() && !isNvidiaGpu(tensor.device())) {
+    return Obstacle::Device;
+  }
+  if ((tensor.key_set() | kPlainTensorKeys) != kPlainTensorKeys) {
+    return Obstacle::TensorKind;
+  }
+  if (needsGradient(tensor)) {
+    return Obstacle::Gradient;
+  }
+  const auto start = reinterpret_cast<uintptr_t>(tensor.storage().data());
+  if ((start == 0 && tensor.numel() > 0) || (start & (tensor.itemsize() - 1)) != 0) {
+    return Obstacle::Memory;
+  }
+  return std::nullopt;
+}
+
+/// `IValue::isOptionalTensorList` does not recognise the lists that TorchScript makes.
+bool isListOfOptionalTensors(const c10::IValue& value) {
+  return value.isList() &&
+         *value.toList().elementType() == *c10::ListType::ofOptionalTensors()->getElementType();
+}
+
+}  // namespace
+
+std::optional<Ambient> currentAmbient() {
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const std::optional<DType> defaultFloat = fromTorch(c10::get_default_dtype_as_scalartype());
+  if ((keys.included_ | c10::default_included_set) != c10::default_included_set || !defaultFloat) {
+    return std::nullopt;
+  }
+  Ambient ambient{.defaultFloat = *defaultFloat,
+                  .cpuAutocast = !keys.excluded_.has(DispatchKey::AutocastCPU),
+                  .cudaAutocast = !keys.excluded_.has(DispatchKey::AutocastCUDA)};
+  if (ambient.cpuAutocast) {
+    ambient.cpuAutocastType =
+        fromTorch(at::autocast::get_autocast_dtype(at::kCPU)).value_or(DType::Index);
+  }
+  if (ambient.cudaAutocast) {
+    ambient.cudaAutocastType =
+        fromTorch(at::autocast::get_autocast_dtype(at::kCUDA)).value_or(DType::Index);
+  }
+  static const OneDnnSupport kOneDnn = findOneDnnSupport();
+  ambient.usesCudnn = at::globalContext().userEnabledCuDNN();
+  ambient.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
+  ambient.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
+  ambient.cpuHasBFloat16 = kOneDnn.hasBFloat16;
+  ambient.isDeterministic = at::globalContext().deterministicAlgorithms();
+  return ambient;
+}
+
+bool isPlainTensor(const at::Tensor& tensor) {
+  return !findObstacle(tensor);
+}
+
+void Describer::restart(const Ambient& ambient) {
+  description_.signature.ambient = ambient;
+  description_.signature.tokens.clear();
+  description_.numbers.assign(1, {at::in_parallel_region() ? 1 : at::get_num_threads()});
+  description_.inputs.clear();
+  tensors_.clear();
+}
+
+void Describer::add(const c10::IValue& value, Origin origin, uint32_t key) {
+  origin_ = origin;
+  description_.inputs.push_back({key, static_cast<uint32_t>(description_.numbers.size())});
+  addValue(value);
+}
+
+void Describer::addValue(const c10::IValue& value) {
+  if (value.isTensor()) {
+    addTensor(value.toTensor());
+  } else if (value.isInt()) {
+    addNumber(DType::Index, {value.toInt()});
+  } else if (value.isDouble()) {
+    addNumber(DType::Float64, {std::bit_cast<int64_t>(value.toDouble())});
+  } else if (value.isBool()) {
+    addNumber(DType::Bool, {value.toBool() ? 1 : 0});
+  } else if (value.isNone()) {
+    addToken({.kind = Token::Kind::None});
+  } else if (value.isIntList() || value.isTensorList() || value.isDoubleList() ||
+             value.isBoolList() || isListOfOptionalTensors(value)) {
+    addList(value.toListRef());
+  } else if (value.isDevice()) {
+    addDevice(value.toDevice());
+  } else if (value.isString()) {
+    const std::string& text = value.toStringRef();
+    addToken({.kind = Token::Kind::String, .count = static_cast<int32_t>(text.size())});
+    for (const unsigned char character : text) {
+      addToken({.kind = Token::Kind::Character, .count = character});
+    }
+  } else {
+    addUnsupported(Obstacle::Type);
+  }
+}
+
+void Describer::addToken(Token token) {
+  description_.signature.tokens.push_back(token.from(origin_));
+}
+
+void Describer::addUnsupported(Obstacle obstacle) {
+  addToken({.kind = Token::Kind::Unsupported, .count = static_cast<int32_t>(obstacle)});
+}
+
+void Describer::addNumber(DType dtype, Scalar value) {
+  addToken({.kind = Token::Kind::Number, .dtype = dtype});
+  description_.numbers.push_back(value);
+}
+
+void Describer::addList(c10::ArrayRef<c10::IValue> items) {
+  addToken({.kind = Token::Kind::List, .count = static_cast<int32_t>(items.size())});
+  for (const c10::IValue& item : items) {
+    addValue(item);
+  }
+}
+
+void Describer::addDevice(c10::Device device) {
+  // The device may be for a branch that is never taken. Asking torch about it would start CUDA, and
+  // a process that has done so cannot use it after a fork. ATen starts it if the branch is taken.
+  if (isNvidiaGpu(device) && cuda::hasDriverStarted() && at::hasCUDA()) {
+    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+    if (device.index() < cuda.deviceCount()) {
+      const c10::Device chosen = device.has_index() ? device : cuda.getDevice();
+      addToken({.kind = Token::Kind::Device, .device = fromTorch(chosen)});
+      return;
+    }
+  }
+  if (device.is_cpu()) {
+    addToken({.kind = Token::Kind::Device});
+  } else {
+    addUnsupported(Obstacle::Device);
+  }
+}
+
+void Describer::addTensor(const at::Tensor& tensor) {
+  if (const std::optional<Obstacle> obstacle = findObstacle(tensor)) {
+    addUnsupported(*obstacle);
+    return;
+  }
+  const std::optional<DType> dtype = fromTorch(tensor.scalar_type());
+  if (!dtype) {
+    addUnsupported(Obstacle::Dtype);
+    return;
+  }
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const Token token{.kind = Token::Kind::Tensor,
+                    .dtype = *dtype,
+                    .isWrappedNumber = tensor.unsafeGetTensorImpl()->is_wrapped_number(),
+                    .device = fromTorch(tensor.device()),
+                    .count = static_cast<int32_t>(sizes.size())};
+  addToken(token);
+  tensors_.push_back(&tensor);
+
+  std::vector<Scalar>& numbers = description_.numbers;
+  for (const int64_t size : sizes) {
+    numbers.push_back({size});
+  }
+  for (const int64_t stride : tensor.strides()) {
+    numbers.push_back({stride});
+  }
+  const void* const address = tensor.const_data_ptr();
+  numbers.push_back({tensor.storage_offset()});
+  numbers.push_back({reinterpret_cast<intptr_t>(address) % kTrackedAlignment});
+  numbers.push_back(token.hasHostValue() ? Scalar::read(*dtype, address) : Scalar{});
+}
+
+}  // namespace fusewire

@@ -1,0 +1,142 @@
+#include "fuser/runtime/memory/plan_memory.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+
+#include "fuser/runtime/conversions.h"
+#include "fuser/runtime/memory/allocation.h"
+#include "tensorexpr/ir/layout.h"
+
+namespace fusewire {
+
+bool PlanMemory::prepare(const Plan& plan, const HostValues& host,
+                         std::span<const at::Tensor* const> inputs, const OutputOffers* offers) {
+  inputs_ = inputs;
+  for (const PlannedWrite& write : plan.writes) {
+    inputs_[write.input]->mutable_data_ptr();  // A copy-on-write tensor moves now.
+  }
+  for (const at::Tensor* input : inputs_) {
+    // Asking for a mutable pointer would copy a copy-on-write tensor, which a read does not need.
+    addresses_.push_back(const_cast<void*>(input->const_data_ptr()));
+  }
+  if (!plan.writes.empty() && !mayWrite(plan, host)) {
+    return false;
+  }
+  if (!allocate(plan, host, offers)) {
+    clear();
+    return false;
+  }
+  for (const PlannedWrite& write : plan.writes) {
+    addresses_.push_back(static_cast<char*>(addresses_[write.input]) +
+                         host.integer(write.byteOffset));
+  }
+  if (!borrowWorkspaces(plan, host)) {
+    clear();
+    return false;
+  }
+  return true;
+}
+
+void PlanMemory::adopt(MemoryId memory, at::Tensor tensor) {
+  addresses_[memory] = tensor.mutable_data_ptr();
+  allocations_[memory - inputs_.size()] = std::move(tensor);
+}
+
+void PlanMemory::clear() {
+  allocations_.clear();
+  workspaces_.clear();
+  addresses_.clear();
+}
+
+bool PlanMemory::mayWrite(const Plan& plan, const HostValues& host) {
+  const auto startOf = [&](MemoryId input) {
+    return reinterpret_cast<intptr_t>(addresses_[input]);
+  };
+  written_.clear();
+  for (const PlannedWrite& write : plan.writes) {
+    if (inputs_[write.input]->is_inference() && !c10::InferenceMode::is_enabled()) {
+      return false;
+    }
+    const intptr_t begin = startOf(write.input) + host.integer(write.byteOffset);
+    written_.push_back({begin, begin + host.integer(write.bytes), write.input});
+  }
+  std::ranges::sort(written_, {}, &WrittenBytes::begin);
+  const auto overlap = [](const WrittenBytes& a, const WrittenBytes& b) { return b.begin < a.end; };
+  if (std::ranges::adjacent_find(written_, overlap) != written_.end()) {
+    return false;
+  }
+  // Their ends are then in order too.
+  for (MemoryId input = 0; input < inputs_.size(); ++input) {
+    const intptr_t end = startOf(input) + host.integer(plan.inputBytes + input);
+    auto met = std::ranges::upper_bound(written_, startOf(input), {}, &WrittenBytes::end);
+    for (; met != written_.end() && met->begin < end; ++met) {
+      if (met->input != input) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+at::Tensor PlanMemory::findOffer(const Plan& plan, const HostValues& host, MemoryId memory,
+                                 const OutputOffers& offers) const {
+  const auto output = std::ranges::find_if(plan.results, [&](const PlannedResult& result) {
+    return result.kind == PlannedResult::Kind::Tensor && result.index == memory;
+  });
+  const bool isViewed = std::ranges::count(plan.views, memory, &PlannedView::base) > 0;
+  if (output == plan.results.end() || isViewed) {
+    return {};
+  }
+  const PlannedAllocation& needed = plan.allocations[memory - inputs_.size()];
+  at::Tensor offer = offers(output - plan.results.begin(), host.sizes(needed.layout),
+                            toTorch(needed.dtype), toTorch(needed.device));
+  // GPU kernels count on the alignment of a fresh tensor.
+  const bool fits =
+      offer.defined() && offer.strides() == host.strides(needed.layout) &&
+      (offer.is_cpu() || reinterpret_cast<uintptr_t>(offer.data_ptr()) % kTrackedAlignment == 0);
+  return fits ? offer : at::Tensor();
+}
+
+bool PlanMemory::allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers) {
+  for (const PlannedAllocation& planned : plan.allocations) {
+    if (planned.isMadeByAten) {
+      addresses_.push_back(nullptr);
+      allocations_.emplace_back();
+      continue;
+    }
+    at::Tensor tensor =
+        offers == nullptr ? at::Tensor() : findOffer(plan, host, addresses_.size(), *offers);
+    if (!tensor.defined()) {
+      const PlannedLayout& layout = planned.layout;
+      try {
+        tensor =
+            allocateTensor(planned.dtype, planned.device, host.sizes(layout), host.strides(layout));
+      } catch (const c10::Error&) {
+        return false;
+      }
+    }
+    addresses_.push_back(tensor.mutable_data_ptr());
+    if (planned.hostValue) {
+      host[*planned.hostValue].write(planned.dtype, addresses_.back());
+    }
+    allocations_.push_back(std::move(tensor));
+  }
+  return true;
+}
+
+bool PlanMemory::borrowWorkspaces(const Plan& plan, const HostValues& host) {
+  for (const PlannedWorkspace& workspace : plan.workspaces) {
+    try {
+      workspaces_.push_back(borrowWorkspace(workspace.device, host.integer(workspace.bytes)));
+    } catch (const c10::Error&) {
+      return false;
+    }
+    for (const HostSlot offset : workspace.byteOffsets) {
+      addresses_.push_back(static_cast<char*>(workspaces_.back().get()) + host.integer(offset));
+    }
+  }
+  return true;
+}
+
+}  // namespace fusewire

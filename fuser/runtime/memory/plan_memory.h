@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "fuser/planning/plan.h"
+#include "fuser/runtime/executors/host_values.h"
+
+namespace fusewire {
+
+/// Offers memory for the group's output at `position`. A kernel writes there if its strides are
+/// right. An undefined tensor offers nothing.
+using OutputOffers = std::function<at::Tensor(size_t position, c10::IntArrayRef sizes,
+                                              c10::ScalarType dtype, c10::Device device)>;
+
+/// What each `MemoryId` of a plan stands for in one call. It keeps its lists from call to call.
+class PlanMemory {
+ public:
+  /// Finds or allocates every block but those that ATen makes. It must have been cleared. Returns
+  /// false, holding none, if the inputs cannot be written as planned or if memory is short. ATen
+  /// takes memory in smaller pieces and later, so it may still manage.
+  bool prepare(const Plan& plan, const HostValues& host, std::span<const at::Tensor* const> inputs,
+               const OutputOffers* offers);
+
+  void* addressOf(MemoryId memory) const { return addresses_[memory]; }
+  /// Of an input or an allocation.
+  const at::Tensor& tensorOf(MemoryId memory) const {
+    return memory < inputs_.size() ? *inputs_[memory] : allocations_[memory - inputs_.size()];
+  }
+
+  /// For an allocation that ATen has made.
+  void adopt(MemoryId memory, at::Tensor tensor);
+  /// Lets go of an allocation.
+  void release(MemoryId memory) { allocations_[memory - inputs_.size()].reset(); }
+
+  void releaseWorkspaces() { workspaces_.clear(); }
+  /// Lets go of all blocks.
+  void clear();
+
+ private:
+  struct WrittenBytes {
+    intptr_t begin = 0;
+    intptr_t end = 0;
+    MemoryId input = 0;
+  };
+
+  /// Whether the inputs take writes, and none overlaps what is written of another.
+  bool mayWrite(const Plan& plan, const HostValues& host);
+  at::Tensor findOffer(const Plan& plan, const HostValues& host, MemoryId memory,
+                       const OutputOffers& offers) const;
+  // These return false if memory is short.
+  bool allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers);
+  bool borrowWorkspaces(const Plan& plan, const HostValues& host);
+
+  std::span<const at::Tensor* const> inputs_;
+  std::vector<at::Tensor> allocations_;
+  std::vector<c10::DataPtr> workspaces_;
+  std::vector<void*> addresses_;  ///< By `MemoryId`.
+  std::vector<WrittenBytes> written_;
+};
+
+}  // namespace fusewire

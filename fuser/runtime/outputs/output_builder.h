@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "fuser/runtime/inputs/input_reader.h"
+#include "fuser/specialize/output_spec.h"
+
+namespace fusewire {
+
+/// Carries out handovers. It keeps its memory from call to call.
+class Assembler {
+ public:
+  /// Does the appends, and returns the handover's values, to be moved from. It takes `results`.
+  std::span<c10::IValue> assemble(const Handover& handover, std::span<c10::IValue> results,
+                                  const InputReader& inputs, const Subgraph& subgraph);
+
+  /// Lets go of all values.
+  void clear();
+
+ private:
+  c10::IValue makeTuple(const Handover::Object& tuple, const Subgraph& subgraph) const;
+
+  std::vector<c10::IValue> objects_;
+  std::vector<c10::IValue> values_;
+};
+
+}  // namespace fusewire

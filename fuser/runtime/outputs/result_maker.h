@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <span>
+#include <vector>
+
+#include "fuser/frontend/torchscript/graph_reader.h"
+#include "fuser/runtime/executors/host_values.h"
+#include "fuser/runtime/memory/plan_memory.h"
+
+namespace fusewire {
+
+/// Makes the tensors, views, numbers and lists that a plan gives, once its steps have run. It keeps
+/// its memory from call to call.
+class ResultMaker {
+ public:
+  /// One for each of `plan.results`, to be moved from. It must have been cleared.
+  std::span<c10::IValue> make(const Plan& plan, const Subgraph& subgraph, const HostValues& host,
+                              const PlanMemory& memory);
+
+  /// Lets go of all values.
+  void clear();
+
+ private:
+  /// Of a result that is neither a list nor `None`.
+  c10::IValue makeValue(const PlannedResult& result, const HostValues& host,
+                        const PlanMemory& memory) const;
+
+  std::vector<at::Tensor> views_;
+  std::vector<c10::IValue> results_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fuser/specialize/input_metadata.h"
+#include "fuser/specialize/shape_profile.h"
+#include "fuser/support/options.h"
+#include "loopnest/schedulers/gpu/alignment.h"
+#include "tensorexpr/lowering/value.h"
+
+namespace fusewire {
+
+/// Turns the described inputs of a call, one after another, into the values that lowering works on.
+/// Each number becomes a constant or a symbol, and `Assumptions` learns which.
+class Binder {
+ public:
+  Binder(const Description& call, History& history, Assumptions& assume, const Options& options)
+      : call_(&call), history_(&history), assume_(&assume), options_(&options) {}
+
+  Value bindNext();
+
+  /// How many of the description's numbers there are, up to the end of the inputs so far.
+  size_t numberCount() const { return nextNumber_; }
+
+  /// All that were bound, also within lists. `Storage::input` counts these.
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Misalignments& misalignments() const { return misalignments_; }
+
+ private:
+  int64_t valueAt(size_t position) const { return call_->numbers[position].bits; }
+  bool isSteady(size_t position) { return history_->isSteady(*call_, position); }
+  Expr bindAsConstant(size_t position);
+  Expr bindAsSymbol(size_t position, DType dtype, Interval bounds = {});
+  bool staysStatic(const Token& token, size_t position);
+
+  Expr bindScalar(const Token& token, size_t position);
+  Value bindList(const Token& token);
+  Value bindTensor(const Token& token);
+  bool isShortAxis(TensorNumbers where, size_t dim) const;
+  Expr bindSize(const Token& token, TensorNumbers where, size_t dim);
+  Exprs bindStrides(const Token& token, TensorNumbers where, const Exprs& sizes);
+  Expr bindMisalignment(TensorNumbers where);
+
+  const Description* call_;
+  History* history_;
+  Assumptions* assume_;
+  const Options* options_;
+  size_t nextToken_ = 0;
+  size_t nextNumber_ = Description::kFirstOfInputs;
+  std::vector<Tensor> tensors_;
+  Misalignments misalignments_;
+};
+
+/// The symbol that stands for a description's number.
+Expr numberSymbol(size_t position, DType dtype = DType::Index, Interval bounds = {});
+
+Value::Unsupported unsupported(Obstacle obstacle);
+
+}  // namespace fusewire

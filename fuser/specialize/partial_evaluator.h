@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+
+#include "fuser/specialize/abstract_heap.h"
+#include "fuser/specialize/pending_writes.h"
+#include "fuser/support/activity.h"
+
+namespace fusewire {
+
+/// One attempt at lowering a program's instructions, along the path that this call takes from
+/// `begin` up to the first that is refused. Inputs are read and bound as they are first used, so a
+/// plan assumes nothing about those of later instructions or of other paths.
+class SegmentLowering {
+ public:
+  SegmentLowering(const Program& program, size_t begin, CallReader& call, History& history,
+                  Assumptions& assume, const Options& options);
+
+  /// The instructions that were lowered.
+  Program::Range range() const { return range_; }
+  /// Why the next was not, unless the program ends there or a new plan should start there.
+  const std::optional<RefusedNode>& refusal() const { return refusal_; }
+
+  const std::vector<Stage>& stages() const { return lowering_.stages(); }
+  /// By stage: the position of the instruction that made it.
+  const std::vector<size_t>& origins() const { return origins_; }
+  std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
+  Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
+
+  bool hasBets() const { return lowering_.hasBets(); }
+  const Binder& binder() const { return cells_.inputs().binder(); }
+  /// Also reads and binds all that an earlier attempt did.
+  void catchUpWith(const Reads& earlier) { cells_.inputs().catchUpWith(earlier); }
+
+ private:
+  bool shouldEndAt(size_t position) const;
+  /// Returns the position of the next instruction on the path.
+  size_t lower(size_t position);
+  size_t followBranch(size_t position);
+  void followLoop(size_t position);
+  void followDefinition(size_t position);
+  Value::List lowerOperator(size_t position);
+  void lowerListItem(size_t position);
+  void addGradients(const Instruction& instruction);
+  void lowerOnCells(const Instruction& instruction);
+
+  std::vector<CellId> cellsOf(const std::vector<ValueId>& ids);
+  Value::List valuesOf(const std::vector<ValueId>& ids);
+  void nameCells(const std::vector<ValueId>& ids, std::span<const CellId> cells);
+  void define(const std::vector<ValueId>& ids, Value::List values);
+
+  const Program* program_;
+  Program::Range range_;
+  Choices* choices_;
+  Cells cells_;
+  Lowering lowering_;
+  PendingWrites pendingWrites_;
+  std::vector<size_t> origins_;
+  uint64_t lastLoopCount_ = 0;
+  uint64_t path_ = 0;
+  std::optional<RefusedNode> refusal_;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,31 @@
+#include "loopnest/analysis/cost.h"
+
+#include <algorithm>
+
+#include "tensorexpr/analysis/index_analysis.h"
+
+namespace fusewire {
+
+int64_t costOf(std::span<const Expr> nodes) {
+  int64_t total = 0;
+  for (const Expr& node : nodes) {
+    if (!node->uniform && node.dtype() != DType::Index) {
+      total += costOf(node.op());
+    }
+  }
+  return total;
+}
+
+int64_t costWithStrides(std::span<const Expr> nodes, const Expr& variable) {
+  constexpr int64_t kStridedLoadCost = 4;
+  const auto isStrided = [&](const Expr& node) {
+    if (node.op() != Op::Load) {
+      return false;
+    }
+    const std::optional<Expr> stride = strideIn(node.operand(0), variable);
+    return !stride || !(stride->is(0) || stride->is(1));
+  };
+  return costOf(nodes) + kStridedLoadCost * std::ranges::count_if(nodes, isStrided);
+}
+
+}  // namespace fusewire

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "loopnest/fusion/clustering.h"
+
+namespace fusewire {
+
+/// An extreme is compared with the terms that it came from, perhaps in another pass or kernel, so
+/// those must have the same bits wherever they are computed. Such a group is never relaxed.
+bool needsExactTerms(const KernelGroup& group);
+
+/// float32(half(x))  ->  x, for a float32 `x`.
+KernelGroup skipRoundingOfIntermediates(KernelGroup group);
+
+}  // namespace fusewire

@@ -1,0 +1,131 @@
+#include "loopnest/finalize/shared_kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "tensorexpr/ir/builders.h"
+
+namespace fusewire {
+namespace {
+
+/// Up to this many groups, and this many lengths, have kernels of their own. That is more than a
+/// network has resolutions, and compiles in a fraction of a second.
+constexpr size_t kFew = 6;
+
+/// Indices up to this fit in 32 bits, with room for the last block of a grid.
+constexpr Interval kLengths{.min = 1, .max = int64_t{1} << 30};
+
+Expr lengthSymbol() {
+  return symbol("length", DType::Index, kLengths);
+}
+
+void dropUnreachableVariants(KernelStep& step) {
+  std::vector<KernelStep::Variant>& variants = step.variants;
+  std::erase_if(variants, [](const KernelStep::Variant& each) { return each.condition.is(0); });
+  const auto certain =
+      std::ranges::find(variants, boolConstant(true), &KernelStep::Variant::condition);
+  if (certain != variants.end()) {
+    variants.erase(certain + 1, variants.end());
+  }
+}
+
+}  // namespace
+
+SharedKernels::SharedKernels(const std::vector<KernelGroup>& groups,
+                             const Misalignments& misalignments, GroupScheduler scheduler,
+                             Assumptions& assume)
+    : scheduler_(std::move(scheduler)), assume_(&assume) {
+  if (groups.size() <= kFew) {
+    return;
+  }
+  for (const KernelGroup& group : groups) {
+    if (std::optional<FlatWork> work = flatWorkOf(group, misalignments, assume)) {
+      Family& family = families_[work->structure];
+      ++family.count;
+      family.lengths.insert(work->length());
+      members_.emplace(&group, Member{std::move(*work), &family});
+    }
+  }
+}
+
+GroupKernels SharedKernels::kernelsFor(const KernelGroup& group) {
+  const auto member = members_.find(&group);
+  const Model* model = member == members_.end() ? nullptr : modelFor(group, member->second);
+  if (model != nullptr) {
+    const std::string prefix = group.stored.front()->buffer.name + "_";
+    if (std::optional<GroupKernels> kernels = tryToCall(*model, member->second.work, prefix)) {
+      return std::move(*kernels);
+    }
+  }
+  return scheduler_(group, *assume_);
+}
+
+/// Null if the group is better scheduled on its own.
+const SharedKernels::Model* SharedKernels::modelFor(const KernelGroup& group,
+                                                    const Member& member) {
+  Family& family = *member.family;
+  const Expr& length = member.work.length();
+  const bool takesLength = family.lengths.size() > kFew;
+  if (takesLength ? !assume_->holds(ge(length, kLengths.min) & le(length, kLengths.max))
+                  : family.count <= kFew || !length.integer()) {
+    return nullptr;
+  }
+  // Schedulers go by estimates, so one schedule suits lengths of one magnitude.
+  const int64_t estimate = assume_->estimate(length);
+  const int64_t key = takesLength ? std::bit_width(static_cast<uint64_t>(estimate)) : estimate;
+  if (!family.models.contains(key)) {
+    family.models.emplace(key,
+                          makeModel(group, member.work, takesLength ? lengthSymbol() : length));
+  }
+  return &family.models.at(key);
+}
+
+SharedKernels::Model SharedKernels::makeModel(const KernelGroup& group, const FlatWork& work,
+                                              const Expr& length) const {
+  // Without their bounds, which hold already and need no record.
+  Assumptions own;
+  own.introduce(symbol(lengthSymbol()->name, DType::Index), {assume_->estimate(work.length())});
+  for (const Expr& input : work.symbols) {
+    own.introduce(symbol(input->name, input.dtype()), {assume_->estimate(input)});
+  }
+  GroupKernels kernels = scheduler_(withWork(group, work, length), own);
+  return {&work, std::move(kernels), own.conditions()};
+}
+
+/// Nothing unless `work` meets the model's conditions.
+std::optional<GroupKernels> SharedKernels::tryToCall(const Model& model, const FlatWork& work,
+                                                     const std::string& scratchPrefix) {
+  ExprMap symbols{{lengthSymbol(), work.length()}};
+  for (size_t position = 0; position < work.symbols.size(); ++position) {
+    symbols.emplace(model.work->symbols[position], work.symbols[position]);
+  }
+  Rewriter toOwn(std::move(symbols));
+  const auto isMet = [&](const Expr& condition) { return assume_->holds(toOwn(condition)); };
+  if (!std::ranges::all_of(model.conditions, isMet)) {
+    return std::nullopt;
+  }
+
+  const auto rename = [&](std::string& buffer) {
+    const std::vector<std::string>& known = model.work->buffers;
+    const auto found = std::ranges::find(known, buffer);
+    buffer = found == known.end() ? scratchPrefix + buffer : work.buffers[found - known.begin()];
+  };
+  GroupKernels kernels = model.kernels;
+  for (Scratch& scratch : kernels.scratch) {
+    rename(scratch.buffer.name);
+    scratch.elements = toOwn(scratch.elements);
+  }
+  for (KernelStep& step : kernels.steps) {
+    for (auto& [condition, call] : step.variants) {
+      condition = toOwn(condition);
+      call.scalars = toOwn(call.scalars);
+      std::ranges::for_each(call.buffers, rename);
+    }
+    dropUnreachableVariants(step);
+  }
+  std::erase_if(kernels.steps, [](const KernelStep& step) { return step.variants.empty(); });
+  return kernels;
+}
+
+}  // namespace fusewire

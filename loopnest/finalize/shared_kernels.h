@@ -1,0 +1,68 @@
+#pragma once
+
+// An optimiser's step does the same to each of thousands of tensors. Groups that are alike in that
+// way are scheduled once, and if their lengths differ then the length becomes an argument:
+//
+//     for i < 3, j < 5: a[i, j] = b[i, j] * 2        for i < n: x[i] = y[i] * 2
+//     for i < 64:       c[i] = d[i] * 2         ->   with (a, b, 15), with (c, d, 64), ...
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "loopnest/finalize/flat_work.h"
+#include "loopnest/schedule.h"
+#include "loopnest/transforms/precompute.h"
+
+namespace fusewire {
+
+/// The launches that do the work of a group.
+struct GroupKernels {
+  std::vector<KernelStep> steps;
+  std::vector<Scratch> scratch;
+};
+
+using GroupScheduler = std::function<GroupKernels(const KernelGroup&, Assumptions&)>;
+
+class SharedKernels {
+ public:
+  SharedKernels(const std::vector<KernelGroup>& groups, const Misalignments& misalignments,
+                GroupScheduler scheduler, Assumptions& assume);
+
+  /// For one of `groups`.
+  GroupKernels kernelsFor(const KernelGroup& group);
+
+ private:
+  /// The kernels of the first of some alike groups, which the others call too.
+  struct Model {
+    const FlatWork* work = nullptr;
+    GroupKernels kernels;
+    Exprs conditions;  ///< What they assume.
+  };
+
+  /// The groups that have one structure.
+  struct Family {
+    size_t count = 0;
+    ExprSet lengths;
+    std::map<int64_t, Model> models;  ///< By length, or by its magnitude if that is an argument.
+  };
+
+  struct Member {
+    FlatWork work;
+    Family* family = nullptr;
+  };
+
+  const Model* modelFor(const KernelGroup& group, const Member& member);
+  Model makeModel(const KernelGroup& group, const FlatWork& work, const Expr& length) const;
+  std::optional<GroupKernels> tryToCall(const Model& model, const FlatWork& work,
+                                        const std::string& scratchPrefix);
+
+  GroupScheduler scheduler_;
+  Assumptions* assume_;
+  std::map<FlatWork::Structure, Family> families_;
+  std::unordered_map<const KernelGroup*, Member> members_;
+};
+
+}  // namespace fusewire

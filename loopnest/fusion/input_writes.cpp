@@ -1,0 +1,86 @@
+#include "loopnest/fusion/input_writes.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "loopnest/memory/in_place.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/support/errors.h"
+
+namespace fusewire {
+namespace {
+
+/// Has `nest` load from the buffer of `stage` what it loads from the input that this is part of.
+/// Fails unless that is only the element that it stores.
+bool readThroughTarget(Stmt& nest, const Stage& stage, const InputWrite& write) {
+  Expr target;
+  for (const Access& access : accessesOf(nest)) {
+    if (access.isStore() && access.buffer == stage.buffer) {
+      target = load(stage.buffer, access.indices, boolConstant(true), /*early=*/true);
+    }
+  }
+  const std::optional<Stmt> redirected = redirectLoads(nest, write.input, write.offset, target);
+  nest = redirected.value_or(nest);
+  return redirected.has_value();
+}
+
+/// Returns the buffers of the writes that would overwrite an element before some kernel reads it.
+BufferNames keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
+  BufferNames tooEarly;
+  BufferNames readLater;
+  for (KernelGroup& group : std::views::reverse(groups)) {
+    const std::vector<std::string> read = buffersReadBy(group);
+    for (const Stage* stage : group.stored) {
+      if (!stage->write) {
+        continue;
+      }
+      const InputWrite& write = *stage->write;
+      const auto readsInPlace = [&](Stmt& nest) { return readThroughTarget(nest, *stage, write); };
+      const bool isRead = std::ranges::count(read, write.input) > 0;
+      if (readLater.contains(write.input) || (isRead && !group.reductions.empty()) ||
+          !std::ranges::all_of(group.nests, readsInPlace)) {
+        tooEarly.insert(stage->buffer.name);
+      }
+    }
+    readLater.insert(read.begin(), read.end());
+  }
+  return tooEarly;
+}
+
+/// Those that more kernels read come later: a counter of steps, say, and one that only copies.
+int turnOf(const Stage& stage) {
+  if (!stage.write) {
+    return 0;
+  }
+  if (stage.write->standsAlone) {
+    return 3;
+  }
+  return product(stage.sizes).is(1) ? 2 : 1;
+}
+
+}  // namespace
+
+std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages, const BufferNames& outputs,
+                                           const TargetOf& targetOf, Assumptions& assume) {
+  if (stages.empty() || !stages.back().write) {
+    return groupStages(stages, outputs, targetOf, assume);
+  }
+  // A write that stands alone can be in the way of others. So that this ends soon, all then do.
+  constexpr int kAttempts = 3;
+  for (int attempt = 1;; ++attempt) {
+    std::ranges::stable_sort(stages, {}, turnOf);
+    std::vector<KernelGroup> groups = groupStages(stages, outputs, targetOf, assume);
+    const BufferNames tooEarly = keepReadsBeforeWrites(groups);
+    if (tooEarly.empty()) {
+      return groups;
+    }
+    ensure(attempt < kAttempts, "writes that only copy come after all reads");
+    for (Stage& stage : stages) {
+      if (stage.write && (attempt + 1 == kAttempts || tooEarly.contains(stage.buffer.name))) {
+        stage.write->standsAlone = true;
+      }
+    }
+  }
+}
+
+}  // namespace fusewire

@@ -1,0 +1,111 @@
+#include "loopnest/fusion/reduction_fusion.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "loopnest/fusion/stage_points.h"
+#include "loopnest/transforms/compute_at.h"
+#include "tensorexpr/ir/builders.h"
+
+namespace fusewire {
+namespace {
+
+/// Bounds a kernel's code, and with it compile time and registers.
+constexpr size_t kMaxReductionsPerGroup = 16;
+
+/// Of a reduction that is read at a few more places than it has elements.
+constexpr double kMaxRepeats = 1.25;
+
+FusionObstacle tryToAddSweep(StageGroup& group, const Stage& stage, size_t along,
+                             const StageRead& read, Assumptions& assume) {
+  if (!group.hasRoomToSweep(stage)) {
+    return "its reader reduces, scatters or sweeps in another way";
+  }
+  Exprs across = read.indices;
+  across.erase(across.begin() + static_cast<ptrdiff_t>(along));
+  const RowSplit split = splitIntoRows(group.variables(), across, assume);
+  if (valuesOf(split.columns) != Exprs{read.indices[along]} ||
+      !assume.holds(eq(split.columns.front().extent, stage.sizes[along])) ||
+      group.rowSplit.value_or(split) != split || !cutsBetweenRows(group.regions, split)) {
+    return "its reader does not run along its lines";
+  }
+  if (read.share * estimateIterations(group.variables(), assume) >
+      kMaxRepeats * estimateElements(stage.sizes, assume)) {
+    return "its reader would repeat it";
+  }
+  group.rowSplit = split;
+  group.reductions.push_back(&stage);
+  return nullptr;
+}
+
+}  // namespace
+
+FusionObstacle tryToAddFold(StageGroup& group, const Stage& stage, const StageRead& read,
+                            Assumptions& assume) {
+  if (holdsLoad(read.indices)) {
+    return "it is gathered";
+  }
+  if (stage.along) {
+    return tryToAddSweep(group, stage, *stage.along, read, assume);
+  }
+  if (group.reductions.size() == kMaxReductionsPerGroup || group.sweeps()) {
+    return "its reader has too many reductions, or scans or sorts";
+  }
+  RowSplit split = splitIntoRows(group.variables(), read.indices, assume);
+  Exprs added;
+  if (!group.rowSplit && split.columns.empty()) {
+    added = stage.reduced;
+    std::ranges::transform(added, std::back_inserter(split.columns), Digit::whole);
+  }
+  if (group.rowSplit.value_or(split) != split) {
+    return "its reader reduces along other dimensions";
+  }
+  if (product(extentsOf(split.columns)) != product(reducedExtentsOf(stage))) {
+    return "its reader's rows have another length";
+  }
+  if (read.share * estimateElements(extentsOf(split.rows), assume) >
+      kMaxRepeats * estimateElements(stage.sizes, assume)) {
+    return "its reader would repeat it";
+  }
+  if (!cutsBetweenRows(group.regions, split)) {
+    return "its reader's rows are joined from pieces";
+  }
+  if (!group.rowSplit && added.empty() && !group.allowsColumns(split.columns)) {
+    return "its reader scatters along its terms";
+  }
+  if (!group.rowSplit) {
+    group.rowSplit = split;
+    group.addedVariables = added;
+  }
+  group.reductions.push_back(&stage);
+  return nullptr;
+}
+
+Reduction termIn(const StageGroup& group, const Stage& stage, const StageRead& read) {
+  if (stage.along) {
+    return termAt(stage, read.indices, {}, {});
+  }
+  const std::vector<Digit>& columns = group.rowSplit.value().columns;
+  return termAt(stage, read.indices, valuesOf(columns), extentsOf(columns));
+}
+
+BufferNames findStatistics(const std::vector<Stage>& stages) {
+  BufferNames statistics;
+  std::unordered_map<std::string, Expr> elementCounts;
+  for (const Stage& stage : stages) {
+    const auto loadsStatistic = [&](const Expr& node) {
+      const auto found = elementCounts.find(node->buffer.name);
+      return found != elementCounts.end() && found->second == product(stage.sizes);
+    };
+    const bool followsFromOne =
+        stage.isPointwise() && stage.pieces.size() == 1 &&
+        std::ranges::any_of(postOrder(stage.pieces[0].value), loadsStatistic);
+    if (!stage.reduced.empty() || followsFromOne) {
+      statistics.insert(stage.buffer.name);
+      elementCounts.emplace(stage.buffer.name, product(stage.sizes));
+    }
+  }
+  return statistics;
+}
+
+}  // namespace fusewire

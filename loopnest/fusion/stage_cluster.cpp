@@ -1,0 +1,180 @@
+#include "loopnest/fusion/stage_cluster.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "loopnest/fusion/stage_points.h"
+#include "loopnest/transforms/compute_at.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// The sorts of a group all take shared memory at once.
+constexpr size_t kMaxSweepsPerGroup = 4;
+
+bool isSort(const Stage& stage) {
+  return stage.reduction && stage.reduction->reducer == Reducer::Sorted;
+}
+
+/// Makes the nest of one box of a group.
+class NestBuilder {
+ public:
+  NestBuilder(const StageGroup& group, const Regions::Box& box, Assumptions& assume)
+      : group_(&group), assume_(&assume) {
+    const Exprs& variables = group.regions.variables();
+    for (size_t dim = 0; dim < variables.size(); ++dim) {
+      point_[variables[dim]] = box.start[dim];
+      boxExtents_[variables[dim]] = box.extents[dim];
+    }
+    const RowSplit split = group.rowSplit.value_or(splitIntoRows(variables, variables, assume));
+    addLoops(split.rows, "i", nest_.rows);
+    addLoops(split.columns, "j", nest_.columns);
+  }
+
+  ReductionNest build() {
+    Rewriter toPoint(point_);
+    for (const auto& [stage, indices] : group_->members) {
+      if (group_->update && !stage->isCheck) {
+        const bool isInColumns = !nest_.columns.empty() && group_->addedVariables.empty();
+        Stmts& statements = isInColumns ? nest_.perElement : nest_.perRow;
+        statements.push_back(updateAt(*stage, toPoint(indices)));
+      } else {
+        addStatement(*stage, toPoint(indices));
+      }
+    }
+    inlineProducers();
+    for (const Stage* reduction : group_->reductions) {
+      if (!loadsOf(*reduction, nest_).empty()) {  // It may belong to another piece of a join.
+        nest_ = computeAt(std::move(nest_), *reduction);
+        inlineProducers();
+      }
+    }
+    return nest_;
+  }
+
+ private:
+  void addLoops(const std::vector<Digit>& digits, const char* prefix, std::vector<For>& loops) {
+    for (const Digit& digit : digits) {
+      const bool isBoxed = digit.value == digit.variable && boxExtents_.contains(digit.variable);
+      const Expr& extent = isBoxed ? boxExtents_.at(digit.variable) : digit.extent;
+      Expr& position = point_.try_emplace(digit.variable, indexConstant(0)).first->second;
+      if (!extent.is(1)) {
+        const Expr variable = loopVariable(prefix + std::to_string(loops.size()), extent);
+        loops.push_back(loopOver(variable, {}));
+        position = position + variable * digit.scale;
+      }
+    }
+  }
+
+  void addStatement(const Stage& stage, const Exprs& indices) {
+    const Expr value = load(stage.buffer, indices);
+    const bool varies = dependentsOf(variablesOf(nest_.columns), {&value, 1}).contains(value);
+    Stmts& statements = varies ? nest_.perElement : nest_.perRow;
+    statements.push_back(stage.isCheck ? Stmt(Check{value})
+                                       : Stmt(Store{stage.buffer, indices, value}));
+  }
+
+  void inlineProducers() {
+    const Exprs before = nest_.expressions();
+    const Exprs after = inlineStages(before, group_->computed, *assume_);
+    ExprMap inlined;
+    for (size_t position = 0; position < before.size(); ++position) {
+      inlined.emplace(before[position], after[position]);
+    }
+    Rewriter rewriter(std::move(inlined));
+    nest_.rewrite(rewriter);
+  }
+
+  const StageGroup* group_;
+  Assumptions* assume_;
+  ExprMap point_;  ///< The group's variables, in terms of the nest's.
+  ExprMap boxExtents_;
+  ReductionNest nest_;
+};
+
+}  // namespace
+
+Exprs StageGroup::variables() const {
+  Exprs all = regions.variables();
+  all.insert(all.end(), addedVariables.begin(), addedVariables.end());
+  return all;
+}
+
+bool StageGroup::writesInput() const {
+  return std::ranges::any_of(members,
+                             [](const Member& each) { return each.stage->write.has_value(); });
+}
+
+bool StageGroup::allowsCuts(const Regions& candidate) const {
+  const auto keepsOrder = [&](const Expr& variable) {
+    return !update || variable == regions.variables().front() || separates(variable, *update);
+  };
+  return (!rowSplit || cutsBetweenRows(candidate, *rowSplit)) &&
+         std::ranges::all_of(candidate.cutVariables(), keepsOrder);
+}
+
+bool StageGroup::allowsColumns(const std::vector<Digit>& columns) const {
+  return !update || std::ranges::all_of(columns, [&](const Digit& digit) {
+    return separates(digit.variable, *update);
+  });
+}
+
+bool StageGroup::hasRoomToSweep(const Stage& stage) const {
+  if (!sweeps()) {
+    return !rowSplit && !update;
+  }
+  return reductions.size() < kMaxSweepsPerGroup && isSort(stage) == isSort(*reductions.front());
+}
+
+KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
+  KernelGroup result{.device = device, .scatters = update.has_value()};
+  std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
+  for (const auto& [name, stage] : computed) {
+    result.computed.push_back(name);
+  }
+  for (const Stage* stage : reductions) {
+    result.computed.push_back(stage->buffer.name);
+  }
+  if (members.front().stage->call) {
+    return result;
+  }
+  for (const Regions::Box& box : regions.boxes()) {
+    ReductionNest nest = NestBuilder(*this, box, assume).build();
+    if (nest.sweeps && !nest.perRow.empty()) {
+      result.nests.push_back(Nest{nest.rows, Block{std::exchange(nest.perRow, {})}}.toStmt());
+    }
+    if (nest.folds.empty() && !update) {
+      std::ranges::copy(nest.toPointwiseNests(), std::back_inserter(result.nests));
+    } else {
+      result.reductions.push_back(nest);
+    }
+  }
+  return result;
+}
+
+std::vector<std::string> buffersReadBy(const KernelGroup& group) {
+  if (group.stored.front()->call) {
+    return buffersReadBy(*group.stored.front());
+  }
+  Exprs values = allExpressionsOf(Block{group.nests});
+  for (const ReductionNest& nest : group.reductions) {
+    std::ranges::copy(nest.expressions(), std::back_inserter(values));
+  }
+  std::vector<std::string> names;
+  for (const Expr& node : postOrder(values)) {
+    if (node.op() == Op::Load) {
+      names.push_back(node->buffer.name);
+    }
+  }
+  return names;
+}
+
+bool cutsBetweenRows(const Regions& regions, const RowSplit& split) {
+  return std::ranges::all_of(regions.cutVariables(), [&](const Expr& variable) {
+    return std::ranges::count(split.rows, Digit::whole(variable)) == 1;
+  });
+}
+
+}  // namespace fusewire

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <unordered_map>
+
+#include "loopnest/analysis/nest.h"
+#include "loopnest/graph/passes.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/layout.h"
+
+namespace fusewire {
+namespace {
+
+/// How far `load` moves, on average, for a step along each dimension of `piece`. Nothing if it is a
+/// gather, or a broadcast along any of them.
+std::optional<std::vector<double>> stepsOf(const Expr& load, const Stage& stage, const Piece& piece,
+                                           const Assumptions& assume) {
+  if (holdsLoad(load->loadIndices())) {
+    return std::nullopt;
+  }
+  ExprMap origin;
+  for (const Exprs& variables : {piece.variables, stage.reduced}) {
+    for (const Expr& variable : variables) {
+      origin.emplace(variable, indexConstant(0));
+    }
+  }
+  const Expr address = addressOf(load);
+  const auto addressAt = [&](const Expr& variable, int64_t position) {
+    ExprMap point = origin;
+    point[variable] = indexConstant(position);
+    return static_cast<double>(assume.estimate(substitute(address, std::move(point))));
+  };
+
+  std::vector<double> steps;
+  for (const Expr& variable : piece.variables) {
+    const int64_t last = assume.estimate(variable->limit) - 1;
+    const double distance = std::abs(addressAt(variable, last) - addressAt(variable, 0));
+    if (last > 0 && distance == 0) {
+      return std::nullopt;
+    }
+    steps.push_back(last > 0 ? distance / static_cast<double>(last) : 0);
+  }
+  return steps;
+}
+
+/// Dense strides that order the dimensions as `steps` do. One whose step is 0 keeps its place.
+Exprs stridesInOrderOf(const std::vector<double>& steps, const Stage& stage,
+                       const Assumptions& assume) {
+  std::vector<int64_t> order(steps.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](int64_t dim) { return assume.estimate(stage.buffer.strides[dim]); });
+  const auto moves = [&](int64_t dim) { return steps[dim] > 0; };
+  std::vector<int64_t> moving;
+  std::ranges::copy_if(order, std::back_inserter(moving), moves);
+  const auto stepOf = [&](int64_t dim) { return steps[dim]; };
+  if (std::ranges::is_sorted(moving, {}, stepOf)) {
+    return stage.buffer.strides;
+  }
+  std::ranges::stable_sort(moving, {}, stepOf);
+  auto next = moving.begin();
+  for (int64_t& dim : order) {
+    dim = moves(dim) ? *next++ : dim;
+  }
+  return denseStrides(stage.sizes, order);
+}
+
+/// Those of the first buffer among `leaders` that `stage` reads along all its dimensions.
+Exprs followingStrides(const Stage& stage, const std::unordered_map<std::string, Buffer>& leaders,
+                       const Assumptions& assume) {
+  for (const Piece& piece : stage.pieces) {
+    for (const Expr& node : postOrder(piece.value)) {
+      if (node.op() != Op::Load || !leaders.contains(node->buffer.name)) {
+        continue;
+      }
+      if (const auto steps = stepsOf(node, stage, piece, assume)) {
+        return stridesInOrderOf(*steps, stage, assume);
+      }
+    }
+  }
+  return stage.buffer.strides;
+}
+
+}  // namespace
+
+Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumptions& assume) {
+  BufferNames pinned = outputs;
+  for (const Stage& stage : stages) {
+    if (stage.call) {
+      const std::vector<std::string> operands = buffersReadBy(stage);
+      pinned.insert(operands.begin(), operands.end());
+    }
+  }
+
+  std::unordered_map<std::string, Buffer> leaders;
+  Rewriter toNewStrides([&](const Expr& node) {
+    const auto moved = leaders.find(node->buffer.name);
+    if (moved == leaders.end() || moved->second == node->buffer) {
+      return node;
+    }
+    const std::span<const Expr> indices = node->loadIndices();
+    return load(moved->second, {indices.begin(), indices.end()}, node->loadPredicate());
+  });
+  for (Stage& stage : stages) {
+    if (stage.call && stage.call->routine.sliding) {
+      leaders.emplace(stage.buffer.name, stage.buffer);
+    }
+    if (leaders.empty()) {
+      continue;
+    }
+    rewriteValues(stage, toNewStrides);
+    if (stage.isCheck || isDraw(stage) || pinned.contains(stage.buffer.name)) {
+      continue;
+    }
+    Exprs strides = followingStrides(stage, leaders, assume);
+    if (strides != stage.buffer.strides) {
+      stage.buffer.strides = std::move(strides);
+      leaders.emplace(stage.buffer.name, stage.buffer);
+    }
+  }
+  return stages;
+}
+
+}  // namespace fusewire

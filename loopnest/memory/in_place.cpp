@@ -1,0 +1,94 @@
+#include "loopnest/memory/in_place.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// `nest`, with its loads of `buffer` made loads of the element that it stores, if they all have
+/// that address.
+std::optional<Stmt> readingItsTarget(const Stmt& nest, const std::string& buffer) {
+  const Stmt body = Nest::of(nest).body;
+  const auto* store = body.as<Store>();
+  if (store == nullptr) {
+    return std::nullopt;
+  }
+  return redirectLoads(nest, buffer, indexConstant(0), load(store->buffer, store->indices));
+}
+
+/// As the pieces around a write through a view do.
+bool copiesOntoItself(const Stmt& nest) {
+  const Stmt body = Nest::of(nest).body;
+  const Store& store = *body.as<Store>();
+  return store.value == load(store.buffer, store.indices);
+}
+
+bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
+  const Stage& stored = *group.stored.front();
+  if (dying.buffer.dtype != stored.buffer.dtype || dying.device != stored.device ||
+      product(dying.sizes) != product(stored.sizes)) {
+    return false;
+  }
+  Stmts nests;
+  for (const Stmt& nest : group.nests) {
+    const std::optional<Stmt> changed = readingItsTarget(nest, dying.buffer.name);
+    if (!changed) {
+      return false;
+    }
+    if (!copiesOntoItself(*changed)) {
+      nests.push_back(*changed);
+    }
+  }
+  group.nests = std::move(nests);
+  return true;
+}
+
+}  // namespace
+
+std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, const Expr& offset,
+                                  const Expr& target) {
+  ExprMap replacements;
+  for (const Expr& node : allNodesOf(stmt)) {
+    if (node->buffer.name != buffer) {
+      continue;
+    }
+    if (!target.defined() || !node->loadPredicate().is(1) ||
+        addressOf(node) != offset + addressOf(target)) {
+      return std::nullopt;
+    }
+    replacements.emplace(node, target);
+  }
+  return substitute(stmt, std::move(replacements));
+}
+
+Homes reuseInPlace(std::vector<KernelGroup>& groups, const BufferNames& outputs) {
+  std::unordered_map<std::string, const Stage*> unread;  // The temporaries that no later one needs.
+  for (const KernelGroup& group : groups) {
+    for (const Stage* stage : group.stored) {
+      if (!outputs.contains(stage->buffer.name)) {
+        unread.emplace(stage->buffer.name, stage);
+      }
+    }
+  }
+
+  Homes homes;
+  for (KernelGroup& group : std::views::reverse(groups)) {
+    bool mayOverwrite = group.stored.size() == 1 && !group.stored.front()->write &&
+                        !group.nests.empty() && group.reductions.empty();
+    for (const std::string& name : buffersReadBy(group)) {
+      const auto dying = unread.extract(name);
+      if (dying && mayOverwrite && tryToOverwrite(group, *dying.mapped())) {
+        const std::string& target = group.stored.front()->buffer.name;
+        homes.emplace(name, homes.contains(target) ? homes.at(target) : target);
+        mayOverwrite = false;
+      }
+    }
+  }
+  return homes;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "loopnest/schedulers/common/reduction_scheduler.h"
+#include "loopnest/target.h"
+
+namespace fusewire {
+
+/// Applies random transforms to a group's nests, passing over those that are refused. A wrong
+/// result then shows a fault in a transform, in its legality check or in a back end.
+ScheduledGroup scheduleRandomly(const Stmts& nests, const Target& target, uint64_t seed);
+
+/// Factors `nest` into chunks of a random size, and leaves the parts to `scheduler`.
+ScheduledGroup factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
+                              uint64_t seed);
+
+}  // namespace fusewire

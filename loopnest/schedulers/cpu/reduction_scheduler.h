@@ -1,0 +1,22 @@
+#pragma once
+
+#include "loopnest/schedulers/common/reduction_scheduler.h"
+#include "loopnest/target.h"
+
+namespace fusewire {
+
+class CpuReductionScheduler final : public ReductionScheduler {
+ public:
+  CpuReductionScheduler(const Target& target, std::string scratchPrefix, const Assumptions& assume)
+      : ReductionScheduler(std::move(scratchPrefix), assume), target_(target) {}
+
+ private:
+  bool choosesOuter(const ReductionNest& nest) const override;
+  Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
+  ScheduledGroup scheduleRows(const Rows& rows) override;
+  ScheduledGroup schedulePointwise(const Stmts& nests) override;
+
+  Target target_;
+};
+
+}  // namespace fusewire

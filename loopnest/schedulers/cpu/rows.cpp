@@ -1,0 +1,248 @@
+#include "loopnest/schedulers/cpu/rows.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "loopnest/analysis/cost.h"
+#include "loopnest/schedulers/common/canonical_reduction.h"
+#include "loopnest/schedulers/common/cascade_sum.h"
+#include "loopnest/schedulers/cpu/threads.h"
+#include "loopnest/schedulers/cpu/vectors.h"
+#include "loopnest/transforms/bind.h"
+#include "loopnest/transforms/precompute.h"
+#include "loopnest/transforms/split.h"
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/stmt_traversal.h"
+
+namespace fusewire {
+namespace {
+
+/// Of a thread's stack, and so that the rows and their caches fit in the second-level cache.
+constexpr int64_t kMaxCacheBytes = 256 << 10;
+/// A sum of two loads is worth keeping, and one converted load is not.
+constexpr int64_t kMinCachedCost = 3;
+
+/// A pass that costs less is bound by the latency of its additions, and gets four accumulators.
+constexpr int64_t kMaxLatencyBoundCost = 6;
+/// A row must fill more than this many steps for each further accumulator to pay for combining it.
+constexpr int64_t kMinStepsPerRow = 4;
+
+/// Of a strip. The widest is a page of floats, which suits the prefetchers.
+constexpr int64_t kWideStrip = 1024;
+constexpr int64_t kNarrowStrip = 64;
+constexpr int64_t kCachedStripElements = 1 << 14;
+constexpr int64_t kEnoughStrips = 8;
+
+std::vector<Scratch> withElements(const std::vector<Buffer>& buffers, int64_t elements) {
+  std::vector<Scratch> scratch;
+  for (const Buffer& buffer : buffers) {
+    scratch.push_back({buffer, indexConstant(elements)});
+  }
+  return scratch;
+}
+
+int64_t longestRow(const ReductionNest& nest, const CpuRowOptions& options) {
+  return std::min(options.maxLength, iterationsOf(nest.columns)->bounds.max);
+}
+
+Expr positionInRow(const ReductionNest& nest) {
+  return joinIndices(variablesOf(nest.columns), limitsOf(nest.columns));
+}
+
+Stmt shareRows(std::vector<For> loops, size_t depth, const Stmt& body, const ReductionNest& nest,
+               const Assumptions& assume) {
+  loops.insert(loops.end(), nest.columns.begin(), nest.columns.end());
+  Exprs work = nest.expressions();
+  for (const Fold& fold : nest.folds) {
+    work.push_back(fold.reduction.combine(fold.result, fold.reduction.term()));
+  }
+  return shareAmongThreads(loops, depth, body, work, assume);
+}
+
+class InnerScheduler {
+ public:
+  InnerScheduler(const ReductionNest& nest, const CpuRowOptions& options)
+      : nest_(&nest), options_(&options), length_(longestRow(nest, options)) {}
+
+  Stmt scheduleRow() {
+    const RowPasses row =
+        splitIntoPasses(*nest_, {kMaxCacheBytes / length_, kMinCachedCost}, options_->name);
+    const ExprMap slots = {{row.rowSlot, indexConstant(0)},
+                           {row.elementSlot, positionInRow(*nest_)}};
+    Block steps;
+    for (RowPass pass : row.passes) {
+      Rewriter toSlots(slots);
+      pass.rewrite(toSlots);
+      steps.statements.emplace_back(Block{pass.before});
+      if (pass.hasLoop()) {
+        steps.statements.push_back(schedulePass(pass));
+      }
+    }
+    return allocateLocally(withElements(row.rowValues, 1),
+                           allocateLocally(withElements(row.caches, length_), steps));
+  }
+
+ private:
+  VectorShape chooseShape(const RowPass& pass) const {
+    const Stmt work = pass.workPerElement();
+    VectorShape shape = chooseVectorShape(work, {nest_->columns.back().variable}, options_->target);
+    if (!pass.folds.empty() && costOf(allNodesOf(work)) <= kMaxLatencyBoundCost) {
+      shape.lanes = shape.nativeLanes * (pass.folds.size() == 1 ? 4 : 2);
+    }
+    const int64_t run = std::min(length_, nest_->columns.back().variable->limit->bounds.max);
+    while (shape.lanes > shape.nativeLanes && shape.lanes * kMinStepsPerRow >= run) {
+      shape.lanes /= 2;
+    }
+    while (shape.lanes / 2 >= run) {
+      shape.nativeLanes = shape.lanes /= 2;
+    }
+    return shape;
+  }
+
+  Stmt schedulePass(const RowPass& pass) {
+    const VectorShape shape = chooseShape(pass);
+    const Expr lane = loopVariable("lane", indexConstant(shape.lanes));
+    const Cascade::Layout layout{
+        .slot = lane,
+        .columnsPerStep = shape.lanes,
+        .forEachSlot =
+            [&](const Stmt& body) { return vectorize(loopOver(lane, body), shape.lanes); },
+        .innermostLoop = [&](const Stmt& loop) { return vectorizeByLane(loop, shape, lane); }};
+    const int64_t run = std::min(length_, nest_->columns.back().variable->limit->bounds.min);
+    const bool isOneLoop = nest_->columns.size() == 1;
+    const int64_t termsPerStep = isOneLoop ? shape.lanes : std::clamp<int64_t>(run, 1, shape.lanes);
+    const Cascade cascade(pass, layout, length_ / termsPerStep, freshName());
+
+    Block steps{{cascade.run(nest_->columns)}};
+    for (size_t position = 0; position < pass.folds.size(); ++position) {
+      steps.statements.push_back(
+          combineLanes(pass.folds[position], cascade.total(position)->buffer, shape.lanes));
+    }
+    return allocateLocally(withElements(cascade.buffers(), shape.lanes), steps);
+  }
+
+  /// Vectorises `loop`, whose iterations share nothing but the accumulators at `lane`.
+  static Stmt vectorizeByLane(const Stmt& loop, const VectorShape& shape, const Expr& lane) {
+    For independent = unboundLoop(loop);
+    const LoopKind kind = std::exchange(independent.kind, LoopKind::Unordered);
+    return rewriteStmts(vectorizeLoop(independent, shape), [&](const Stmt& stmt) -> Stmt {
+      if (stmt.as<For>() == nullptr) {
+        return stmt;
+      }
+      For part = *stmt.as<For>();
+      if (part.kind == LoopKind::Vector) {
+        part.body = substitute(part.body, {{lane, part.variable}});
+      } else {
+        part.kind = kind;
+      }
+      return part;
+    });
+  }
+
+  /// Combines the two halves of `source` until one value is left.
+  Stmt combineLanes(const Fold& fold, const Buffer& source, int lanes) {
+    if (lanes == 1) {
+      return assign(fold.result, cast(fold.result.dtype(), load(source, {indexConstant(0)})));
+    }
+    const int half = lanes / 2;
+    const Expr lane = loopVariable("lane", indexConstant(half));
+    const Buffer halved = Buffer::flat(freshName(), source.dtype);
+    const Expr value = fold.reduction.combine(load(source, {lane}), load(source, {lane + half}));
+    const Stmt loop = loopOver(lane, Store{halved, {lane}, value});
+    return Allocate{
+        halved, half,
+        Block{{half == 1 ? loop : vectorize(loop, half), combineLanes(fold, halved, half)}}};
+  }
+
+  std::string freshName() { return options_->name + "lanes" + std::to_string(names_++) + "_"; }
+
+  const ReductionNest* nest_;
+  const CpuRowOptions* options_;
+  int64_t length_;
+  int names_ = 0;
+};
+
+/// Wide for memory's sake, unless that leaves too few for the threads, or the strip would not stay
+/// in cache from one pass to the next.
+int64_t chooseStripWidth(const ReductionNest& nest, const Assumptions& assume) {
+  const For& across = nest.rows.back();
+  const bool streams = std::ranges::any_of(accessesAlongRow(nest), [&](const Access& access) {
+    return contains(access.address(), across.variable);
+  });
+  const int64_t rows = assume.estimate(iterationsOf(nest.rows));
+  const int64_t length = assume.estimate(iterationsOf(nest.columns));
+  const bool rereads = countPasses(nest) > 1;
+  int64_t width = streams ? kWideStrip : kNarrowStrip;
+  while (width > kNarrowStrip &&
+         (rows < width * kEnoughStrips || (rereads && width * length > kCachedStripElements))) {
+    width /= 2;
+  }
+  return std::min(width, across.extent->bounds.max);
+}
+
+}  // namespace
+
+Stmt scheduleOneRow(const ReductionNest& nest, const CpuRowOptions& options) {
+  return InnerScheduler(nest, options).scheduleRow();
+}
+
+Stmt scheduleInnerReduction(const ReductionNest& nest, const CpuRowOptions& options,
+                            const Assumptions& assume) {
+  return shareRows(nest.rows, nest.rows.size(), scheduleOneRow(nest, options), nest, assume);
+}
+
+Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& options,
+                            const Assumptions& assume) {
+  const int64_t width = chooseStripWidth(nest, assume);
+  const int64_t length = longestRow(nest, options);
+  const auto [strips, withinStrip] = splitHeader(nest.rows.back(), indexConstant(width));
+  const RowPasses row =
+      splitIntoPasses(nest, {kMaxCacheBytes / width / length, kMinCachedCost}, options.name);
+  const Expr& slot = withinStrip.variable;
+  Rewriter toStrips(ExprMap{{nest.rows.back().variable, strips.variable * width + slot},
+                            {row.rowSlot, slot},
+                            {row.elementSlot, positionInRow(nest) * width + slot}});
+  const auto forEachRow = [&, loop = withinStrip](const Stmt& body) {
+    VectorShape shape = chooseVectorShape(body, {slot}, options.target);
+    if (loop.extent.is(kNarrowStrip) && costOf(allNodesOf(body)) <= kMaxLatencyBoundCost) {
+      shape.copies = static_cast<int>(kNarrowStrip) / shape.lanes;  // Its sums stay in registers.
+    }
+    return vectorizeLoop(Nest{{loop}, body}.toStmt(), shape);
+  };
+  const Cascade::Layout layout{
+      .slot = slot, .forEachSlot = forEachRow, .innermostLoop = [&](const Stmt& loop) {
+        return atDepth(loop, 1, forEachRow);
+      }};
+
+  Block steps;
+  for (RowPass pass : row.passes) {
+    pass.rewrite(toStrips);
+    if (!pass.before.empty()) {
+      steps.statements.push_back(forEachRow(Block{pass.before}));
+    }
+    if (!pass.hasLoop()) {
+      continue;
+    }
+    const std::string name = options.name + "pass" + std::to_string(steps.statements.size());
+    const Cascade cascade(pass, layout, length, name);
+    Stmts finish;
+    for (size_t position = 0; position < pass.folds.size(); ++position) {
+      const Expr& result = pass.folds[position].result;
+      finish.emplace_back(assign(result, cast(result.dtype(), cascade.total(position))));
+    }
+    const Block whole{
+        {cascade.run(nest.columns), finish.empty() ? Stmt() : forEachRow(Block{finish})}};
+    steps.statements.push_back(allocateLocally(withElements(cascade.buffers(), width), whole));
+  }
+  Stmt strip = allocateLocally(withElements(row.rowValues, width), steps);
+  if (!row.caches.empty()) {
+    strip = allocateLocally(withElements(row.caches, length * width), strip);
+  }
+
+  std::vector<For> loops = nest.rows;
+  loops.back() = strips;
+  loops.push_back(withinStrip);
+  return shareRows(loops, nest.rows.size(), strip, nest, assume);
+}
+
+}  // namespace fusewire

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorexpr/ir/stmt.h"
+
+namespace fusewire {
+
+/// Scheduled IR with its parameters: what a back end compiles.
+///
+/// A kernel is relocatable. It holds no address and no name from a user's graph, so its printed
+/// form identifies it in any process.
+struct Kernel {
+  std::string name;             ///< A C identifier.
+  std::vector<Buffer> buffers;  ///< Flat. Each pointer is aligned to its element, at least.
+  Exprs scalars;                ///< The symbols that `body` uses.
+  Stmt body;
+
+  /// Every `Index` value fits in 32 bits.
+  bool narrowIndices = false;
+  /// A multiplication and an addition may become one `Fma`.
+  bool allowContraction = false;
+};
+
+/// The `GpuBlock` loop that is the body of a GPU kernel; null for a CPU kernel.
+inline const For* blockLoopOf(const Kernel& kernel) {
+  const auto* loop = kernel.body.as<For>();
+  return loop != nullptr && loop->kind == LoopKind::GpuBlock ? loop : nullptr;
+}
+
+}  // namespace fusewire

@@ -1,0 +1,186 @@
+#include "tensorexpr/operators/linalg/convolution_sums.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensorexpr/ir/builders.h"
+
+namespace fusewire {
+namespace {
+
+/// A sum this short is within the bound in any order.
+constexpr int64_t kTermsThatNeedNoParts = 64;
+/// A narrower part would be slower than ATen.
+constexpr int64_t kMinChannelsInPart = 8;
+
+/// Eager's kernels for contiguous images add the taps of this many channels in one run.
+constexpr int64_t kChannelsInEagersBlock = 16;
+/// With wider padding they may give way to a matrix product.
+constexpr int64_t kMaxPaddingOfBlocks = 3;
+/// The channels of a run in a group that does not fill such blocks.
+constexpr int64_t kChannelsInEagersSmallBlock = 4;
+/// MKL's runs have between this many terms and half as many again.
+constexpr int64_t kTermsInProductsRun = 128;
+/// Eager computes a single image of at most this many elements, or rows of voxels, as a matrix
+/// product.
+constexpr int64_t kMaxElementsForProduct = 20480;
+
+/// Whether each element of the images is spread over the result, as by a transposed convolution.
+bool spreads(const Sliding& sliding) {
+  return sliding.isTransposed || sliding.pass == Pass::SourceGradient;
+}
+
+/// The terms of one element of the result.
+struct Sum {
+  int64_t channels = 1;
+  int64_t taps = 1;
+
+  int64_t terms() const { return channels * taps; }
+
+  /// For terms of one sign that are added in runs of this length, in about two thirds of an ULP.
+  double errorWithOneSign(int64_t run) const {
+    const double runs = runsOf(run);
+    return std::sqrt(static_cast<double>(terms()) / (runs * runs) + runs);
+  }
+
+  /// The same for terms that cancel, in about a third of an ULP.
+  double errorWithBothSigns(int64_t run) const {
+    const double runs = runsOf(run);
+    return std::sqrt(static_cast<double>(terms()) / runs + runs);
+  }
+
+  /// The factors are the bound's, less a margin for chance that random shapes showed to be enough.
+  bool isWithinBound(int64_t run, int64_t eagersRun) const {
+    return errorWithOneSign(run) <= 1.7 * errorWithOneSign(eagersRun) + 4 &&
+           errorWithBothSigns(run) <= 1.4 * errorWithBothSigns(eagersRun) + 8;
+  }
+
+  double runsOf(int64_t run) const {
+    return std::max(static_cast<double>(terms()) / static_cast<double>(run), 1.0);
+  }
+};
+
+bool isChannelsLast(Assumptions& assume, const Tensor& weights) {
+  return suggestedFormat(assume, weights.layout()) != MemoryFormat::Contiguous;
+}
+
+bool hasChannelsInMultiplesOf(int64_t block, const Tensor& weights, const Sliding& sliding) {
+  return floorMod(weights.sizes()[0], block * sliding.groups).is(0) &&
+         floorMod(weights.sizes()[1], block).is(0);
+}
+
+bool isDepthwise(const Tensor& weights, const Sliding& sliding) {
+  return sliding.groups > 1 && weights.sizes()[0].is(sliding.groups) && weights.sizes()[1].is(1);
+}
+
+/// Whether eager may multiply matrices. For a single tap that depends on its number of threads.
+bool mayBeProduct(const Factors& factors, const Sliding& sliding) {
+  constexpr size_t kCountedDims = 4;
+  const Tensor& weights = factors.weights;
+  const std::span<const Expr> sizes = factors.source.sizes();
+  const Expr elements = product(sizes.first(std::min(sizes.size(), kCountedDims)));
+  const bool isSmall = sizes[0].is(1) && elements.integer().value_or(0) <= kMaxElementsForProduct;
+  const auto isLong = [](const Expr& size) { return size.integer().value_or(0) > 3; };
+  const bool hasLargeKernel =
+      weights.rank() > 3 && std::ranges::all_of(std::span(weights.sizes()).last(2), isLong);
+  return areaOf(weights).is(1) || sliding.padding.back() > kMaxPaddingOfBlocks ||
+         (sliding.groups == 1 && !hasLargeKernel && isSmall);
+}
+
+/// The length of a run in each of the kernels that eager may pick.
+std::vector<int64_t> eagersRuns(Assumptions& assume, const Sum& sum, const Factors& factors,
+                                const Sliding& sliding) {
+  const Tensor& weights = factors.weights;
+  const bool hasOddGroups = sliding.groups > 1 && !isDepthwise(weights, sliding) &&
+                            !hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, sliding);
+  std::vector runs = {sum.terms()};
+  if ((sum.taps > 1 || sliding.groups > 1) && !isChannelsLast(assume, weights)) {
+    runs.push_back((hasOddGroups ? kChannelsInEagersSmallBlock : kChannelsInEagersBlock) *
+                   sum.taps);
+  }
+  if (sum.taps == 1 || hasOddGroups ||
+      (!isDepthwise(weights, sliding) && mayBeProduct(factors, sliding))) {
+    // The product that spreads an image sums over the channels alone.
+    runs.push_back(spreads(sliding) ? std::min(sum.channels, kTermsInProductsRun)
+                                    : kTermsInProductsRun);
+  }
+  return runs;
+}
+
+}  // namespace
+
+std::optional<int64_t> partsOfSum(Assumptions& assume, const Factors& factors,
+                                  const Sliding& sliding) {
+  const Tensor& weights = factors.weights;
+  const Exprs& sizes = weights.sizes();
+  const Expr channels = spreads(sliding) ? floorDiv(sizes[0], sliding.groups) : sizes[1];
+  if (weights.dtype() != DType::Float32 ||
+      assume.holds(le(channels * areaOf(weights), kTermsThatNeedNoParts))) {
+    return 1;
+  }
+  Sum sum{.channels = assume.fix(channels).bits};
+  for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
+    const int64_t taps = assume.fix(sizes[kLeadingDims + dim]).bits;
+    const int64_t step = spreads(sliding) && sliding.dilation[dim] == 1 ? sliding.stride[dim] : 1;
+    sum.taps *= (taps + step - 1) / step;
+  }
+
+  const std::vector<int64_t> runs = eagersRuns(assume, sum, factors, sliding);
+  const int64_t maxParts =
+      sliding.groups == 1 ? std::max<int64_t>(sum.channels / kMinChannelsInPart, 1) : 1;
+  for (int64_t parts = 1; parts <= maxParts; ++parts) {
+    const auto matches = [&](int64_t run) { return sum.isWithinBound(sum.terms() / parts, run); };
+    if (sum.channels % parts == 0 && std::ranges::all_of(runs, matches)) {
+      return parts;
+    }
+  }
+  return std::nullopt;
+}
+
+Sliding inParts(Sliding sliding, int64_t parts) {
+  if (spreads(sliding)) {
+    sliding.groups *= parts;  // The weights' first dimension is then the one to divide.
+  } else {
+    sliding.parts = parts;
+  }
+  return sliding;
+}
+
+Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
+  const Expr channels = floorDiv(sums.sizes()[1], parts);
+  Expr sum = sums.at(indices);
+  for (int64_t part = 1; part < parts; ++part) {
+    indices[1] = indices[1] + channels;
+    sum = sum + sums.at(indices);
+  }
+  return sum;
+}
+
+bool isWeightsGradientAccurate(const Factors& factors, const Sliding& sliding) {
+  constexpr int64_t kColours = 3;
+  constexpr int64_t kHalfBlock = kChannelsInEagersBlock / 2;
+  const Tensor& weights = factors.weights;
+  const Exprs& sizes = weights.sizes();
+  if (weights.dtype() != DType::Float32) {
+    return true;
+  }
+  if (weights.rank() != kLeadingDims + 2 || factors.source.sizes()[0].is(1)) {
+    return false;
+  }
+  if (isDepthwise(weights, sliding)) {
+    return !sliding.isTransposed && sizes[2].is(3) && sizes[3].is(3) &&
+           std::ranges::max(sliding.dilation) == 1;
+  }
+  if (sliding.groups > 1) {
+    return hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, sliding);
+  }
+  const bool readsImage = sizes[1].is(1) || sizes[1].is(kColours);
+  return hasChannelsInMultiplesOf(kHalfBlock, weights, sliding) ||
+         (readsImage && floorMod(sizes[0], kHalfBlock).is(0));
+}
+
+MemoryFormat formatOfAccurateSum(Assumptions& assume, const Tensor& weights, MemoryFormat format) {
+  return isChannelsLast(assume, weights) ? format : MemoryFormat::Contiguous;
+}
+
+}  // namespace fusewire

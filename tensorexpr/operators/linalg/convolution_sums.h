@@ -1,0 +1,37 @@
+#pragma once
+
+// Keeping a convolution within the error bound.
+//
+// oneDNN's channels-last kernels add all the terms of a sum in one run, while eager's mostly add
+// them in blocks, which in a deep layer errs a tenth as much. So the channels are divided into
+// parts, each part is a group that gives all of the result's channels, and a kernel adds those.
+
+#include <optional>
+
+#include "tensorexpr/operators/linalg/convolution_layout.h"
+
+namespace fusewire {
+
+/// Into how many parts oneDNN must divide the channels that it sums over, in a call with this
+/// `sliding` for the convolution of `factors` or for its source's gradient. Nothing if no division
+/// will do, which leaves the call to ATen.
+std::optional<int64_t> partsOfSum(Assumptions& assume, const Factors& factors,
+                                  const Sliding& sliding);
+
+/// What gives the channels of each part in turn.
+Sliding inParts(Sliding sliding, int64_t parts);
+
+/// An element of the whole sum, from `sums` that have the channels of each part in turn.
+Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices);
+
+/// Whether oneDNN's gradient of the weights, a sum over the batch and the pixels, is within the
+/// bound. It is where eager has a direct kernel too. Otherwise eager multiplies matrices, and errs
+/// a fifth as much.
+bool isWeightsGradientAccurate(const Factors& factors, const Sliding& sliding);
+
+/// In which format ATen must get the images, for a sum that oneDNN cannot keep within the bound. A
+/// channels-last source alone does not show that eager's was, since the `torch.compile` back end
+/// converts them.
+MemoryFormat formatOfAccurateSum(Assumptions& assume, const Tensor& weights, MemoryFormat format);
+
+}  // namespace fusewire

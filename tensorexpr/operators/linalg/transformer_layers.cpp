@@ -1,0 +1,153 @@
+// The operators that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call in inference,
+// made of the operators that eager's CPU kernels call in turn. A GPU has kernels of its own.
+
+#include <array>
+
+#include "tensorexpr/ir/builders.h"
+#include "tensorexpr/operators/common/composer.h"
+#include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/view/reshapes.h"
+#include "tensorexpr/operators/view/slices.h"
+#include "tensorexpr/operators/view/views.h"
+#include "tensorexpr/support/errors.h"
+
+namespace fusewire {
+namespace {
+
+/// Between [batch, positions, heads, features] and [batch, heads, positions, features].
+constexpr std::array<int64_t, 4> kSwapHeads = {0, 2, 1, 3};
+constexpr std::array<int64_t, 4> kSwapLast = {0, 1, 3, 2};
+
+/// Refuses one that lacks these sizes. In other dtypes, eager's steps round differently.
+Tensor operand(Call& call, std::string_view name, const Exprs& sizes) {
+  const Tensor tensor = call.tensor(name);
+  refuseUnless(tensor.dtype() == DType::Float32 && tensor.device().isCpu() &&
+                   !call.lowering().ambient().cpuAutocast,
+               "it is not in float32 on the CPU");
+  refuseUnless(tensor.rank() == std::ssize(sizes), "an operand has the wrong rank");
+  for (int64_t dim = 0; dim < tensor.rank(); ++dim) {
+    refuseUnless(call.assume().match(tensor.sizes()[dim], sizes[dim]) &&
+                     call.assume().holds(gt(sizes[dim], 0)),
+                 "an operand is empty or has the wrong sizes");
+  }
+  return tensor;
+}
+
+/// Of [batch, positions, `embed_dim`].
+Exprs sequenceSizes(Call& call, std::string_view name) {
+  Exprs sizes = call.tensor(name).sizes();
+  refuseUnless(sizes.size() == 3, "an operand has the wrong rank");
+  sizes.back() = call.size("embed_dim");
+  return sizes;
+}
+
+Tensor linear(const Composer& aten, const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  return aten.call("linear", {{"input", input}, {"weight", weight}, {"bias", bias}});
+}
+
+struct Attended {
+  Tensor output;
+  Tensor weights;  ///< [batch, heads, positions, positions]
+};
+
+/// `inputs` are the query, the key and the value, of equal sizes.
+Attended attend(Call& call, const std::vector<Tensor>& inputs, const Expr& heads) {
+  Lowering& lowering = call.lowering();
+  const Composer aten(lowering);
+  const Exprs& sizes = inputs.front().sizes();
+  const Expr& width = sizes.back();
+  refuseUnless(
+      call.assume().holds(gt(heads, 0)) && call.assume().holds(eq(floorMod(width, heads), 0)),
+      "the heads do not divide the features");
+  const Expr features = floorDiv(width, heads);
+  const Tensor weight = operand(call, "qkv_weight", {width * 3, width});
+  const Tensor bias = operand(call, "qkv_bias", {width * 3});
+
+  std::optional<Tensor> allThree;
+  if (inputs[0].isSameObject(inputs[1]) && inputs[0].isSameObject(inputs[2])) {
+    allThree = linear(aten, inputs[0], weight, bias);
+  }
+  const auto project = [&](int64_t which) {
+    const Expr start = width * which;
+    const Tensor projected = allThree
+                                 ? narrowed(*allThree, 2, start, width)
+                                 : linear(aten, inputs[which], narrowed(weight, 0, start, width),
+                                          narrowed(bias, 0, start, width));
+    return permuted(reshaped(lowering, projected, {sizes[0], sizes[1], heads, features}),
+                    kSwapHeads);
+  };
+  const Expr scale = 1 / apply(Op::Sqrt, {cast(DType::Float64, features)});
+  const Tensor queries = aten("mul", project(0), scale);
+  const Tensor scores = aten("matmul", queries, permuted(project(1), kSwapLast));
+  const Tensor weights = aten.call("softmax", {{"self", scores}, {"dim", indexConstant(-1)}});
+  const Tensor sums = permuted(aten("matmul", weights, project(2)), kSwapHeads);
+  return {linear(aten, reshaped(lowering, sums, sizes),
+                 operand(call, "proj_weight", {width, width}), operand(call, "proj_bias", {width})),
+          weights};
+}
+
+Value multiHeadAttention(Call& call) {
+  const Exprs sizes = sequenceSizes(call, "query");
+  const Attended attended = attend(
+      call,
+      {operand(call, "query", sizes), operand(call, "key", sizes), operand(call, "value", sizes)},
+      call.size("num_head"));
+  if (!call.flag("need_weights")) {
+    call.ignore("average_attn_weights");
+    return Value::List{attended.output, Value()};
+  }
+  if (!call.flag("average_attn_weights")) {
+    return Value::List{attended.output, attended.weights};
+  }
+  const Tensor average = Composer(call.lowering())
+                             .call("mean", {{"self", attended.weights},
+                                            {"dim", Value::List{indexConstant(1)}},
+                                            {"keepdim", boolConstant(false)}});
+  return Value::List{attended.output, average};
+}
+
+Value encoderLayer(Call& call) {
+  const Composer aten(call.lowering());
+  const Tensor source = operand(call, "src", sequenceSizes(call, "src"));
+  const Expr& width = source.sizes().back();
+  const auto normalise = [&](const Tensor& x, const std::string& which) {
+    return aten.call("layer_norm", {{"input", x},
+                                    {"normalized_shape", Value::List{width}},
+                                    {"weight", operand(call, "norm_weight_" + which, {width})},
+                                    {"bias", operand(call, "norm_bias_" + which, {width})},
+                                    {"eps", call.scalar("eps")}});
+  };
+  const auto attendToItself = [&](const Tensor& x) {
+    return attend(call, {x, x, x}, call.size("num_heads")).output;
+  };
+  const auto feedForward = [&](const Tensor& x) {
+    const Expr inner = call.tensor("ffn_bias_1").numel();
+    const Tensor hidden = linear(aten, x, operand(call, "ffn_weight_1", {inner, width}),
+                                 operand(call, "ffn_bias_1", {inner}));
+    const Tensor active =
+        call.flag("use_gelu")
+            ? aten.call("gelu", {{"self", hidden}, {"approximate", std::string("none")}})
+            : aten("relu", hidden);
+    return linear(aten, active, operand(call, "ffn_weight_2", {width, inner}),
+                  operand(call, "ffn_bias_2", {width}));
+  };
+
+  // Eager adds in place, so the sums are laid out as their first terms are.
+  if (call.flag("norm_first")) {
+    const Tensor x = aten("add_", attendToItself(normalise(source, "1")), source);
+    return aten("add_", feedForward(normalise(x, "2")), x);
+  }
+  const Tensor x = normalise(aten("add_", attendToItself(source), source), "1");
+  return normalise(aten("add_", feedForward(x), x), "2");
+}
+
+}  // namespace
+
+Operators transformerLayerOperators() {
+  return {
+      {"aten::_native_multi_head_attention", multiHeadAttention},
+      {"aten::_transformer_encoder_layer_fwd", encoderLayer},
+  };
+}
+
+}  // namespace fusewire

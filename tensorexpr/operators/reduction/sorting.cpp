@@ -1,0 +1,158 @@
+// Sorting short lines. Equal elements keep their order, which eager promises only for `stable`.
+// Elsewhere its order follows from its algorithm, and so `Sort::allowTiesOnlyIfRare` applies.
+
+#include <limits>
+
+#include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/indexing/index_tensor.h"
+#include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/operators/view/slices.h"
+#include "tensorexpr/support/errors.h"
+
+namespace fusewire {
+namespace {
+
+/// The longest lines for which counting ranks beats ATen, for 32-bit keys.
+struct Limits {
+  int64_t cpu;
+  int64_t gpu;
+};
+constexpr Limits kSortLimits = {.cpu = kLongestSortedLine, .gpu = 128};
+constexpr Limits kTopLimits = {.cpu = 64, .gpu = 128};
+/// For fewer than one element in this many, ATen's CPU `topk` is a quick pass with a heap.
+constexpr int64_t kRareShare = 64;
+
+// An unstable sort in eager is in fact stable on the CPU up to this length, and on CUDA beyond
+// that.
+constexpr int64_t kLongestInsertionSort = 16;
+constexpr int64_t kLongestBitonicSort = 32;
+
+/// An integer with the order of `x`, in which zeros are equal, and so are NaNs, above all else.
+Expr keyOf(const Expr& x) {
+  const DType keyType = byteSize(x.dtype()) == 8 ? DType::Int64 : DType::Int32;
+  if (!isFloat(x.dtype())) {
+    return cast(keyType, x);
+  }
+  const Expr highest = constant(keyType, keyType == DType::Int64 ? INT64_MAX : INT32_MAX);
+  const Expr wide = cast(arithmeticType(x.dtype()), x);
+  const Expr bits = bitcast(keyType, wide);
+  const Expr magnitude = bits & highest;
+  return select(isNan(wide), highest, select(lt(bits, 0), -magnitude, magnitude));
+}
+
+class Sort {
+ public:
+  Sort(Call& call, int64_t dim, bool isDescending, Limits limits)
+      : lowering_(&call.lowering()),
+        self_(call.tensor("self")),
+        dim_(dim),
+        isDescending_(isDescending),
+        values_(arrange(self_.dtype(), [&](const Exprs& indices) { return self_.at(indices); })) {
+    const bool isCpu = self_.device().isCpu();
+    const int64_t longest =
+        (isCpu ? limits.cpu : limits.gpu) / (byteSize(self_.dtype()) == 8 ? 2 : 1);
+    refuseUnless(call.assume().holds(le(length(), longest)), "ATen sorts long lines faster");
+  }
+
+  Expr length() const { return atLeastOneDim(self_).sizes()[dim_]; }
+
+  const Tensor& values() const { return values_; }
+
+  Tensor positions() const {
+    const Tensor narrow = arrange(DType::Int32, [&](const Exprs& indices) {
+      return cast(DType::Int32, indices.empty() ? indexConstant(0) : indices[dim_]);
+    });
+    return converted(*lowering_, narrow, DType::Int64);
+  }
+
+  /// For the first `count` of each line. The CPU bets that none ties with the next. A GPU cannot go
+  /// back, so it takes only the dtypes in which few elements tie.
+  void allowTiesOnlyIfRare(const Expr& count) const {
+    if (!self_.device().isCpu()) {
+      refuseUnless(isFloat(self_.dtype()) && !isReducedFloat(self_.dtype()),
+                   "CUDA may order equal elements otherwise");
+    } else if (self_.rank() > 0 && !hasNoElements(lowering_->assume(), self_.sizes())) {
+      const Exprs sizes = replaced(self_.sizes(), dim_, minOf(count, length() - 1));
+      lowering_->bet(sizes, [&](const Exprs& indices) {
+        const Exprs next = replaced(indices, dim_, indices[dim_] + 1);
+        return ne(keyOf(values_.at(indices)), keyOf(values_.at(next)));
+      });
+    }
+  }
+
+ private:
+  Tensor arrange(DType dtype, const Formula& item) const {
+    const Exprs strides = stridesLike(lowering_->assume(), self_.layout());
+    return lowering_->sweep(
+        {dtype, self_.device(), self_.sizes(), strides}, dim_, [&](const Exprs& indices) {
+          const Expr key = keyOf(self_.at(indices));
+          return Reduction{Reducer::Sorted, {isDescending_ ? ~key : key, item(indices)}};
+        });
+  }
+
+  Lowering* lowering_;
+  Tensor self_;
+  int64_t dim_;
+  bool isDescending_;
+  Tensor values_;
+};
+
+Sort readSort(Call& call) {
+  const int64_t dim = call.dim("dim", call.tensor("self").rank());
+  const Sort sort(call, dim, call.flag("descending"), kSortLimits);
+  const bool isStable = call.has("stable") && call.flag("stable");
+  const Expr mayReorder = call.tensor("self").device().isCpu()
+                              ? gt(sort.length(), kLongestInsertionSort)
+                              : le(sort.length(), kLongestBitonicSort);
+  if (!isStable && call.assume().holds(mayReorder)) {
+    sort.allowTiesOnlyIfRare(sort.length());
+  }
+  return sort;
+}
+
+Value sort(Call& call) {
+  const Sort sort = readSort(call);
+  return Value::List{sort.values(), sort.positions()};
+}
+
+Value topk(Call& call) {
+  Lowering& lowering = call.lowering();
+  const Tensor self = call.tensor("self");
+  const int64_t dim = call.dim("dim", self.rank());
+  const Expr count = call.size("k");
+  refuseUnless(call.flag("sorted"), "eager's order is its own");
+  refuseUnless(self.dtype() != DType::Bool, "it does not take bool");
+  const Sort sort(call, dim, call.flag("largest"), kTopLimits);
+  const Expr fewest = indexConstant(self.rank() == 0 ? 1 : 0);
+  refuseUnless(call.assume().holds(ge(count, fewest) & le(count, sort.length())),
+               "there are not that many");
+
+  refuseUnless(!self.device().isCpu() || call.assume().holds(gt(count * kRareShare, sort.length())),
+               "ATen finds so few faster");
+  sort.allowTiesOnlyIfRare(count);
+  const Tensor& values = sort.values();
+  const Tensor positions = sort.positions();
+  if (self.rank() == 0) {
+    return Value::List{values, positions};
+  }
+  const auto first = [&](const Tensor& sorted) {
+    return copyOf(lowering, narrowed(sorted, dim, indexConstant(0), count),
+                  MemoryFormat::Contiguous);
+  };
+  return Value::List{first(values), first(positions)};
+}
+
+}  // namespace
+
+Operators sortingOperators() {
+  return {
+      {"aten::argsort", [](Call& call) { return readSort(call).positions(); }},
+      {"aten::msort", [](Call& call) { return Sort(call, 0, false, kSortLimits).values(); }},
+      {"aten::sort", sort},
+      {"aten::topk", topk},
+  };
+}
+
+}  // namespace fusewire

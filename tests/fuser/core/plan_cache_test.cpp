@@ -1,0 +1,166 @@
+// Planning and compiling from many threads, in the background, across a fork and at exit.
+
+#include "fuser/planning/plan_cache.h"
+
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "fuser/support/activity.h"
+#include "fuser/support/process.h"
+
+namespace fusewire {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ExitedWithCode;
+using ::testing::SizeIs;
+
+/// Negates a vector `count` times.
+std::shared_ptr<Routes> routesOfNegations(ValueId count) {
+  auto program = std::make_shared<Program>(Program{.inputCount = 1, .outputs = {count}});
+  for (ValueId id = 0; id < count; ++id) {
+    program->instructions.push_back({.kind = Instruction::Kind::Operator,
+                                     .name = "aten::neg",
+                                     .inputs = {id},
+                                     .outputs = {id + 1},
+                                     .end = id + size_t{1},
+                                     .op = findOperator("aten::neg", true).value(),
+                                     .inputNames = {"self"}});
+  }
+  program->findLastUses(count + 1);
+  return std::make_shared<Routes>(program, 0, Options(), /*startsStatic=*/true,
+                                  std::make_shared<OperandVariety>());
+}
+
+CallSnapshot callWithVector(int64_t size) {
+  const Token vector{.kind = Token::Kind::Tensor, .dtype = DType::Float32, .count = 1};
+  const std::vector<Scalar> threadsAndLayout = {{1}, {size}, {1}, {0}, {0}, {0}};
+  return {.everything = {.signature = {.tokens = {vector}}, .numbers = threadsAndLayout},
+          .objects = {{.isAbsent = true}, {.endToken = 1, .firstNumber = 1, .endNumber = 6}},
+          .frame = {{0, 1}}};
+}
+
+/// What the one kernel of a route makes of `size` ones. Empty if no route serves them.
+std::vector<float> runOnOnes(const Routes& routes, int64_t size) {
+  const CallSnapshot call = callWithVector(size);
+  SnapshotReader reader(call);
+  std::vector<Scalar> host;
+  const Route* route = routes.find([&](const Route& candidate) {
+    reader.performAll(*candidate.reads);
+    host.resize(candidate.plan.host.resultCount());
+    return candidate.plan.host.run(reader.description().numbers.data(), host.data());
+  });
+  if (route == nullptr || route->failure) {
+    return {};
+  }
+  std::array<std::vector<float>, 2> memory = {std::vector<float>(size, 1),
+                                              std::vector<float>(size)};
+  for (const auto& variant : std::get<PlannedLaunch>(route->plan.steps.at(0).work).variants) {
+    if (host[variant.condition].bits != 0) {
+      const std::array<void*, 2> buffers = {memory.at(variant.buffers.at(0)).data(),
+                                            memory.at(variant.buffers.at(1)).data()};
+      variant.kernel->compiled->run(
+          {.buffers = buffers.data(), .scalars = host.data() + variant.scalars});
+      break;
+    }
+  }
+  return memory[1];
+}
+
+void onSixteenThreads(const std::function<void(int)>& work) {
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < 16; ++thread) {
+    threads.emplace_back(work, thread);
+  }
+}
+
+TEST(Routes, SixteenThreadsWithMixedSizesShareFewPlans) {
+  const std::shared_ptr<Routes> routes = routesOfNegations(3);
+  onSixteenThreads([&](int thread) {
+    for (int64_t size = 2 + thread; size < 200; size += 7) {
+      routes->add(callWithVector(size));
+      EXPECT_THAT(runOnOnes(*routes, size), AllOf(SizeIs(size), Each(-1)));
+    }
+  });
+  EXPECT_THAT(routes->all(), SizeIs(2));
+}
+
+TEST(Routes, ThreadsWithProgramsOfTheirOwnCompileEachKernelOnce) {
+  const int64_t before = counters.kernelsCompiled.value();
+  onSixteenThreads([](int thread) {
+    const std::shared_ptr<Routes> routes = routesOfNegations(1);
+    const int64_t size = 1000 + thread % 4;
+    routes->add(callWithVector(size));
+    EXPECT_THAT(runOnOnes(*routes, size), AllOf(SizeIs(size), Each(-1)));
+  });
+  EXPECT_EQ(counters.kernelsCompiled.value() - before, 4);
+}
+
+TEST(Routes, ThreadsFindWhatTheBackgroundAdds) {
+  const std::shared_ptr<Routes> routes = routesOfNegations(5);
+  onSixteenThreads([&](int thread) {
+    const int64_t size = 300 + thread;
+    while (runOnOnes(*routes, size).empty()) {
+      routes->addLater(callWithVector(size));
+      std::this_thread::yield();
+    }
+    EXPECT_THAT(runOnOnes(*routes, size), Each(-1));
+  });
+  finishBackgroundJobs();
+  EXPECT_THAT(routes->all(), SizeIs(2));
+}
+
+TEST(Routes, MayBeDroppedWhileTheBackgroundPlans) {
+  for (int64_t size = 400; size < 440; ++size) {
+    const std::shared_ptr<Routes> routes = routesOfNegations(1);
+    routes->addLater(callWithVector(size));
+    std::this_thread::sleep_for(std::chrono::microseconds(size % 4 * 300));
+  }
+  const std::shared_ptr<Routes> kept = routesOfNegations(1);
+  kept->addLater(callWithVector(440));
+  finishBackgroundJobs();
+  EXPECT_THAT(runOnOnes(*kept, 440), SizeIs(440));
+}
+
+TEST(Routes, TheChildOfAForkFinishesWhatWasQueued) {
+  std::vector<std::shared_ptr<Routes>> all;
+  for (int64_t size = 500; size < 510; ++size) {
+    all.push_back(routesOfNegations(1));
+    all.back()->addLater(callWithVector(size));
+  }
+  const pid_t child = fork();
+  finishBackgroundJobs();
+  const bool allAreDone =
+      std::ranges::all_of(all, [](const auto& routes) { return routes->all().size() == 1; });
+  if (child == 0) {
+    _exit(allAreDone ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(allAreDone);
+}
+
+void exitWhileCompiling() {
+  std::vector<std::shared_ptr<Routes>> all;
+  for (int64_t size = 600; size < 700; ++size) {
+    all.push_back(routesOfNegations(1));
+    all.back()->addLater(callWithVector(size));
+  }
+  while (all[1]->all().empty()) {
+    std::this_thread::yield();
+  }
+  std::exit(7);
+}
+
+TEST(Routes, TheProcessExitsWhileTheBackgroundCompiles) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exitWhileCompiling(), ExitedWithCode(7), "^$");
+}
+
+}  // namespace
+}  // namespace fusewire
