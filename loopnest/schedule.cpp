@@ -24,8 +24,8 @@
 namespace fusewire {
 namespace {
 
-ScheduledGroup scheduleNests(const Stmts& nests, const Target& target, const std::string& name,
-                             const ScheduleOptions& options, const Assumptions& assume) {
+ScheduledCluster scheduleNests(const Stmts& nests, const Target& target, const std::string& name,
+                               const ScheduleOptions& options, const Assumptions& assume) {
   if (options.randomTransformSeed) {
     return scheduleRandomly(nests, target, *options.randomTransformSeed);
   }
@@ -43,25 +43,25 @@ std::unique_ptr<ReductionScheduler> makeReductionScheduler(const Target& target,
   return std::make_unique<CpuReductionScheduler>(target, std::move(name), assume);
 }
 
-ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& options,
-                             const Assumptions& assume) {
-  const Target target = options.targetOf(group.device);
-  if (group.stored.front()->call) {
-    return scheduleDepthwise(*group.stored.front(), target);
+ScheduledCluster scheduleCluster(const KernelCluster& cluster, const ScheduleOptions& options,
+                                 const Assumptions& assume) {
+  const Target target = options.targetOf(cluster.device);
+  if (cluster.stored.front()->call) {
+    return scheduleDepthwise(*cluster.stored.front(), target);
   }
-  const std::string& name = group.stored.front()->buffer.name;
-  ScheduledGroup result;
-  if (!group.nests.empty()) {
-    result = scheduleNests(group.nests, target, name + "_s", options, assume);
+  const std::string& name = cluster.stored.front()->buffer.name;
+  ScheduledCluster result;
+  if (!cluster.nests.empty()) {
+    result = scheduleNests(cluster.nests, target, name + "_s", options, assume);
   }
   const auto scheduler = makeReductionScheduler(target, name + "_r", options, assume);
-  for (const ReductionNest& nest : group.reductions) {
-    if (nest.sweeps) {
-      result.append(scheduleSweeps(nest, target, assume));
-    } else if (group.scatters && !target.isGpu) {
+  for (const ReductionNest& nest : cluster.reductionNests) {
+    if (nest.scansOrSorts) {
+      result.append(scheduleScansOrSorts(nest, target, assume));
+    } else if (cluster.scatters && !target.isGpu) {
       result.append(
-          scheduleCpuScatter(nest, group.stored.front()->sizes, target, options.threads, assume));
-    } else if (options.randomTransformSeed && !nest.folds.empty()) {
+          scheduleCpuScatter(nest, cluster.stored.front()->sizes, target, options.threads, assume));
+    } else if (options.randomTransformSeed && !nest.reductions.empty()) {
       result.append(factorRandomly(nest, *scheduler, *options.randomTransformSeed));
     } else {
       result.append(scheduler->schedule(nest));
@@ -70,7 +70,7 @@ ScheduledGroup scheduleGroup(const KernelGroup& group, const ScheduleOptions& op
   return result;
 }
 
-KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants, bool isRelaxed,
+KernelStep makeStep(Device device, const ScheduledCluster::Variants& variants, bool isRelaxed,
                     const TargetOf& targetOf, Assumptions& assume) {
   KernelStep step{.device = device};
   for (const auto& [condition, body] : variants) {
@@ -85,26 +85,27 @@ KernelStep makeStep(Device device, const ScheduledGroup::Variants& variants, boo
   return step;
 }
 
-GroupKernels makeKernels(const KernelGroup& group, const ScheduleOptions& options,
-                         Assumptions& assume) {
-  const bool isRelaxed = options.relaxed && !needsExactTerms(group);
-  ScheduledGroup scheduled =
-      scheduleGroup(isRelaxed ? skipRoundingOfIntermediates(group) : group, options, assume);
-  GroupKernels kernels{.scratch = std::move(scheduled.scratch)};
-  for (const ScheduledGroup::Variants& variants : scheduled.kernels) {
-    kernels.steps.push_back(makeStep(group.device, variants, isRelaxed, options.targetOf, assume));
+ClusterKernels makeKernels(const KernelCluster& cluster, const ScheduleOptions& options,
+                           Assumptions& assume) {
+  const bool isRelaxed = options.relaxed && !needsExactTerms(cluster);
+  ScheduledCluster scheduled =
+      scheduleCluster(isRelaxed ? skipRoundingOfIntermediates(cluster) : cluster, options, assume);
+  ClusterKernels kernels{.scratch = std::move(scheduled.scratch)};
+  for (const ScheduledCluster::Variants& variants : scheduled.kernels) {
+    kernels.steps.push_back(
+        makeStep(cluster.device, variants, isRelaxed, options.targetOf, assume));
   }
   return kernels;
 }
 
-void addKernels(const KernelGroup& group, GroupKernels kernels, ScheduleBuilder& builder) {
-  for (const Stage* stage : group.stored) {
+void addKernels(const KernelCluster& cluster, ClusterKernels kernels, ScheduleBuilder& builder) {
+  for (const Stage* stage : cluster.stored) {
     if (!stage->isCheck) {
-      builder.addBuffer(stage->buffer, product(stage->sizes), group.device);
+      builder.addBuffer(stage->buffer, product(stage->sizes), cluster.device);
     }
   }
   for (const Scratch& scratch : kernels.scratch) {
-    builder.addBuffer(scratch.buffer, scratch.elements, group.device);
+    builder.addBuffer(scratch.buffer, scratch.elements, cluster.device);
   }
   for (KernelStep& step : kernels.steps) {
     builder.addStep(std::move(step));
@@ -124,26 +125,27 @@ Schedule schedule(std::vector<Stage> stages, const std::unordered_set<std::strin
     };
     take("implementations", generateDepthwise(std::move(stages), options.targetOf));
     take("layouts", followLayouts(std::move(stages), outputs, assume));
-    take("epilogues", foldEpilogues(std::move(stages), outputs, options.relaxed));
+    take("epilogues", fuseEpilogues(std::move(stages), outputs, options.relaxed));
     take("operands", readOperandsInPlace(std::move(stages), outputs, assume));
   }
-  std::vector<KernelGroup> groups = groupAroundWrites(stages, outputs, options.targetOf, assume);
+  std::vector<KernelCluster> clusters =
+      clusterAroundWrites(stages, outputs, options.targetOf, assume);
 
-  ScheduleBuilder builder(outputs, reuseInPlace(groups, outputs));
-  const auto scheduleOne = [&options](const KernelGroup& group, Assumptions& known) {
-    return makeKernels(group, options, known);
+  ScheduleBuilder builder(outputs, reuseInPlace(clusters, outputs));
+  const auto scheduleOne = [&options](const KernelCluster& cluster, Assumptions& known) {
+    return makeKernels(cluster, options, known);
   };
-  SharedKernels shared(groups, options.misalignments, scheduleOne, assume);
-  for (const KernelGroup& group : groups) {
-    if (const Stage& stage = *group.stored.front();
-        stage.call && stage.call->routine.library != Library::Generated) {
-      const bool isAten = stage.call->routine.allocatesResult();
+  SharedKernels shared(clusters, options.misalignments, scheduleOne, assume);
+  for (const KernelCluster& cluster : clusters) {
+    if (const Stage& stage = *cluster.stored.front();
+        stage.call && stage.call->externOp.library != Library::Generated) {
+      const bool isAten = stage.call->externOp.allocatesResult();
       builder.addBuffer(stage.buffer, product(stage.sizes), stage.device, isAten);
       builder.addStep(CallStep{stage.device, *stage.call});
     } else {
-      addKernels(group, shared.kernelsFor(group), builder);
+      addKernels(cluster, shared.kernelsFor(cluster), builder);
     }
-    builder.explainNewSteps(group);
+    builder.explainNewSteps(cluster);
   }
   Schedule result = std::move(builder).finish(assume);
   for (const Stage& stage : stages) {

@@ -51,7 +51,7 @@ using Step = std::variant<KernelStep, CallStep>;
 struct StepPurpose {
   std::vector<std::string> stored;  ///< The stages that it stores or checks.
   std::vector<std::string> computed;
-  std::vector<Split> splits;
+  std::vector<Materialization> materializations;
 };
 
 /// Its steps use inputs, outputs and temporaries, by their buffers' names.

@@ -42,16 +42,16 @@ void ScheduleBuilder::addStep(Step step) {
   steps_.push_back(std::move(step));
 }
 
-void ScheduleBuilder::explainNewSteps(const KernelGroup& group) {
+void ScheduleBuilder::explainNewSteps(const KernelCluster& cluster) {
   if (purposes_.size() == steps_.size()) {
     return;
   }
-  StepPurpose purpose{.computed = group.computed};
-  for (const Stage* stage : group.stored) {
+  StepPurpose purpose{.computed = cluster.computed};
+  for (const Stage* stage : cluster.stored) {
     purpose.stored.push_back(stage->buffer.name);
   }
   purposes_.resize(steps_.size(), purpose);
-  purposes_.back().splits = group.splits;
+  purposes_.back().materializations = cluster.materializations;
 }
 
 Schedule ScheduleBuilder::finish(const Assumptions& assume) && {

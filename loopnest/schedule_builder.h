@@ -18,8 +18,8 @@ class ScheduleBuilder {
   /// Declares a buffer that the next step fills.
   void addBuffer(Buffer buffer, const Expr& elements, Device device, bool isMadeByAten = false);
   void addStep(Step step);
-  /// Says that the steps since the last call do the work of `group`.
-  void explainNewSteps(const KernelGroup& group);
+  /// Says that the steps since the last call do the work of `cluster`.
+  void explainNewSteps(const KernelCluster& cluster);
 
   Schedule finish(const Assumptions& assume) &&;
 

@@ -52,7 +52,7 @@ Json toJson(const Explanation& explanation) {
     return Json::object({{"group", step.group},
                          {"operators", Json::array(step.operators, std::identity())},
                          {"kernels", Json::array(step.kernels, positionOf)},
-                         {"routine", step.routine},
+                         {"routine", step.externOp},
                          {"refusal", step.refusal},
                          {"stored", Json::array(step.stored, storedToJson)}});
   });

@@ -46,7 +46,7 @@ struct Explanation {
     size_t group = 0;
     std::vector<OperatorId> operators;
     std::vector<std::shared_ptr<const SharedKernel>> kernels;  ///< Variants of one.
-    std::string routine;
+    std::string externOp;
     std::string refusal;
     std::vector<Stored> stored;
 

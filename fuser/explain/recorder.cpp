@@ -67,7 +67,7 @@ void Recorder::notePlan(const Subgraph& subgraph, const Plan& plan) {
   for (const PlannedStep& planned : plan.steps) {
     Explanation::Step step;
     if (const auto* call = std::get_if<PlannedCall>(&planned.work)) {
-      step.routine = nameOf(call->routine);
+      step.externOp = nameOf(call->externOp);
     } else {
       for (const PlannedLaunch::Variant& variant : std::get<PlannedLaunch>(planned.work).variants) {
         step.kernels.push_back(variant.kernel);

@@ -18,7 +18,7 @@ OneDnnSupport findOneDnnSupport();
 
 /// The weights may have a narrower dtype than the rest.
 struct OneDnnCall {
-  const Routine* routine = nullptr;
+  const ExternOp* externOp = nullptr;
   std::span<const ArrayView> operands;
   ArrayView result;
   int threads = 1;  ///< What OpenMP announces to this thread. It must start them all.

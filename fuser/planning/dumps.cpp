@@ -48,7 +48,7 @@ std::string toString(const LibraryCall& call) {
   for (const StridedView& operand : call.operands) {
     operands += (operands.empty() ? "" : ", ") + operand.buffer.name;
   }
-  return call.result.buffer.name + " = " + nameOf(call.routine) + "(" + operands + ")\n";
+  return call.result.buffer.name + " = " + nameOf(call.externOp) + "(" + operands + ")\n";
 }
 
 /// On one line, however many shared subexpressions each has.
@@ -69,7 +69,7 @@ std::string describe(const StridedView& view) {
 
 std::string describe(const CallStep& step) {
   std::string text =
-      "call " + nameOf(step.call.routine) + "\n  writes " + describe(step.call.result);
+      "call " + nameOf(step.call.externOp) + "\n  writes " + describe(step.call.result);
   for (const StridedView& operand : step.call.operands) {
     text += "  reads " + describe(operand);
   }
@@ -123,9 +123,9 @@ void dumpStages(const Options& options, const std::string& kind, const std::vect
   dump(options, kind, text);
 }
 
-void dumpSplits(const Options& options, const Schedule& schedule) {
+void dumpMaterializations(const Options& options, const Schedule& schedule) {
   for (const StepPurpose& purpose : schedule.purposes) {
-    for (const Split& split : purpose.splits) {
+    for (const Materialization& split : purpose.materializations) {
       dump(options, "expr", split.stage + " goes through memory: " + split.reason);
     }
   }

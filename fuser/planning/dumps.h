@@ -18,7 +18,7 @@ void dump(const Options& options, const std::string& kind, const std::string& te
 
 void dumpStages(const Options& options, const std::string& kind, const std::vector<Stage>& stages,
                 const std::string& title = "");
-void dumpSplits(const Options& options, const Schedule& schedule);
+void dumpMaterializations(const Options& options, const Schedule& schedule);
 void dumpSteps(const Options& options, const Schedule& schedule);
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend);
 

@@ -79,7 +79,7 @@ using WeightsSlot = std::atomic<std::shared_ptr<PrivateWeights>>;
 
 struct PlannedCall {
   Device device;
-  Routine routine;
+  ExternOp externOp;
   std::vector<PlannedOperand> operands;
   PlannedOperand result;
   HostSlot scalars = 0;
@@ -89,7 +89,7 @@ struct PlannedCall {
 
   /// Whether ATen raises for some values of its operand. That counts as a failed check.
   bool checksOperand() const {
-    return routine.draw == Draw::Bernoulli && !operands.empty() && device.isCpu();
+    return externOp.rng == RngCall::Bernoulli && !operands.empty() && device.isCpu();
   }
 };
 
@@ -134,8 +134,8 @@ struct Plan {
   Program::Range compiled;
   /// ATen then runs these, and what follows them has plans of its own.
   Program::Range refused;
-  std::string refusal;   ///< Why it runs the first of them.
-  bool hasBets = false;  ///< See `Lowering::bet`.
+  std::string refusal;      ///< Why it runs the first of them.
+  bool speculates = false;  ///< See `Lowering::speculate`.
 
   size_t inputTensorCount = 0;
   Signature signature;
@@ -149,12 +149,12 @@ struct Plan {
   std::vector<PlannedStep> steps;
   std::vector<PlannedView> views;
   /// Those whose generators a step advances, if a step may also fail. ATen then draws again.
-  std::vector<Device> redrawnDevices;
+  std::vector<Device> rngDevicesToRestore;
 
-  /// The values that `handover` needs and that the plan itself makes.
+  /// The values that `outputSpec` needs and that the plan itself makes.
   std::vector<ValueId> resultIds;
   std::vector<PlannedResult> results;
-  Handover handover;
+  OutputSpec outputSpec;
 };
 
 }  // namespace fusewire

@@ -33,7 +33,7 @@ bool isStatic(const StridedView& view) {
 /// Whether ATen may have to start over. On a GPU a failed check is a device assertion instead.
 bool mayFail(const PlannedStep& step) {
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
-    return call->checksOperand() || call->routine.library == Library::OneDnn;
+    return call->checksOperand() || call->externOp.library == Library::OneDnn;
   }
   const auto& launch = std::get<PlannedLaunch>(step.work);
   bool hasCheck = false;
@@ -44,11 +44,11 @@ bool mayFail(const PlannedStep& step) {
   return hasCheck && launch.device.isCpu();
 }
 
-std::vector<Device> findRedrawnDevices(const std::vector<PlannedStep>& steps) {
+std::vector<Device> findRngDevicesToRestore(const std::vector<PlannedStep>& steps) {
   std::vector<Device> devices;
   for (const PlannedStep& step : steps) {
     const auto* call = std::get_if<PlannedCall>(&step.work);
-    if (call != nullptr && call->routine.draw && std::ranges::count(devices, call->device) == 0) {
+    if (call != nullptr && call->externOp.rng && std::ranges::count(devices, call->device) == 0) {
       devices.push_back(call->device);
     }
   }
@@ -152,7 +152,7 @@ void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance>
   for (const Temporary& temporary : schedule.madeByAten) {
     plan_->steps[temporary.lastStep].released.push_back(memoryIds_.at(temporary.buffer.name));
   }
-  plan_->redrawnDevices = findRedrawnDevices(plan_->steps);
+  plan_->rngDevicesToRestore = findRngDevicesToRestore(plan_->steps);
 }
 
 void PlanBuilder::addTemporaries(const Schedule& schedule) {
@@ -184,17 +184,17 @@ PlannedOperand PlanBuilder::plannedOperand(const StridedView& view) {
 PlannedCall PlanBuilder::plannedCall(const CallStep& step) {
   const LibraryCall& call = step.call;
   PlannedCall planned{.device = step.device,
-                      .routine = call.routine,
+                      .externOp = call.externOp,
                       .result = plannedOperand(call.result),
                       .scalars = onHost(call.scalars)};
   for (const StridedView& operand : call.operands) {
     planned.operands.push_back(plannedOperand(operand));
     planned.hasSymbolicSizes |= !std::ranges::all_of(operand.sizes, isNumber);
   }
-  if (call.routine.allocatesResult()) {
+  if (call.externOp.allocatesResult()) {
     plan_->allocations[planned.result.memory - plan_->inputTensorCount].isMadeByAten = true;
-  } else if (call.routine.library == Library::OneDnn) {
-    const StridedView& weights = call.operands[Routine::kWeights];
+  } else if (call.externOp.library == Library::OneDnn) {
+    const StridedView& weights = call.operands[ExternOp::kWeights];
     if (constantBuffers_.contains(weights.buffer.name) && isStatic(weights)) {
       planned.constantWeights = std::make_shared<WeightsSlot>();
     }

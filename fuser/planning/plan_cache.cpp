@@ -10,7 +10,7 @@
 namespace fusewire {
 namespace {
 
-bool serves(const Plan& plan, const Description& call) {
+bool serves(const Plan& plan, const InputMetadata& call) {
   std::vector<Scalar> results(plan.host.resultCount());
   return call.signature.startsWith(plan.signature) &&
          plan.host.run(call.numbers.data(), results.data());
@@ -18,105 +18,107 @@ bool serves(const Plan& plan, const Description& call) {
 
 }  // namespace
 
-Routes::Routes(std::shared_ptr<const Program> program, size_t begin, Options options,
-               bool startsStatic, std::shared_ptr<OperandVariety> operands)
+PlanCache::PlanCache(std::shared_ptr<const Program> program, size_t begin, Options options,
+                     bool startsStatic, std::shared_ptr<OperandVariety> operands)
     : program_(std::move(program)),
       begin_(begin),
       options_(std::move(options)),
       startsStatic_(startsStatic),
-      choices_(std::move(operands)) {}
+      branchProfile_(std::move(operands)) {}
 
-void Routes::add(const CallSnapshot& call) {
+void PlanCache::add(const CallSnapshot& call) {
   guardForkAndExit();
   const std::scoped_lock lock(planning_);
   SnapshotReader reader(call);
-  const auto servesCall = [&](const Route& route) {
-    reader.performAll(*route.reads);
-    return serves(route.plan, reader.description());
+  const auto servesCall = [&](const CacheEntry& entry) {
+    reader.performAll(*entry.sources);
+    return serves(entry.plan, reader.metadata());
   };
   if (isExiting() || count_ == kMax || find(servesCall) != nullptr) {
     return;
   }
-  if (hasLostBet_) {
-    choices_.noteLostBet();
+  if (isDeoptimized_) {
+    branchProfile_.noteDeoptimized();
   }
-  Lineage& lineage = lineageOf(reader);
-  lineage.history.observe(reader.description());
+  SpecializationFamily& family = familyOf(reader);
+  family.shapeProfile.observe(reader.metadata());
   do {
-    Route route = plan(reader, lineage.history);
+    CacheEntry entry = plan(reader, family.shapeProfile);
     if (isExiting()) {
       return;  // That may be why it failed.
     }
-    if (route.failure) {
-      const Reads reads = reader.reads();
+    if (entry.failure) {
+      const GuardSources sources = reader.sources();
       if (findFailed(servesCall) == nullptr) {
-        publish(std::move(route), reads);
+        publish(std::move(entry), sources);
       }
-      std::erase_if(lineages_, [](const Lineage& each) { return each.first == nullptr; });
+      std::erase_if(families_,
+                    [](const SpecializationFamily& each) { return each.first == nullptr; });
       return;
     }
-    const Route& added = publish(std::move(route), reader.reads());
-    if (lineage.first == nullptr) {
-      lineage.first = &added;
+    const CacheEntry& added = publish(std::move(entry), reader.sources());
+    if (family.first == nullptr) {
+      family.first = &added;
     }
-  } while (lineage.history.stopKeepingShortAxes() && count_ < kMax);
-  callsToSkip_ = lineage.history.conclude(reader.description());
+  } while (family.shapeProfile.stopKeepingShortAxes() && count_ < kMax);
+  callsToSkip_ = family.shapeProfile.conclude(reader.metadata());
 }
 
-void Routes::addLater(CallSnapshot call) {
+void PlanCache::addLater(CallSnapshot call) {
   if (isAdding_.exchange(true)) {
     return;
   }
   runInBackground([owner = weak_from_this(), call = std::move(call)] {
-    if (const std::shared_ptr<Routes> routes = owner.lock()) {
+    if (const std::shared_ptr<PlanCache> cache = owner.lock()) {
       try {
-        routes->add(call);
+        cache->add(call);
       } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a later call asks again.
       }
-      routes->isAdding_ = false;
+      cache->isAdding_ = false;
     }
   });
 }
 
-/// `call` is then described as far as the lineage knows it.
-Routes::Lineage& Routes::lineageOf(SnapshotReader& call) {
-  for (Lineage& lineage : lineages_) {
-    if (lineage.first != nullptr) {
-      call.performAll(*lineage.first->reads);
-      if (call.description().signature.startsWith(lineage.first->plan.signature)) {
-        return lineage;
+/// `call` is then described as far as the family knows it.
+PlanCache::SpecializationFamily& PlanCache::familyOf(SnapshotReader& call) {
+  for (SpecializationFamily& family : families_) {
+    if (family.first != nullptr) {
+      call.performAll(*family.first->sources);
+      if (call.metadata().signature.startsWith(family.first->plan.signature)) {
+        return family;
       }
     }
   }
   call.restart();
-  return lineages_.emplace_back(Lineage{.history = History(startsStatic_, choices_)});
+  return families_.emplace_back(
+      SpecializationFamily{.shapeProfile = ShapeProfile(startsStatic_, branchProfile_)});
 }
 
-Route Routes::plan(SnapshotReader& call, History& history) const {
+CacheEntry PlanCache::plan(SnapshotReader& call, ShapeProfile& shapeProfile) const {
   try {
-    Plan made = makePlan(*program_, begin_, call, history, options_);
-    ensure(serves(made, call.description()), "a plan serves the call that it was made for");
+    Plan made = makePlan(*program_, begin_, call, shapeProfile, options_);
+    ensure(serves(made, call.metadata()), "a plan serves the call that it was made for");
     return {.plan = std::move(made)};
   } catch (const std::exception& failure) {
     const std::string reason = std::string("Fusewire failed: ") + failure.what();
-    return {.plan = makeAtenPlan(*program_, begin_, call.description().signature, reason),
+    return {.plan = makeAtenPlan(*program_, begin_, call.metadata().signature, reason),
             .failure = failure.what()};
   }
 }
 
-const Route& Routes::publish(Route route, const Reads& reads) {
-  const auto known = std::ranges::find(reads_, reads);
-  route.reads = known != reads_.end() ? &*known : &reads_.emplace_back(reads);
-  for (const Read& read : reads) {
-    if (read.kind == Read::Kind::Frame) {
-      route.frameInputs.push_back(read.id);
+const CacheEntry& PlanCache::publish(CacheEntry entry, const GuardSources& sources) {
+  const auto known = std::ranges::find(sources_, sources);
+  entry.sources = known != sources_.end() ? &*known : &sources_.emplace_back(sources);
+  for (const GuardSource& source : sources) {
+    if (source.kind == GuardSource::Kind::Frame) {
+      entry.frameInputs.push_back(source.id);
     }
   }
-  const size_t position = route.position = count_;
-  routes_[position] = std::make_unique<const Route>(std::move(route));
+  const size_t position = entry.position = count_;
+  entries_[position] = std::make_unique<const CacheEntry>(std::move(entry));
   count_.store(position + 1, std::memory_order_release);
   counters.plans.add();
-  return *routes_[position];
+  return *entries_[position];
 }
 
 }  // namespace fusewire

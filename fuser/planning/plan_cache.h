@@ -14,90 +14,90 @@
 namespace fusewire {
 
 /// A plan, with what finds its inputs.
-struct Route {
-  size_t position = 0;  ///< Among the routes.
+struct CacheEntry {
+  size_t position = 0;  ///< Among the entries.
   Plan plan;
-  const Reads* reads = nullptr;      ///< Equal ones are one object.
-  std::vector<ValueId> frameInputs;  ///< What they take from the frame.
+  const GuardSources* sources = nullptr;  ///< Equal ones are one object.
+  std::vector<ValueId> frameInputs;       ///< What they take from the frame.
   /// Set if planning failed, so that the plan leaves everything to ATen.
   std::optional<std::string> failure;
 };
 
 /// The plans that start at one instruction of a program. Many threads may use and add to them.
-class Routes : public std::enable_shared_from_this<Routes> {
+class PlanCache : public std::enable_shared_from_this<PlanCache> {
  public:
   /// Only arguments that keep changing the code's structure get this far, since sizes and strides
   /// become symbols long before.
   static constexpr size_t kMax = 128;
 
-  Routes(std::shared_ptr<const Program> program, size_t begin, Options options, bool startsStatic,
-         std::shared_ptr<OperandVariety> operands);
+  PlanCache(std::shared_ptr<const Program> program, size_t begin, Options options,
+            bool startsStatic, std::shared_ptr<OperandVariety> operands);
 
   /// So far, oldest first. It takes no lock.
-  std::span<const std::unique_ptr<const Route>> all() const {
-    return {routes_.data(), count_.load(std::memory_order_acquire)};
+  std::span<const std::unique_ptr<const CacheEntry>> all() const {
+    return {entries_.data(), count_.load(std::memory_order_acquire)};
   }
 
   /// The first that `serves`. The oldest plans are the most specialised, and so the fastest.
-  const Route* find(const auto& serves) const {
-    for (const std::unique_ptr<const Route>& route : all()) {
-      if (!route->failure && !(route->plan.hasBets && hasLostBet_) && serves(*route)) {
-        return route.get();
+  const CacheEntry* find(const auto& serves) const {
+    for (const std::unique_ptr<const CacheEntry>& entry : all()) {
+      if (!entry->failure && !(entry->plan.speculates && isDeoptimized_) && serves(*entry)) {
+        return entry.get();
       }
     }
     return nullptr;
   }
 
   /// The same among those whose planning failed.
-  const Route* findFailed(const auto& serves) const {
-    for (const std::unique_ptr<const Route>& route : all()) {
-      if (route->failure && serves(*route)) {
-        return route.get();
+  const CacheEntry* findFailed(const auto& serves) const {
+    for (const std::unique_ptr<const CacheEntry>& entry : all()) {
+      if (entry->failure && serves(*entry)) {
+        return entry.get();
       }
     }
     return nullptr;
   }
 
-  /// Counts a call that no route serves. Returns whether it should do without one, since calls keep
+  /// Counts a call that no entry serves. Returns whether it should do without one, since calls keep
   /// needing new plans.
   bool skipsCall() { return callsToSkip_.fetch_sub(1, std::memory_order_relaxed) > 0; }
 
-  /// Makes a route for `call`, unless one serves it, there is no room, or the process is exiting.
-  /// A failure is a route too, which is kept once however often it recurs.
+  /// Makes an entry for `call`, unless one serves it, there is no room, or the process is exiting.
+  /// A failure is an entry too, which is kept once however often it recurs.
   void add(const CallSnapshot& call);
   /// The same, in the background. It does nothing while `isAdding`, and never waits.
   void addLater(CallSnapshot call);
   bool isAdding() const { return isAdding_; }
 
-  /// No call takes a plan with bets from now on.
-  void loseBet() { hasLostBet_ = true; }
+  /// No call takes a plan that speculates from now on.
+  void deoptimize() { isDeoptimized_ = true; }
 
  private:
   /// A history serves the calls that have the signature of its first plan.
-  struct Lineage {
-    const Route* first = nullptr;
-    History history;
+  struct SpecializationFamily {
+    const CacheEntry* first = nullptr;
+    ShapeProfile shapeProfile;
   };
 
-  Lineage& lineageOf(SnapshotReader& call);
-  Route plan(SnapshotReader& call, History& history) const;
-  const Route& publish(Route route, const Reads& reads);
+  SpecializationFamily& familyOf(SnapshotReader& call);
+  CacheEntry plan(SnapshotReader& call, ShapeProfile& shapeProfile) const;
+  const CacheEntry& publish(CacheEntry entry, const GuardSources& sources);
 
   std::shared_ptr<const Program> program_;
   size_t begin_;
   Options options_;
   bool startsStatic_;
 
-  std::array<std::unique_ptr<const Route>, kMax> routes_;
+  std::array<std::unique_ptr<const CacheEntry>, kMax> entries_;
   std::atomic<size_t> count_ = 0;
   std::atomic<int64_t> callsToSkip_ = 0;
-  std::atomic<bool> hasLostBet_ = false;
+  std::atomic<bool> isDeoptimized_ = false;
   std::atomic<bool> isAdding_ = false;
 
   Mutex planning_;
-  std::deque<Reads> reads_;
-  Choices choices_;
-  std::vector<Lineage> lineages_;
+  std::deque<GuardSources> sources_;
+  BranchProfile branchProfile_;
+  std::vector<SpecializationFamily> families_;
 };
 
 }  // namespace fusewire

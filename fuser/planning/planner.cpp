@@ -14,22 +14,23 @@ namespace {
 
 /// Lowers again for as long as that finds sizes to be equal, since each time there are fewer
 /// symbols.
-SegmentLowering lowerUntilStable(const Program& program, size_t begin, CallReader& call,
-                                 History& history, Assumptions& assume, const Options& options) {
-  Reads earlier;
+PartialEvaluator lowerUntilStable(const Program& program, size_t begin, CallReader& call,
+                                  ShapeProfile& shapeProfile, Assumptions& assume,
+                                  const Options& options) {
+  GuardSources earlier;
   while (true) {
-    SegmentLowering lowered(program, begin, call, history, assume, options);
+    PartialEvaluator lowered(program, begin, call, shapeProfile, assume, options);
     // What one attempt learned may be in terms of any input that it bound.
     lowered.catchUpWith(earlier);
     if (!assume.restartIfSimpler()) {
       return lowered;
     }
-    earlier = call.reads();
+    earlier = call.sources();
   }
 }
 
 /// ATen takes the refused instruction, or all that is left once a gradient is needed.
-Program::Range refusedRange(const Program& program, const SegmentLowering& lowered,
+Program::Range refusedRange(const Program& program, const PartialEvaluator& lowered,
                             const Signature& signature) {
   const size_t begin = lowered.range().end;
   if (!lowered.refusal()) {
@@ -38,11 +39,11 @@ Program::Range refusedRange(const Program& program, const SegmentLowering& lower
   return {begin, needsGradient(signature) ? program.size() : program.instructions[begin].end};
 }
 
-void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
-  Leftovers leftovers = lowered.leftovers();
-  plan.handover = std::move(leftovers.handover);
-  plan.resultIds = std::move(leftovers.resultIds);
-  for (const Value& result : leftovers.results) {
+void addResults(PartialEvaluator& lowered, Plan& plan, PlanBuilder& builder) {
+  LiveOuts liveOuts = lowered.liveOuts();
+  plan.outputSpec = std::move(liveOuts.outputSpec);
+  plan.resultIds = std::move(liveOuts.resultIds);
+  for (const Value& result : liveOuts.results) {
     plan.results.push_back(builder.resultFor(result));
   }
 }
@@ -50,24 +51,24 @@ void addResults(SegmentLowering& lowered, Plan& plan, PlanBuilder& builder) {
 /// Verifying walks all expressions once more, so only those who want failures raised pay for it.
 void inspect(const Options& options, const char* pass, const std::vector<Stage>& stages) {
   dumpStages(options, "passes", stages, std::string("after ") + pass + ":\n");
-  if (options.fallback == Fallback::Never) {
+  if (options.fallback == FallbackPolicy::Never) {
     verify(stages);
   }
 }
 
-ScheduleOptions scheduleOptionsFor(const Description& call, const SegmentLowering& lowered,
+ScheduleOptions scheduleOptionsFor(const InputMetadata& call, const PartialEvaluator& lowered,
                                    Assumptions& assume, const Options& options) {
-  const Expr threads = numberSymbol(Description::kThreads, DType::Index, {.min = 1});
+  const Expr threads = numberSymbol(InputMetadata::kThreads, DType::Index, {.min = 1});
   return {.targetOf = [&options](Device device) { return targetFor(device, options); },
           .misalignments = lowered.binder().misalignments(),
-          .threads = assume.introduce(threads, call.numbers[Description::kThreads]),
+          .threads = assume.introduce(threads, call.numbers[InputMetadata::kThreads]),
           .relaxed = options.relaxedNumerics,
           .randomTransformSeed = options.randomTransformSeed,
           .afterPass = std::bind_front(inspect, std::cref(options))};
 }
 
 /// Appends the stages that write to inputs, each with the misalignment of the part that it writes.
-void addWrites(const SegmentLowering& lowered, std::vector<Stage>& stages,
+void addWrites(const PartialEvaluator& lowered, std::vector<Stage>& stages,
                Misalignments& misalignments, PlanBuilder& builder) {
   for (const Stage& stage : lowered.inputWrites()) {
     const InputWrite& write = stage.write.value();
@@ -81,7 +82,7 @@ void addWrites(const SegmentLowering& lowered, std::vector<Stage>& stages,
 }
 
 /// What later calls must match. It comes last, since each phase may assume more.
-void addSignatureAndHostProgram(const Description& call, const SegmentLowering& lowered,
+void addSignatureAndHostProgram(const InputMetadata& call, const PartialEvaluator& lowered,
                                 const Assumptions& assume, const Exprs& hostValues, Plan& plan) {
   plan.signature = call.signature;
   Exprs numbers;
@@ -93,18 +94,18 @@ void addSignatureAndHostProgram(const Description& call, const SegmentLowering& 
 
 }  // namespace
 
-Plan makePlan(const Program& program, size_t begin, CallReader& call, History& history,
+Plan makePlan(const Program& program, size_t begin, CallReader& call, ShapeProfile& shapeProfile,
               const Options& options) {
   PhaseTimer timer(options);
 
   failIfInjected(Fault::Lowering);
   Assumptions assume;
-  SegmentLowering lowered = lowerUntilStable(program, begin, call, history, assume, options);
+  PartialEvaluator lowered = lowerUntilStable(program, begin, call, shapeProfile, assume, options);
   dumpStages(options, "expr", lowered.stages());
   inspect(options, "lowering", lowered.stages());
   timer.finish("lower");
 
-  const Signature& signature = call.description().signature;
+  const Signature& signature = call.metadata().signature;
   const std::optional<RefusedNode>& refusal = lowered.refusal();
   if (refusal) {
     recordRefusal(*refusal);
@@ -115,24 +116,23 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, History& h
   Plan plan{.compiled = lowered.range(),
             .refused = refusedRange(program, lowered, signature),
             .refusal = refusal ? refusal->reason : "",
-            .hasBets = lowered.hasBets()};
+            .speculates = lowered.speculates()};
   PlanBuilder builder(plan, lowered.binder().tensors());
   addResults(lowered, plan, builder);
 
   failIfInjected(Fault::Scheduling);
-  ScheduleOptions scheduleOptions =
-      scheduleOptionsFor(call.description(), lowered, assume, options);
+  ScheduleOptions scheduleOptions = scheduleOptionsFor(call.metadata(), lowered, assume, options);
   std::vector<Stage> stages = lowered.stages();
   addWrites(lowered, stages, scheduleOptions.misalignments, builder);
   Schedule scheduled = schedule(stages, builder.outputBuffers(), scheduleOptions, assume);
   std::vector<Provenance> provenances = traceSteps(scheduled, stages, lowered.origins());
   nameKernels(scheduled, provenances, program);
-  dumpSplits(options, scheduled);
+  dumpMaterializations(options, scheduled);
   dumpSteps(options, scheduled);
   timer.finish("schedule");
 
   builder.compileSteps(scheduled, std::move(provenances), options);
-  addSignatureAndHostProgram(call.description(), lowered, assume, builder.hostValues(), plan);
+  addSignatureAndHostProgram(call.metadata(), lowered, assume, builder.hostValues(), plan);
   timer.finish("compile");
   return plan;
 }

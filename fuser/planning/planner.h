@@ -8,7 +8,7 @@ namespace fusewire {
 
 /// The compiler's whole pipeline: a plan for the instructions from `begin` on that serves `call`,
 /// whose reads are afterwards those that the plan needs. Any exception is an internal failure.
-Plan makePlan(const Program& program, size_t begin, CallReader& call, History& history,
+Plan makePlan(const Program& program, size_t begin, CallReader& call, ShapeProfile& shapeProfile,
               const Options& options);
 
 /// A plan that leaves all instructions from `begin` on to ATen, for any call with this signature.

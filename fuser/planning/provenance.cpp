@@ -42,7 +42,7 @@ class Tracer {
     const std::set<size_t>& instructions = working.empty() ? rearranging : working;
     Provenance result{.instructions = {instructions.begin(), instructions.end()},
                       .onlyRearranges = working.empty()};
-    for (const Split& split : purpose.splits) {
+    for (const Materialization& split : purpose.materializations) {
       if (const auto source = sources_.find(split.stage); source != sources_.end()) {
         result.stored.push_back({source->second.instruction, split.reason});
       }

@@ -23,7 +23,7 @@ bool isNewCause(const std::string& cause) {
 }  // namespace
 
 void reportInternalFailure(const std::exception& cause, const Options& options) {
-  TORCH_CHECK(options.fallback != Fallback::Never, "Fusewire failed: ", cause.what(),
+  TORCH_CHECK(options.fallback != FallbackPolicy::Never, "Fusewire failed: ", cause.what(),
               "\nSet FUSEWIRE_FALLBACK=allow to run that part of the model in ATen.");
   if (isNewCause(cause.what())) {
     TORCH_WARN("Fusewire failed: ", cause.what(),

@@ -35,7 +35,7 @@ class BorrowedScratch {
   struct Scratch {
     InputReader inputs;
     PlanRunner runner;
-    Assembler assembler;
+    OutputBuilder outputBuilder;
   };
 
   BorrowedScratch() : home_(&spare()), scratch_(std::move(*home_)) {
@@ -47,7 +47,7 @@ class BorrowedScratch {
   ~BorrowedScratch() {
     scratch_->inputs.release();
     scratch_->runner.clear();
-    scratch_->assembler.clear();
+    scratch_->outputBuilder.clear();
     *home_ = std::move(scratch_);
   }
 
@@ -65,7 +65,7 @@ class BorrowedScratch {
 
 struct Group::Call {
   Frame frame;
-  const OutputOffers* offers = nullptr;
+  const PreallocatedOutputs* preallocated = nullptr;
   BorrowedScratch scratch;
   Recorder* recorder = Recorder::current();
   bool ranKernel = false;
@@ -82,8 +82,8 @@ Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
   }
 }
 
-void Group::run(torch::jit::Stack& stack, const OutputOffers* offers) {
-  Call call{.frame = Frame(subgraph_, stack), .offers = offers};
+void Group::run(torch::jit::Stack& stack, const PreallocatedOutputs* preallocated) {
+  Call call{.frame = Frame(subgraph_, stack), .preallocated = preallocated};
   size_t position = runSegment(0, call);
   while (position < subgraph_.program->size()) {
     position = runSegment(position, call);
@@ -95,8 +95,8 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
   std::vector<std::shared_ptr<const SharedKernel>> result;
   const std::scoped_lock lock(mutex_);
   for (const std::unique_ptr<Segment>& segment : ownedSegments_) {
-    for (const std::unique_ptr<const Route>& route : segment->routes().all()) {
-      addKernels(route->plan, result);
+    for (const std::unique_ptr<const CacheEntry>& entry : segment->cache().all()) {
+      addKernels(entry->plan, result);
     }
   }
   return result;
@@ -104,43 +104,43 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
 
 size_t Group::runSegment(size_t begin, Call& call) {
   Segment& segment = segmentAt(begin);
-  const auto [route, obstacle] = lookUp(segment, call);
-  if (route == nullptr) {
+  const auto [entry, reason] = lookUp(segment, call);
+  if (entry == nullptr) {
     call.scratch->inputs.release();
     const size_t end = subgraph_.program->size();
-    runInAten(segment.restInAten(), {begin, end}, obstacle, call);
+    runInAten(segment.restInAten(), {begin, end}, reason, call);
     return end;
   }
-  const Plan& plan = route->plan;
+  const Plan& plan = entry->plan;
   if (!plan.compiled.isEmpty() || plan.refused.isEmpty()) {
     if (runKernels(plan, call)) {
-      handOver(*route, call.scratch->runner.results(plan, subgraph_), call);
+      deliverOutputs(*entry, call.scratch->runner.results(plan, subgraph_), call);
     } else {
       runInAten(atenRunners_.runnerFor(plan.compiled), plan.compiled,
                 "an input that it writes overlaps another, or a check or a step failed", call);
-      if (plan.hasBets) {  // ATen would have raised for any other check.
-        segment.routes().loseBet();
+      if (plan.speculates) {  // ATen would have raised for any other check.
+        segment.cache().deoptimize();
       }
     }
   }
   call.scratch->inputs.release();
   if (!plan.refused.isEmpty()) {
-    runInAten(segment.refusedBy(*route), plan.refused, plan.refusal.c_str(), call);
+    runInAten(segment.refusedBy(*entry), plan.refused, plan.refusal.c_str(), call);
   }
   return plan.refused.end;
 }
 
 Segment::Lookup Group::lookUp(Segment& segment, Call& call) const {
-  if (!isEnabled() || options_.fallback == Fallback::Always) {
-    return {.obstacle = "fusion is switched off"};
+  if (!isEnabled() || options_.fallback == FallbackPolicy::Always) {
+    return {.reason = "fusion is switched off"};
   }
   // For each segment anew, since what ATen ran before it may have changed a mode.
-  const std::optional<Ambient> ambient = currentAmbient();
-  if (!ambient) {
-    return {.obstacle = "tracing, torch.func or a dispatch mode must see each operator"};
+  const std::optional<GlobalState> globalState = currentGlobalState();
+  if (!globalState) {
+    return {.reason = "tracing, torch.func or a dispatch mode must see each operator"};
   }
-  call.scratch->inputs.start(call.frame, *ambient);
-  return segment.routeFor(call.scratch->inputs, call.scratch->runner);
+  call.scratch->inputs.start(call.frame, *globalState);
+  return segment.entryFor(call.scratch->inputs, call.scratch->runner);
 }
 
 void Group::runInAten(const AtenRunner& runner, Program::Range range, const char* reason,
@@ -154,10 +154,10 @@ void Group::runInAten(const AtenRunner& runner, Program::Range range, const char
 
 bool Group::runKernels(const Plan& plan, Call& call) const {
   const bool givesOutputs =
-      plan.compiled.end == subgraph_.program->size() && plan.handover.isDirect;
+      plan.compiled.end == subgraph_.program->size() && plan.outputSpec.isDirect;
   try {
-    const bool passed = call.scratch->runner.run(plan, call.scratch->inputs.describer(),
-                                                 givesOutputs ? call.offers : nullptr);
+    const bool passed = call.scratch->runner.run(plan, call.scratch->inputs.collector(),
+                                                 givesOutputs ? call.preallocated : nullptr);
     call.ranKernel = call.ranKernel || (passed && !plan.steps.empty());
     if (passed && call.recorder != nullptr) {
       call.recorder->notePlan(subgraph_, plan);
@@ -169,17 +169,18 @@ bool Group::runKernels(const Plan& plan, Call& call) const {
   }
 }
 
-void Group::handOver(const Route& route, std::span<c10::IValue> results, Call& call) const {
-  const Plan& plan = route.plan;
+void Group::deliverOutputs(const CacheEntry& entry, std::span<c10::IValue> results,
+                           Call& call) const {
+  const Plan& plan = entry.plan;
   const std::span<c10::IValue> values =
-      plan.handover.isDirect ? results
-                             : call.scratch->assembler.assemble(plan.handover, results,
-                                                                call.scratch->inputs, subgraph_);
+      plan.outputSpec.isDirect ? results
+                               : call.scratch->outputBuilder.build(plan.outputSpec, results,
+                                                                   call.scratch->inputs, subgraph_);
   if (plan.compiled.end == subgraph_.program->size()) {
     call.frame.finish(values);
   } else {
-    call.frame.define(plan.handover.ids, values);
-    call.frame.releaseDead(route.frameInputs, plan.compiled.end);
+    call.frame.define(plan.outputSpec.ids, values);
+    call.frame.releaseDead(entry.frameInputs, plan.compiled.end);
   }
 }
 

@@ -23,7 +23,7 @@ class Group {
   const torch::jit::Graph& graph() const { return *subgraph_.graph; }
 
   /// Replaces the inputs, at the top of `stack`, by the outputs.
-  void run(torch::jit::Stack& stack, const OutputOffers* offers = nullptr);
+  void run(torch::jit::Stack& stack, const PreallocatedOutputs* preallocated = nullptr);
 
   /// Of all plans so far, each once.
   std::vector<std::shared_ptr<const SharedKernel>> kernels();
@@ -39,7 +39,7 @@ class Group {
                  Call& call) const;
   /// Returns false if ATen must run the compiled instructions instead.
   bool runKernels(const Plan& plan, Call& call) const;
-  void handOver(const Route& route, std::span<c10::IValue> results, Call& call) const;
+  void deliverOutputs(const CacheEntry& entry, std::span<c10::IValue> results, Call& call) const;
 
   Segment& segmentAt(size_t begin);
 

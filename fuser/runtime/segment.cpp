@@ -37,35 +37,35 @@ Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
       begin_(begin),
       options_(&options),
       atenRunners_(&atenRunners),
-      routes_(std::make_shared<Routes>(subgraph.program, begin, options, strategyStartsStatic(),
-                                       std::move(operands))) {}
+      cache_(std::make_shared<PlanCache>(subgraph.program, begin, options, strategyStartsStatic(),
+                                         std::move(operands))) {}
 
-Segment::Lookup Segment::routeFor(InputReader& inputs, PlanRunner& runner) {
-  const auto serves = [&](const Route& route) {
-    inputs.performAll(*route.reads);
-    return runner.accepts(route.plan, inputs.describer());
+Segment::Lookup Segment::entryFor(InputReader& inputs, PlanRunner& runner) {
+  const auto serves = [&](const CacheEntry& entry) {
+    inputs.performAll(*entry.sources);
+    return runner.accepts(entry.plan, inputs.collector());
   };
-  if (const Route* route = routes_->find(serves)) {
-    return {.route = route};
+  if (const CacheEntry* entry = cache_->find(serves)) {
+    return {.entry = entry};
   }
-  const Route* failed = routes_->findFailed(serves);
+  const CacheEntry* failed = cache_->findFailed(serves);
   if (failed == nullptr || isDueForRetry(*failed)) {
-    const char* obstacle = tryToAddRoute(inputs);
-    if (const Route* route = obstacle == nullptr ? routes_->find(serves) : nullptr) {
-      return {.route = route};
+    const char* reason = tryToAddEntry(inputs);
+    if (const CacheEntry* entry = reason == nullptr ? cache_->find(serves) : nullptr) {
+      return {.entry = entry};
     }
-    failed = routes_->findFailed(serves);
+    failed = cache_->findFailed(serves);
     if (failed == nullptr) {
-      return {.obstacle = obstacle != nullptr ? obstacle
-                                              : "its inputs changed while it was being compiled"};
+      return {.reason =
+                  reason != nullptr ? reason : "its inputs changed while it was being compiled"};
     }
   }
   reportFailureOf(*failed);
-  return {.route = failed};
+  return {.entry = failed};
 }
 
-const AtenRunner& Segment::refusedBy(const Route& route) {
-  return runnerFor(route.plan.refused, refused_[route.position]);
+const AtenRunner& Segment::refusedBy(const CacheEntry& entry) {
+  return runnerFor(entry.plan.refused, refused_[entry.position]);
 }
 
 const AtenRunner& Segment::restInAten() {
@@ -73,31 +73,31 @@ const AtenRunner& Segment::restInAten() {
 }
 
 /// A failure may pass, as a shortage of memory does. Doubling the wait keeps a lasting one cheap.
-bool Segment::isDueForRetry(const Route& failed) {
+bool Segment::isDueForRetry(const CacheEntry& failed) {
   return std::has_single_bit(++callsSinceFailure_[failed.position]);
 }
 
-const char* Segment::tryToAddRoute(const InputReader& inputs) {
+const char* Segment::tryToAddEntry(const InputReader& inputs) {
   constexpr const char* kFull = "it has too many plans";
-  if (routes_->all().size() == Routes::kMax) {
+  if (cache_->all().size() == PlanCache::kMax) {
     if (!hasOverflowed_.exchange(true)) {
       recordRefusal({subgraph_->program->instructions.at(begin_).name, kFull});
     }
     return kFull;
   }
-  if (routes_->skipsCall()) {
+  if (cache_->skipsCall()) {
     return "its calls keep needing new plans";
   }
   if (isExiting()) {
     return "the process is exiting";
   }
   const bool waits = !options_->compilesInBackground || Recorder::current() != nullptr;
-  if (!waits && routes_->isAdding()) {
+  if (!waits && cache_->isAdding()) {
     resumeBackgroundJobs();
     return kPending;
   }
   try {
-    return waits && isInterrupted() ? kInterrupted : addRoute(inputs, waits);
+    return waits && isInterrupted() ? kInterrupted : addEntry(inputs, waits);
   } catch (const InternalError& failure) {
     reportInternalFailure(failure, *options_);
   } catch (const std::bad_alloc& failure) {
@@ -106,18 +106,18 @@ const char* Segment::tryToAddRoute(const InputReader& inputs) {
   return "Fusewire could not start to compile it";
 }
 
-const char* Segment::addRoute(const InputReader& inputs, bool waits) {
-  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.ambient());
+const char* Segment::addEntry(const InputReader& inputs, bool waits) {
+  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.globalState());
   if (isCapturing(call.gpus())) {
     return "nothing is compiled while a CUDA graph is being captured";
   }
   unloadDeadKernels(call.gpus());
   if (!waits) {
-    routes_->addLater(std::move(call));
+    cache_->addLater(std::move(call));
     return kPending;
   }
   guardForkAndExit();
-  auto add = [routes = routes_, call = std::move(call)] { routes->add(call); };
+  auto add = [cache = cache_, call = std::move(call)] { cache->add(call); };
   if (!waitUnlessInterrupted(startCompilerThread(std::move(add)))) {
     return kInterrupted;
   }
@@ -128,10 +128,10 @@ const char* Segment::addRoute(const InputReader& inputs, bool waits) {
 }
 
 /// It is left to a call, since only a caller's thread can raise or give Python a warning.
-void Segment::reportFailureOf(const Route& route) {
-  if (options_->fallback == Fallback::Never ||
-      !hasReportedFailure_[route.position].exchange(true)) {
-    reportInternalFailure(InternalError(*route.failure), *options_);
+void Segment::reportFailureOf(const CacheEntry& entry) {
+  if (options_->fallback == FallbackPolicy::Never ||
+      !hasReportedFailure_[entry.position].exchange(true)) {
+    reportInternalFailure(InternalError(*entry.failure), *options_);
   }
 }
 

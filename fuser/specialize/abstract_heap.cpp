@@ -8,48 +8,48 @@
 
 namespace fusewire {
 
-/// Turns cells into the objects of a handover, each once.
-class Cells::Packer {
+/// Turns objects into the objects of an output spec, each once.
+class AbstractHeap::Packer {
  public:
-  Packer(Cells& cells, Leftovers& leftovers) : cells_(&cells), leftovers_(&leftovers) {}
+  Packer(AbstractHeap& heap, LiveOuts& liveOuts) : heap_(&heap), liveOuts_(&liveOuts) {}
 
-  Handover::ObjectId objectFor(CellId cell) {
-    if (!packed_.contains(cell)) {
-      Handover::Object object = pack(cell);
-      packed_.emplace(cell, leftovers_->handover.objects.size());
-      leftovers_->handover.objects.push_back(std::move(object));
+  OutputSpec::ObjectId objectFor(HeapId object) {
+    if (!packed_.contains(object)) {
+      OutputSpec::Object packed = pack(object);
+      packed_.emplace(object, liveOuts_->outputSpec.objects.size());
+      liveOuts_->outputSpec.objects.push_back(std::move(packed));
     }
-    return packed_.at(cell);
+    return packed_.at(object);
   }
 
  private:
-  Handover::Object pack(CellId id) {
-    using Kind = Handover::Object::Kind;
-    const Cell& cell = cells_->cells_[id];
-    if (cell.isOutside) {
-      return {.kind = Kind::Read, .index = cells_->readOf(id)};
+  OutputSpec::Object pack(HeapId id) {
+    using Kind = OutputSpec::Object::Kind;
+    const HeapObject& object = heap_->objects_[id];
+    if (object.isOutside) {
+      return {.kind = Kind::GuardSource, .index = heap_->sourceOf(id)};
     }
-    if (cell.tuple) {
-      Handover::Object tuple{.kind = Kind::Tuple, .index = cell.id};
-      for (const CellId item : *cell.tuple) {
+    if (object.tuple) {
+      OutputSpec::Object tuple{.kind = Kind::Tuple, .index = object.id};
+      for (const HeapId item : *object.tuple) {
         tuple.items.push_back(objectFor(item));
       }
       return tuple;
     }
-    if (cell.value->is<std::string>()) {
-      return {.kind = Kind::Text, .text = cell.value->as<std::string>()};
+    if (object.value->is<std::string>()) {
+      return {.kind = Kind::Text, .text = object.value->as<std::string>()};
     }
-    leftovers_->resultIds.push_back(cell.id);
-    leftovers_->results.push_back(*cell.value);
-    return {.kind = Kind::Result, .index = static_cast<uint32_t>(leftovers_->results.size() - 1)};
+    liveOuts_->resultIds.push_back(object.id);
+    liveOuts_->results.push_back(*object.value);
+    return {.kind = Kind::Result, .index = static_cast<uint32_t>(liveOuts_->results.size() - 1)};
   }
 
-  Cells* cells_;
-  Leftovers* leftovers_;
-  std::unordered_map<CellId, Handover::ObjectId> packed_;
+  AbstractHeap* heap_;
+  LiveOuts* liveOuts_;
+  std::unordered_map<HeapId, OutputSpec::ObjectId> packed_;
 };
 
-CellId Cells::cellOf(ValueId id) {
+HeapId AbstractHeap::objectOf(ValueId id) {
   if (!named_.contains(id)) {
     const Value* literal = program_->literal(id);
     named_[id] = literal != nullptr ? add({.id = id, .isOutside = true, .value = *literal})
@@ -58,41 +58,41 @@ CellId Cells::cellOf(ValueId id) {
   return named_.at(id);
 }
 
-void Cells::define(ValueId id, CellId cell) {
-  if (named_.insert_or_assign(id, cell).second) {
+void AbstractHeap::define(ValueId id, HeapId object) {
+  if (named_.insert_or_assign(id, object).second) {
     defined_.push_back(id);
   }
 }
 
-CellId Cells::make(ValueId id, Value value) {
+HeapId AbstractHeap::make(ValueId id, Value value) {
   return add({.id = id, .value = std::move(value)});
 }
 
-CellId Cells::makeTuple(ValueId id, std::vector<CellId> items) {
+HeapId AbstractHeap::makeTuple(ValueId id, std::vector<HeapId> items) {
   return add({.id = id, .tuple = std::move(items)});
 }
 
-CellId Cells::member(ValueId id, CellId owner, uint32_t slot) {
-  if (cells_[owner].tuple) {
-    return cells_[owner].tuple->at(slot);
+HeapId AbstractHeap::member(ValueId id, HeapId owner, uint32_t slot) {
+  if (objects_[owner].tuple) {
+    return objects_[owner].tuple->at(slot);
   }
   refuseUnless(isReference(owner), "it has no members");
-  return referenceTo(id, inputs_.member(id, readOf(owner), slot));
+  return referenceTo(id, inputs_.member(id, sourceOf(owner), slot));
 }
 
-Value Cells::valueOf(CellId cell) {
-  if (cells_[cell].tuple) {
-    return unsupported(Obstacle::Type);
+Value AbstractHeap::valueOf(HeapId object) {
+  if (objects_[object].tuple) {
+    return unsupported(FallbackReason::Type);
   }
-  if (cells_[cell].value) {
-    return *cells_[cell].value;
+  if (objects_[object].value) {
+    return *objects_[object].value;
   }
-  const Value& bound = inputs_.bind(readOf(cell));
+  const Value& bound = inputs_.bind(sourceOf(object));
   if (!bound.is<Value::List>()) {
     return bound;
   }
   Value::List items = bound.as<Value::List>();
-  for (const CellId item : appendedTo(cell)) {
+  for (const HeapId item : appendedTo(object)) {
     items.push_back(valueOf(item));
     if (items.back().is<Value::Unsupported>()) {
       return items.back();
@@ -101,15 +101,15 @@ Value Cells::valueOf(CellId cell) {
   return items;
 }
 
-Expr Cells::areSame(CellId a, CellId b) {
-  const auto isNone = [&](CellId cell) {
-    return cells_[cell].value && cells_[cell].value->is<Value::None>();
+Expr AbstractHeap::areSame(HeapId a, HeapId b) {
+  const auto isNone = [&](HeapId object) {
+    return objects_[object].value && objects_[object].value->is<Value::None>();
   };
   if ((isNone(a) || isNone(b)) && !isReference(a) && !isReference(b)) {
     return boolConstant(isNone(a) && isNone(b));
   }
-  if (cells_[a].isOutside && cells_[b].isOutside) {
-    return inputs_.areSame(readOf(a), readOf(b));
+  if (objects_[a].isOutside && objects_[b].isOutside) {
+    return inputs_.areSame(sourceOf(a), sourceOf(b));
   }
   const Tensor first = valueOf(a).as<Tensor>();
   const Tensor second = valueOf(b).as<Tensor>();
@@ -119,41 +119,41 @@ Expr Cells::areSame(CellId a, CellId b) {
   return boolConstant(first.isSameObject(second));
 }
 
-bool Cells::isDefined(CellId gradient) {
+bool AbstractHeap::isDefined(HeapId gradient) {
   if (isReference(gradient)) {
-    return assume_->holds(inputs_.isDefined(readOf(gradient)));
+    return assume_->holds(inputs_.isDefined(sourceOf(gradient)));
   }
   const Value value = valueOf(gradient);
   return value.is<Value::List>() ? std::ranges::any_of(value.as<Value::List>(), &Value::is<Tensor>)
                                  : value.is<Tensor>();
 }
 
-Expr Cells::lengthOf(CellId list) {
+Expr AbstractHeap::lengthOf(HeapId list) {
   const int64_t appended = std::ssize(appendedTo(list));
-  return inputs_.length(readOf(list)) + appended;
+  return inputs_.length(sourceOf(list)) + appended;
 }
 
-CellId Cells::itemOf(ValueId id, CellId list, ValueId index) {
-  const std::vector<CellId> appended = appendedTo(list);
+HeapId AbstractHeap::itemOf(ValueId id, HeapId list, ValueId index) {
+  const std::vector<HeapId> appended = appendedTo(list);
   if (const Value* literal = program_->literal(index)) {
     const int64_t position = literal->as<Expr>().integer().value();
     if (position < 0 && position >= -std::ssize(appended)) {
       return *(appended.end() + position);
     }
   }
-  const Expr position = valueOf(cellOf(index)).as<Expr>();
-  const Expr length = inputs_.length(readOf(list));
+  const Expr position = valueOf(objectOf(index)).as<Expr>();
+  const Expr length = inputs_.length(sourceOf(list));
   const Expr lowest = appended.empty() ? -length : indexConstant(0);
   refuseUnless(assume_->holds(ge(position, lowest) & lt(position, length)),
                "the index is out of range, or that of a new item");
-  const auto [item, isNew] = items_.try_emplace({list, cellOf(index)});
+  const auto [item, isNew] = items_.try_emplace({list, objectOf(index)});
   if (isNew) {
-    item->second = referenceTo(id, inputs_.item(id, readOf(list), position));
+    item->second = referenceTo(id, inputs_.item(id, sourceOf(list), position));
   }
   return item->second;
 }
 
-void Cells::append(CellId list, CellId item) {
+void AbstractHeap::append(HeapId list, HeapId item) {
   if (isReference(list)) {
     appends_.push_back({list, item});
     return;
@@ -164,62 +164,62 @@ void Cells::append(CellId list, CellId item) {
   replaceItems(list, std::move(items));
 }
 
-void Cells::replaceItems(CellId list, Value::List items) {
-  refuseUnless(!cells_[list].isOutside, "it changes a list from outside the plan");
-  changes_.emplace_back(list, std::exchange(*cells_[list].value, std::move(items)));
+void AbstractHeap::replaceItems(HeapId list, Value::List items) {
+  refuseUnless(!objects_[list].isOutside, "it changes a list from outside the plan");
+  changes_.emplace_back(list, std::exchange(*objects_[list].value, std::move(items)));
 }
 
-void Cells::rollBack(const Mark& mark) {
+void AbstractHeap::rollBack(const Mark& mark) {
   for (; changes_.size() > mark.changes; changes_.pop_back()) {
-    cells_[changes_.back().first].value = std::move(changes_.back().second);
+    objects_[changes_.back().first].value = std::move(changes_.back().second);
   }
   defined_.resize(mark.definitions);
   appends_.resize(mark.appends);
 }
 
-Leftovers Cells::leftoversAt(size_t position) {
-  Leftovers leftovers;
-  Handover& handover = leftovers.handover;
+LiveOuts AbstractHeap::liveOutsAt(size_t position) {
+  LiveOuts liveOuts;
+  OutputSpec& outputSpec = liveOuts.outputSpec;
   if (position == program_->size()) {
-    handover.ids = program_->outputs;
+    outputSpec.ids = program_->outputs;
   } else {
-    std::ranges::copy_if(defined_, std::back_inserter(handover.ids),
+    std::ranges::copy_if(defined_, std::back_inserter(outputSpec.ids),
                          [&](ValueId id) { return program_->isLiveAt(id, position); });
   }
-  Packer packer(*this, leftovers);
-  for (const ValueId id : handover.ids) {
-    handover.values.push_back(packer.objectFor(cellOf(id)));
+  Packer packer(*this, liveOuts);
+  for (const ValueId id : outputSpec.ids) {
+    outputSpec.values.push_back(packer.objectFor(objectOf(id)));
   }
   for (const Append& append : appends_) {
-    handover.appends.push_back({readOf(append.list), packer.objectFor(append.item)});
+    outputSpec.appends.push_back({sourceOf(append.list), packer.objectFor(append.item)});
   }
-  handover.isDirect = appends_.empty() && handover.objects.size() == handover.values.size() &&
-                      handover.objects.size() == leftovers.results.size();
-  return leftovers;
+  outputSpec.isDirect = appends_.empty() && outputSpec.objects.size() == outputSpec.values.size() &&
+                        outputSpec.objects.size() == liveOuts.results.size();
+  return liveOuts;
 }
 
-CellId Cells::add(Cell cell) {
-  cells_.push_back(std::move(cell));
-  return cells_.size() - 1;
+HeapId AbstractHeap::add(HeapObject object) {
+  objects_.push_back(std::move(object));
+  return objects_.size() - 1;
 }
 
-CellId Cells::referenceTo(ValueId id, ReadId read) {
-  if (!references_.contains(read)) {
-    references_[read] = add({.id = id, .isOutside = true, .read = read});
+HeapId AbstractHeap::referenceTo(ValueId id, SourceId source) {
+  if (!references_.contains(source)) {
+    references_[source] = add({.id = id, .isOutside = true, .source = source});
   }
-  return references_.at(read);
+  return references_.at(source);
 }
 
-ReadId Cells::readOf(CellId cell) {
-  std::optional<ReadId>& read = cells_[cell].read;
-  if (!read) {
-    read = inputs_.frameValue(cells_[cell].id);
+SourceId AbstractHeap::sourceOf(HeapId object) {
+  std::optional<SourceId>& source = objects_[object].source;
+  if (!source) {
+    source = inputs_.frameValue(objects_[object].id);
   }
-  return *read;
+  return *source;
 }
 
-std::vector<CellId> Cells::appendedTo(CellId list) {
-  std::vector<CellId> items;
+std::vector<HeapId> AbstractHeap::appendedTo(HeapId list) {
+  std::vector<HeapId> items;
   for (const Append& append : appends_) {
     if (append.list == list || assume_->holds(areSame(append.list, list))) {
       items.push_back(append.item);

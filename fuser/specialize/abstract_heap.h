@@ -10,52 +10,54 @@
 
 namespace fusewire {
 
-using CellId = uint32_t;
+using HeapId = uint32_t;
 
-/// A `Handover`, with the values that the plan must make for it.
-struct Leftovers {
-  Handover handover;
+/// An `OutputSpec`, with the values that the plan must make for it.
+struct LiveOuts {
+  OutputSpec outputSpec;
   std::vector<ValueId> resultIds;
   Value::List results;
 };
 
-/// The objects that a program's values name while it is lowered. Several values may name one cell,
-/// and then all see a change to the list that it holds.
+/// The objects that a program's values name while it is lowered. Several values may name one
+/// object, and then all see a change to the list that it holds.
 ///
-/// A cell from outside the plan is only a reference until an operator needs its contents, so
+/// An object from outside the plan is only a reference until an operator needs its contents, so
 /// anything can pass through. Appends to such a list wait until the plan has run. No method changes
 /// a list before it refuses.
-class Cells {
+class AbstractHeap {
  public:
-  Cells(const Program& program, SegmentInputs inputs, Assumptions& assume)
+  AbstractHeap(const Program& program, SegmentInputs inputs, Assumptions& assume)
       : program_(&program), inputs_(std::move(inputs)), assume_(&assume) {}
 
   SegmentInputs& inputs() { return inputs_; }
   const SegmentInputs& inputs() const { return inputs_; }
 
-  CellId cellOf(ValueId id);
-  void define(ValueId id, CellId cell);
+  HeapId objectOf(ValueId id);
+  void define(ValueId id, HeapId object);
 
-  // `id` is the first value to name the new cell.
-  CellId make(ValueId id, Value value);
-  CellId makeTuple(ValueId id, std::vector<CellId> items);
-  CellId member(ValueId id, CellId owner, uint32_t slot);
+  // `id` is the first value to name the new object.
+  HeapId make(ValueId id, Value value);
+  HeapId makeTuple(ValueId id, std::vector<HeapId> items);
+  HeapId member(ValueId id, HeapId owner, uint32_t slot);
 
-  Value valueOf(CellId cell);
+  Value valueOf(HeapId object);
   /// Python's `is`.
-  Expr areSame(CellId a, CellId b);
+  Expr areSame(HeapId a, HeapId b);
   /// Whether it is, or is a list with, a defined tensor. In a plan, `None` is an undefined one.
-  bool isDefined(CellId gradient);
+  bool isDefined(HeapId gradient);
 
   /// Whether it was there before the plan, and is no literal.
-  bool isReference(CellId cell) const { return cells_[cell].isOutside && !cells_[cell].value; }
+  bool isReference(HeapId object) const {
+    return objects_[object].isOutside && !objects_[object].value;
+  }
   // Of a list that is a reference. They look at no other item.
-  Expr lengthOf(CellId list);
-  CellId itemOf(ValueId id, CellId list, ValueId index);
+  Expr lengthOf(HeapId list);
+  HeapId itemOf(ValueId id, HeapId list, ValueId index);
 
-  void append(CellId list, CellId item);
+  void append(HeapId list, HeapId item);
   /// Refuses unless the plan made the list.
-  void replaceItems(CellId list, Value::List items);
+  void replaceItems(HeapId list, Value::List items);
 
   /// How far definitions and changes to lists have got.
   struct Mark {
@@ -69,41 +71,41 @@ class Cells {
   void rollBack(const Mark& mark);
 
   /// For a plan that ends at `position`.
-  Leftovers leftoversAt(size_t position);
+  LiveOuts liveOutsAt(size_t position);
 
  private:
   class Packer;
 
-  struct Cell {
+  struct HeapObject {
     ValueId id = 0;
     bool isOutside = false;
-    std::optional<ReadId> read;                ///< Of an outside cell, once something needs it.
+    std::optional<SourceId> source;            ///< Of an outside object, once something needs it.
     std::optional<Value> value;                ///< A literal's, or what the plan made.
-    std::optional<std::vector<CellId>> tuple;  ///< That the plan made.
+    std::optional<std::vector<HeapId>> tuple;  ///< That the plan made.
   };
 
   struct Append {
-    CellId list = 0;
-    CellId item = 0;
+    HeapId list = 0;
+    HeapId item = 0;
   };
 
-  CellId add(Cell cell);
-  CellId referenceTo(ValueId id, ReadId read);
-  ReadId readOf(CellId cell);
-  /// What waits to be appended, also by way of another cell that is the same list.
-  std::vector<CellId> appendedTo(CellId list);
+  HeapId add(HeapObject object);
+  HeapId referenceTo(ValueId id, SourceId source);
+  SourceId sourceOf(HeapId object);
+  /// What waits to be appended, also by way of another object that is the same list.
+  std::vector<HeapId> appendedTo(HeapId list);
 
   const Program* program_;
   SegmentInputs inputs_;
   Assumptions* assume_;
 
-  std::vector<Cell> cells_;
-  std::unordered_map<ValueId, CellId> named_;
-  std::unordered_map<ReadId, CellId> references_;
+  std::vector<HeapObject> objects_;
+  std::unordered_map<ValueId, HeapId> named_;
+  std::unordered_map<SourceId, HeapId> references_;
   /// By list and index. A tensor that is bound twice overlaps itself, and so cannot be written.
-  std::map<std::pair<CellId, CellId>, CellId> items_;
+  std::map<std::pair<HeapId, HeapId>, HeapId> items_;
   std::vector<ValueId> defined_;
-  std::vector<std::pair<CellId, Value>> changes_;  ///< The contents before each.
+  std::vector<std::pair<HeapId, Value>> changes_;  ///< The contents before each.
   std::vector<Append> appends_;                    ///< To references.
 };
 

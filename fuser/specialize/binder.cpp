@@ -14,7 +14,7 @@ namespace {
 /// A stride as small as this comes from a step or from interleaved channels, and not from a size.
 constexpr int64_t kLargestStep = 8;
 
-/// A short axis is the innermost one, of a tensor that also has a long one. See `History`.
+/// A short axis is the innermost one, of a tensor that also has a long one. See `ShapeProfile`.
 constexpr int64_t kLongestShortAxis = 4;
 constexpr int64_t kLongAxis = 32;
 
@@ -41,7 +41,7 @@ Value Binder::bindNext() {
     case Token::Kind::Device:
       return token.device;
     default:
-      return unsupported(static_cast<Obstacle>(token.count));
+      return unsupported(static_cast<FallbackReason>(token.count));
   }
 }
 
@@ -54,7 +54,8 @@ Expr Binder::bindAsSymbol(size_t position, DType dtype, Interval bounds) {
 }
 
 bool Binder::staysStatic(const Token& token, size_t position) {
-  return isSteady(position) && (token.isConstant || token.isAttribute || !history_->allSizesVary());
+  return isSteady(position) &&
+         (token.isConstant || token.isAttribute || !shapeProfile_->allSizesVary());
 }
 
 Expr Binder::bindScalar(const Token& token, size_t position) {
@@ -73,8 +74,8 @@ Value Binder::bindList(const Token& token) {
   while (std::ssize(items) < token.count) {
     items.push_back(bindNext());
   }
-  const auto obstacle = std::ranges::find_if(items, &Value::is<Value::Unsupported>);
-  return obstacle == items.end() ? Value(std::move(items)) : *obstacle;
+  const auto unsuitable = std::ranges::find_if(items, &Value::is<Value::Unsupported>);
+  return unsuitable == items.end() ? Value(std::move(items)) : *unsuitable;
 }
 
 Value Binder::bindTensor(const Token& token) {
@@ -100,7 +101,7 @@ Value Binder::bindTensor(const Token& token) {
   tensors_.emplace_back(std::move(storage), token.isWrappedNumber);
 
   if (!token.hasHostValue() && !hasBackend(token.device, *options_)) {
-    return unsupported(Obstacle::Device);
+    return unsupported(FallbackReason::Device);
   }
   return tensors_.back();
 }
@@ -117,7 +118,7 @@ bool Binder::isShortAxis(TensorNumbers where, size_t dim) const {
 Expr Binder::bindSize(const Token& token, TensorNumbers where, size_t dim) {
   const size_t position = where.size(dim);
   if (valueAt(position) <= 1 || staysStatic(token, position) ||
-      (isShortAxis(where, dim) && isSteady(position) && history_->keepsShortAxis())) {
+      (isShortAxis(where, dim) && isSteady(position) && shapeProfile_->keepsShortAxis())) {
     return bindAsConstant(position);
   }
   return bindAsSymbol(position, DType::Index, {.min = 2});
@@ -135,7 +136,7 @@ Exprs Binder::bindStrides(const Token& token, TensorNumbers where, const Exprs& 
     const size_t position = where.stride(dim);
     const int64_t value = valueAt(position);
     const bool isSettled = token.isConstant || (token.isAttribute && isSteady(position));
-    if (history_->allStridesVary() && !isSettled) {
+    if (shapeProfile_->allStridesVary() && !isSettled) {
       strides[dim] = bindAsSymbol(position, DType::Index, {.min = 0});
     } else if (expected.contains(value)) {
       strides[dim] = assume_->identify(numberSymbol(position), expected.at(value));
@@ -155,7 +156,7 @@ Exprs Binder::bindStrides(const Token& token, TensorNumbers where, const Exprs& 
 Expr Binder::bindMisalignment(TensorNumbers where) {
   const size_t position = where.misalignment();
   // Where a view starts may follow from the sizes, but a storage starts aligned.
-  const bool mayFollowSizes = history_->someSizesVary() && valueAt(where.offset()) != 0;
+  const bool mayFollowSizes = shapeProfile_->someSizesVary() && valueAt(where.offset()) != 0;
   if (isSteady(position) && !mayFollowSizes) {
     return bindAsConstant(position);
   }
@@ -166,17 +167,17 @@ Expr numberSymbol(size_t position, DType dtype, Interval bounds) {
   return symbol("n" + std::to_string(position), dtype, bounds);
 }
 
-Value::Unsupported unsupported(Obstacle obstacle) {
-  switch (obstacle) {
-    case Obstacle::Dtype:
+Value::Unsupported unsupported(FallbackReason unsuitable) {
+  switch (unsuitable) {
+    case FallbackReason::Dtype:
       return {"a tensor of an unsupported dtype"};
-    case Obstacle::Device:
+    case FallbackReason::Device:
       return {"on a device that has no back end"};
-    case Obstacle::TensorKind:
+    case FallbackReason::TensorKind:
       return {"not a plain strided tensor"};
-    case Obstacle::Gradient:
+    case FallbackReason::Gradient:
       return {"a tensor that needs a gradient"};
-    case Obstacle::Memory:
+    case FallbackReason::Memory:
       return {"a tensor whose memory is missing or misaligned"};
     default:
       return {"of an unsupported type"};

@@ -15,8 +15,9 @@ namespace fusewire {
 /// Each number becomes a constant or a symbol, and `Assumptions` learns which.
 class Binder {
  public:
-  Binder(const Description& call, History& history, Assumptions& assume, const Options& options)
-      : call_(&call), history_(&history), assume_(&assume), options_(&options) {}
+  Binder(const InputMetadata& call, ShapeProfile& shapeProfile, Assumptions& assume,
+         const Options& options)
+      : call_(&call), shapeProfile_(&shapeProfile), assume_(&assume), options_(&options) {}
 
   Value bindNext();
 
@@ -29,7 +30,7 @@ class Binder {
 
  private:
   int64_t valueAt(size_t position) const { return call_->numbers[position].bits; }
-  bool isSteady(size_t position) { return history_->isSteady(*call_, position); }
+  bool isSteady(size_t position) { return shapeProfile_->isSteady(*call_, position); }
   Expr bindAsConstant(size_t position);
   Expr bindAsSymbol(size_t position, DType dtype, Interval bounds = {});
   bool staysStatic(const Token& token, size_t position);
@@ -42,12 +43,12 @@ class Binder {
   Exprs bindStrides(const Token& token, TensorNumbers where, const Exprs& sizes);
   Expr bindMisalignment(TensorNumbers where);
 
-  const Description* call_;
-  History* history_;
+  const InputMetadata* call_;
+  ShapeProfile* shapeProfile_;
   Assumptions* assume_;
   const Options* options_;
   size_t nextToken_ = 0;
-  size_t nextNumber_ = Description::kFirstOfInputs;
+  size_t nextNumber_ = InputMetadata::kFirstOfInputs;
   std::vector<Tensor> tensors_;
   Misalignments misalignments_;
 };
@@ -55,6 +56,6 @@ class Binder {
 /// The symbol that stands for a description's number.
 Expr numberSymbol(size_t position, DType dtype = DType::Index, Interval bounds = {});
 
-Value::Unsupported unsupported(Obstacle obstacle);
+Value::Unsupported unsupported(FallbackReason reason);
 
 }  // namespace fusewire

@@ -22,9 +22,10 @@ inline uint64_t followedBy(uint64_t choices, uint64_t next) {
 /// Each branch that goes both ways doubles the paths, and each length of a list of tensors takes a
 /// plan. Where that gets out of hand, plans end early, so that their number grows by sums and not
 /// by products, and what follows is compiled once.
-class Choices {
+class BranchProfile {
  public:
-  explicit Choices(std::shared_ptr<OperandVariety> operands) : operands_(std::move(operands)) {}
+  explicit BranchProfile(std::shared_ptr<OperandVariety> operands)
+      : operands_(std::move(operands)) {}
 
   OperandVariety& operands() const { return *operands_; }
 
@@ -32,9 +33,9 @@ class Choices {
   void noteBranch(size_t position, size_t next) { branches_[position].insert(next); }
   /// `path` stands for the ways that all its branches went.
   void notePath(uint64_t path) { paths_.insert(path); }
-  void noteLostBet() { hasLostBet_ = true; }
+  void noteDeoptimized() { isDeoptimized_ = true; }
 
-  bool hasLostBet() const { return hasLostBet_; }
+  bool isDeoptimized() const { return isDeoptimized_; }
   /// Whether a new plan should start at this branch.
   bool multipliesPaths(size_t position) const {
     const auto taken = branches_.find(position);
@@ -47,7 +48,7 @@ class Choices {
   std::shared_ptr<OperandVariety> operands_;
   std::unordered_map<size_t, std::unordered_set<size_t>> branches_;
   std::unordered_set<uint64_t> paths_;
-  bool hasLostBet_ = false;
+  bool isDeoptimized_ = false;
 };
 
 }  // namespace fusewire

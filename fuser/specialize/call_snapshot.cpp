@@ -31,71 +31,71 @@ std::vector<Device> CallSnapshot::gpus() const {
 }
 
 SnapshotReader::SnapshotReader(const CallSnapshot& call) : call_(&call) {
-  description_.signature.ambient = call.everything.signature.ambient;
-  description_.numbers = {call.everything.numbers[Description::kThreads]};
+  metadata_.signature.globalState = call.everything.signature.globalState;
+  metadata_.numbers = {call.everything.numbers[InputMetadata::kThreads]};
 }
 
 void SnapshotReader::restart() {
-  reads_.clear();
+  sources_.clear();
   results_.clear();
-  description_.signature.tokens.clear();
-  description_.numbers.resize(Description::kFirstOfInputs);
-  description_.inputs.clear();
+  metadata_.signature.tokens.clear();
+  metadata_.numbers.resize(InputMetadata::kFirstOfInputs);
+  metadata_.inputs.clear();
 }
 
-ReadId SnapshotReader::perform(const Read& read) {
-  if (read.kind == Read::Kind::Describe) {
-    describe(read);
+SourceId SnapshotReader::perform(const GuardSource& source) {
+  if (source.kind == GuardSource::Kind::Describe) {
+    describe(source);
   }
-  results_.push_back(resultOf(read));
-  reads_.push_back(read);
-  return reads_.size() - 1;
+  results_.push_back(resultOf(source));
+  sources_.push_back(source);
+  return sources_.size() - 1;
 }
 
-void SnapshotReader::performAll(const Reads& reads) {
+void SnapshotReader::performAll(const GuardSources& sources) {
   restart();
-  for (const Read& read : reads) {
-    perform(read);
+  for (const GuardSource& source : sources) {
+    perform(source);
   }
 }
 
-SnapshotReader::Result SnapshotReader::resultOf(const Read& read) const {
+SnapshotReader::Result SnapshotReader::resultOf(const GuardSource& source) const {
   const auto truth = [](bool value) { return Result{.dtype = DType::Bool, .number = {value}}; };
-  switch (read.kind) {
-    case Read::Kind::Frame: {
-      const auto found = call_->frame.find(read.id);
+  switch (source.kind) {
+    case GuardSource::Kind::Frame: {
+      const auto found = call_->frame.find(source.id);
       return found == call_->frame.end() ? Result() : Result{found->second};
     }
-    case Read::Kind::Member: {
-      const std::vector<CallSnapshot::ObjectId>& members = objectAt(read.subject).members;
-      return read.detail < members.size() ? Result{members[read.detail]} : Result();
+    case GuardSource::Kind::Member: {
+      const std::vector<CallSnapshot::ObjectId>& members = objectAt(source.subject).members;
+      return source.detail < members.size() ? Result{members[source.detail]} : Result();
     }
-    case Read::Kind::Item:
-      return {itemFor(read)};
-    case Read::Kind::Length:
-      return {.dtype = DType::Index, .number = {std::ssize(objectAt(read.subject).items)}};
-    case Read::Kind::Identity:
-      return truth(areSame(read.subject, read.detail));
-    case Read::Kind::GradMode:
+    case GuardSource::Kind::Item:
+      return {itemFor(source)};
+    case GuardSource::Kind::Length:
+      return {.dtype = DType::Index, .number = {std::ssize(objectAt(source.subject).items)}};
+    case GuardSource::Kind::Identity:
+      return truth(areSame(source.subject, source.detail));
+    case GuardSource::Kind::GradMode:
       return truth(call_->isGradEnabled);
-    case Read::Kind::Defined:
-      return truth(objectAt(read.subject).hasDefinedTensor);
+    case GuardSource::Kind::Defined:
+      return truth(objectAt(source.subject).hasDefinedTensor);
     default:
       return {};
   }
 }
 
-const Object& SnapshotReader::objectAt(ReadId read) const {
-  return call_->objects[results_[read].object];
+const Object& SnapshotReader::objectAt(SourceId source) const {
+  return call_->objects[results_[source].object];
 }
 
-CallSnapshot::ObjectId SnapshotReader::itemFor(const Read& read) const {
-  const std::vector<CallSnapshot::ObjectId>& items = objectAt(read.subject).items;
-  const std::optional<size_t> position = read.positionAmong(items.size(), description_);
+CallSnapshot::ObjectId SnapshotReader::itemFor(const GuardSource& source) const {
+  const std::vector<CallSnapshot::ObjectId>& items = objectAt(source.subject).items;
+  const std::optional<size_t> position = source.positionAmong(items.size(), metadata_);
   return position ? items[*position] : CallSnapshot::kNone;
 }
 
-bool SnapshotReader::areSame(ReadId a, ReadId b) const {
+bool SnapshotReader::areSame(SourceId a, SourceId b) const {
   const Object& left = objectAt(a);
   const Object& right = objectAt(b);
   if (left.isAbsent || right.isAbsent) {
@@ -108,19 +108,20 @@ bool SnapshotReader::areSame(ReadId a, ReadId b) const {
   return &left == &right;
 }
 
-void SnapshotReader::describe(const Read& read) {
-  std::vector<Token>& tokens = description_.signature.tokens;
-  std::vector<Scalar>& numbers = description_.numbers;
-  description_.inputs.push_back({read.detail, static_cast<uint32_t>(numbers.size())});
+void SnapshotReader::describe(const GuardSource& source) {
+  std::vector<Token>& tokens = metadata_.signature.tokens;
+  std::vector<Scalar>& numbers = metadata_.numbers;
+  metadata_.inputs.push_back({source.detail, static_cast<uint32_t>(numbers.size())});
 
-  if (const Result& result = results_[read.subject]; result.dtype) {
-    tokens.push_back(Token{.kind = Token::Kind::Number, .dtype = *result.dtype}.from(read.origin));
+  if (const Result& result = results_[source.subject]; result.dtype) {
+    tokens.push_back(
+        Token{.kind = Token::Kind::Number, .dtype = *result.dtype}.from(source.origin));
     numbers.push_back(result.number);
     return;
   }
-  const Object& object = objectAt(read.subject);
+  const Object& object = objectAt(source.subject);
   for (const Token& token : tokensOf(object, *call_)) {
-    tokens.push_back(token.from(read.origin));
+    tokens.push_back(token.from(source.origin));
   }
   std::ranges::copy(numbersOf(object, *call_), std::back_inserter(numbers));
 }

@@ -30,7 +30,7 @@ struct CallSnapshot {
   };
 
   /// The description of each object in turn.
-  Description everything;
+  InputMetadata everything;
   std::vector<Object> objects;
   std::unordered_map<ValueId, ObjectId> frame;
   bool isGradEnabled = false;
@@ -45,12 +45,12 @@ class SnapshotReader final : public CallReader {
   explicit SnapshotReader(const CallSnapshot& call);
 
   void restart() override;
-  ReadId perform(const Read& read) override;
+  SourceId perform(const GuardSource& source) override;
   /// Performs just these.
-  void performAll(const Reads& reads);
+  void performAll(const GuardSources& sources);
 
-  const Reads& reads() const override { return reads_; }
-  const Description& description() const override { return description_; }
+  const GuardSources& sources() const override { return sources_; }
+  const InputMetadata& metadata() const override { return metadata_; }
 
  private:
   /// An object of the call, or else a number that a read made.
@@ -60,16 +60,16 @@ class SnapshotReader final : public CallReader {
     Scalar number;
   };
 
-  Result resultOf(const Read& read) const;
-  const CallSnapshot::Object& objectAt(ReadId read) const;
-  CallSnapshot::ObjectId itemFor(const Read& read) const;
-  bool areSame(ReadId a, ReadId b) const;
-  void describe(const Read& read);
+  Result resultOf(const GuardSource& source) const;
+  const CallSnapshot::Object& objectAt(SourceId source) const;
+  CallSnapshot::ObjectId itemFor(const GuardSource& source) const;
+  bool areSame(SourceId a, SourceId b) const;
+  void describe(const GuardSource& source);
 
   const CallSnapshot* call_;
-  Reads reads_;
-  std::vector<Result> results_;  ///< By `ReadId`.
-  Description description_;
+  GuardSources sources_;
+  std::vector<Result> results_;  ///< By `SourceId`.
+  InputMetadata metadata_;
 };
 
 }  // namespace fusewire

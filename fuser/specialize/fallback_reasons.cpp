@@ -15,8 +15,9 @@ bool isTensorInMemory(const Token& token) {
 
 bool hasTensor(std::span<const Token> tokens) {
   return std::ranges::any_of(tokens, [](const Token& token) {
-    return isTensorInMemory(token) || (token.kind == Token::Kind::Unsupported &&
-                                       static_cast<Obstacle>(token.count) != Obstacle::Type);
+    return isTensorInMemory(token) ||
+           (token.kind == Token::Kind::Unsupported &&
+            static_cast<FallbackReason>(token.count) != FallbackReason::Type);
   });
 }
 
@@ -30,13 +31,13 @@ bool hasSupportedTensor(std::span<const Token> tokens, const Options& options) {
 /// and stops at the first supported tensor.
 bool findsSupportedTensor(const Program& program, size_t begin, CallReader& call,
                           const Options& options) {
-  const std::vector<Token>& tokens = call.description().signature.tokens;
-  std::unordered_map<ValueId, std::optional<ReadId>> seen;  // Nothing for what is computed.
-  const auto isSupported = [&](const Read& read) {
-    const ReadId subject = call.perform(read);
-    seen[read.id] = subject;
+  const std::vector<Token>& tokens = call.metadata().signature.tokens;
+  std::unordered_map<ValueId, std::optional<SourceId>> seen;  // Nothing for what is computed.
+  const auto isSupported = [&](const GuardSource& source) {
+    const SourceId subject = call.perform(source);
+    seen[source.id] = subject;
     const size_t first = tokens.size();
-    call.perform(describing(subject, read));
+    call.perform(describing(subject, source));
     return hasSupportedTensor(std::span(tokens).subspan(first), options);
   };
   for (const Instruction& instruction : std::span(program.instructions).subspan(begin)) {
@@ -51,8 +52,8 @@ bool findsSupportedTensor(const Program& program, size_t begin, CallReader& call
       }
     }
     if (instruction.kind == Instruction::Kind::Member) {
-      const std::optional<ReadId> owner = seen.at(instruction.inputs.front());
-      if (owner && isSupported({.kind = Read::Kind::Member,
+      const std::optional<SourceId> owner = seen.at(instruction.inputs.front());
+      if (owner && isSupported({.kind = GuardSource::Kind::Member,
                                 .id = instruction.outputs.front(),
                                 .subject = *owner,
                                 .detail = instruction.slot})) {
@@ -68,25 +69,25 @@ bool findsSupportedTensor(const Program& program, size_t begin, CallReader& call
 bool needsGradient(const Signature& signature) {
   return std::ranges::any_of(signature.tokens, [](const Token& token) {
     return token.kind == Token::Kind::Unsupported &&
-           static_cast<Obstacle>(token.count) == Obstacle::Gradient;
+           static_cast<FallbackReason>(token.count) == FallbackReason::Gradient;
   });
 }
 
 bool suitsOnlyAten(const Program& program, size_t begin, CallReader& call, const Options& options) {
-  const Signature& signature = call.description().signature;
+  const Signature& signature = call.metadata().signature;
   if (needsGradient(signature)) {
     return true;
   }
   if (!hasTensor(signature.tokens) || hasSupportedTensor(signature.tokens, options)) {
     return false;
   }
-  const Reads needed = call.reads();
+  const GuardSources needed = call.sources();
   if (!findsSupportedTensor(program, begin, call, options)) {
     return true;
   }
   call.restart();
-  for (const Read& read : needed) {
-    call.perform(read);
+  for (const GuardSource& source : needed) {
+    call.perform(source);
   }
   return false;
 }

@@ -15,10 +15,10 @@
 namespace fusewire {
 
 /// A position among the reads of a plan.
-using ReadId = uint32_t;
+using SourceId = uint32_t;
 
 /// It has no effect and never fails. Where a call has nothing of the kind, it gives `None`.
-struct Read {
+struct GuardSource {
   enum class Kind : uint8_t {
     Frame,     ///< The value `id`: an input, a constant, or what ran before the plan defined.
     Member,    ///< The attribute or tuple item `detail` of `subject`.
@@ -33,7 +33,7 @@ struct Read {
   Kind kind = Kind::Frame;
   Origin origin = Origin::Argument;
   ValueId id = 0;  ///< The value that it gives or is about.
-  ReadId subject = 0;
+  SourceId subject = 0;
   uint32_t detail = 0;
 
   // Of an `Item`, from the numbers that are described before it:
@@ -42,7 +42,7 @@ struct Read {
   size_t numbersNeeded = 0;
 
   /// Of an `Item`, in a list of `count`, for a call that is described this far.
-  std::optional<size_t> positionAmong(int64_t count, const Description& call) const {
+  std::optional<size_t> positionAmong(int64_t count, const InputMetadata& call) const {
     if (call.numbers.size() < numbersNeeded) {
       return std::nullopt;
     }
@@ -54,22 +54,22 @@ struct Read {
     return chosen.bits < 0 ? chosen.bits + count : chosen.bits;
   }
 
-  bool operator==(const Read& other) const {
+  bool operator==(const GuardSource& other) const {
     return kind == other.kind && id == other.id && subject == other.subject &&
            detail == other.detail && index == other.index;
   }
 };
 
-using Reads = std::vector<Read>;
+using GuardSources = std::vector<GuardSource>;
 
-/// The read that describes what `read`, at position `subject`, gives.
-inline Read describing(ReadId subject, const Read& read) {
-  constexpr uint32_t kKinds = static_cast<uint32_t>(Read::Kind::Describe);
-  return {.kind = Read::Kind::Describe,
-          .origin = read.origin,
-          .id = read.id,
+/// The read that describes what `source`, at position `subject`, gives.
+inline GuardSource describing(SourceId subject, const GuardSource& source) {
+  constexpr uint32_t kKinds = static_cast<uint32_t>(GuardSource::Kind::Describe);
+  return {.kind = GuardSource::Kind::Describe,
+          .origin = source.origin,
+          .id = source.id,
           .subject = subject,
-          .detail = read.id * kKinds + static_cast<uint32_t>(read.kind)};
+          .detail = source.id * kKinds + static_cast<uint32_t>(source.kind)};
 }
 
 /// The call for which a plan is being made.
@@ -79,11 +79,11 @@ class CallReader {
 
   /// Forgets all reads, and what they described.
   virtual void restart() = 0;
-  virtual ReadId perform(const Read& read) = 0;
+  virtual SourceId perform(const GuardSource& source) = 0;
 
-  virtual const Reads& reads() const = 0;
+  virtual const GuardSources& sources() const = 0;
   /// It is always the same object.
-  virtual const Description& description() const = 0;
+  virtual const InputMetadata& metadata() const = 0;
 };
 
 }  // namespace fusewire

@@ -12,7 +12,7 @@
 namespace fusewire {
 
 /// Why only ATen can work with a value.
-enum class Obstacle : uint8_t { Type, Dtype, Device, TensorKind, Gradient, Memory };
+enum class FallbackReason : uint8_t { Type, Dtype, Device, TensorKind, Gradient, Memory };
 
 /// Where a value comes from, and so how much it is likely to change from call to call.
 enum class Origin : uint8_t { Argument, Attribute, Constant };
@@ -27,7 +27,7 @@ struct Token {
     String,     ///< The next `count` tokens are its characters.
     Character,  ///< Its code is `count`.
     Device,
-    Unsupported,  ///< `count` is the `Obstacle`.
+    Unsupported,  ///< `count` is the `FallbackReason`.
   };
 
   Kind kind = Kind::None;
@@ -67,16 +67,16 @@ struct TensorNumbers {
 };
 
 struct Signature {
-  Ambient ambient;
+  GlobalState globalState;
   std::vector<Token> tokens;
 
   bool startsWith(const Signature& prefix) const {
-    return prefix.ambient == ambient && prefix.tokens.size() <= tokens.size() &&
+    return prefix.globalState == globalState && prefix.tokens.size() <= tokens.size() &&
            std::equal(prefix.tokens.begin(), prefix.tokens.end(), tokens.begin());
   }
 };
 
-struct Description {
+struct InputMetadata {
   struct Input {
     uint32_t key = 0;  ///< The same in all plans of a group, whatever else they look at.
     uint32_t firstNumber = 0;

@@ -11,14 +11,14 @@ namespace fusewire {
 ///
 /// A value that only passes through a plan stays the very same object, and two names for one list
 /// remain one list.
-struct Handover {
+struct OutputSpec {
   /// A position in `objects`.
   using ObjectId = uint32_t;
 
   struct Object {
     enum class Kind : uint8_t {
-      Result,  ///< `index` counts the plan's results.
-      Read,    ///< `index` is a `ReadId`.
+      Result,       ///< `index` counts the plan's results.
+      GuardSource,  ///< `index` is a `SourceId`.
       Text,
       Tuple,  ///< Of `items`, which come earlier. `index` is a `ValueId` of its type.
     };
@@ -31,7 +31,7 @@ struct Handover {
 
   /// To a list that was there before the plan.
   struct Append {
-    ReadId list = 0;
+    SourceId list = 0;
     ObjectId item = 0;
   };
 

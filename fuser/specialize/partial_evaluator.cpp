@@ -59,48 +59,49 @@ bool endsLongChain(const Value& value) {
                                 std::ranges::any_of(value.as<Tensor>().sizes(), isComplex));
 }
 
-Ambient ambientOf(const CallReader& call, const Options& options) {
-  Ambient ambient = call.description().signature.ambient;
-  ambient.drawsInKernels = options.relaxedNumerics;
-  return ambient;
+GlobalState globalStateOf(const CallReader& call, const Options& options) {
+  GlobalState globalState = call.metadata().signature.globalState;
+  globalState.drawsInKernels = options.relaxedNumerics;
+  return globalState;
 }
 
 }  // namespace
 
-SegmentLowering::SegmentLowering(const Program& program, size_t begin, CallReader& call,
-                                 History& history, Assumptions& assume, const Options& options)
+PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallReader& call,
+                                   ShapeProfile& shapeProfile, Assumptions& assume,
+                                   const Options& options)
     : program_(&program),
       range_{begin, begin},
-      choices_(&history.choices()),
-      cells_(program, SegmentInputs(program, call, history, assume, options), assume),
-      lowering_(assume, ambientOf(call, options)) {
-  if (choices_->hasLostBet()) {
-    lowering_.refuseBets();
+      branchProfile_(&shapeProfile.branchProfile()),
+      heap_(program, SegmentInputs(program, call, shapeProfile, assume, options), assume),
+      lowering_(assume, globalStateOf(call, options)) {
+  if (branchProfile_->isDeoptimized()) {
+    lowering_.forbidSpeculation();
   }
   while (!shouldEndAt(range_.end)) {
     ensure(!isExiting(), "the process goes on");
-    const Cells::Mark mark = cells_.mark();
+    const AbstractHeap::Mark mark = heap_.mark();
     try {
       range_.end = lower(range_.end);
     } catch (const Refusal& refusal) {
-      cells_.rollBack(mark);  // A loop may have got some way.
-      if (dynamic_cast<const Cut*>(&refusal) == nullptr || range_.end == begin) {
+      heap_.rollBack(mark);  // A loop may have got some way.
+      if (dynamic_cast<const GraphBreak*>(&refusal) == nullptr || range_.end == begin) {
         refusal_ = {program.instructions[range_.end].name, refusal.what()};
       }
       break;
     }
   }
   origins_.resize(lowering_.stages().size(), range_.end);
-  choices_->notePath(path_);
+  branchProfile_->notePath(path_);
 }
 
-bool SegmentLowering::shouldEndAt(size_t position) const {
+bool PartialEvaluator::shouldEndAt(size_t position) const {
   return position == program_->size() ||
          (program_->instructions[position].kind == Kind::Branch && position != range_.begin &&
-          choices_->multipliesPaths(position));
+          branchProfile_->multipliesPaths(position));
 }
 
-size_t SegmentLowering::lower(size_t position) {
+size_t PartialEvaluator::lower(size_t position) {
   const Instruction& instruction = program_->instructions[position];
   switch (instruction.kind) {
     case Kind::Unknown:
@@ -120,13 +121,13 @@ size_t SegmentLowering::lower(size_t position) {
       lowerListItem(position);
       break;
     case Kind::ListLength: {
-      const CellId list = cells_.cellOf(instruction.inputs.front());
-      define(instruction.outputs, cells_.isReference(list) ? Value::List(1, cells_.lengthOf(list))
-                                                           : lowerOperator(position));
+      const HeapId list = heap_.objectOf(instruction.inputs.front());
+      define(instruction.outputs, heap_.isReference(list) ? Value::List(1, heap_.lengthOf(list))
+                                                          : lowerOperator(position));
       break;
     }
     case Kind::GradMode:
-      define(instruction.outputs, {cells_.inputs().isGradEnabled(instruction.outputs.front())});
+      define(instruction.outputs, {heap_.inputs().isGradEnabled(instruction.outputs.front())});
       break;
     case Kind::ZeroGradient:
       define(instruction.outputs, {Value()});
@@ -141,58 +142,58 @@ size_t SegmentLowering::lower(size_t position) {
       define(instruction.outputs, valuesOf(instruction.inputs).front().as<Value::List>());
       break;
     default:
-      lowerOnCells(instruction);
+      lowerOnHeap(instruction);
   }
   origins_.resize(lowering_.stages().size(), position);
   return instruction.end;
 }
 
-size_t SegmentLowering::followBranch(size_t position) {
+size_t PartialEvaluator::followBranch(size_t position) {
   const Instruction& branch = program_->instructions[position];
   const bool holds = lowering_.assume().holds(valuesOf(branch.inputs).front().as<Expr>());
   const size_t next = holds ? position + 1 : branch.otherwise;
-  choices_->noteBranch(position, next);
+  branchProfile_->noteBranch(position, next);
   path_ = followedBy(path_, next);
   return next;
 }
 
 /// A loop's inputs and its body's parameters start with a count or a counter, and its inputs and
 /// its body's results then have a condition. The carried values follow.
-void SegmentLowering::followLoop(size_t position) {
+void PartialEvaluator::followLoop(size_t position) {
   const Instruction& loop = program_->instructions[position];
   const size_t bodyEnd = loop.end - 1;
   Assumptions& assume = lowering_.assume();
 
-  refuseUnless(!choices_->operands().keepsChanging(position),
+  refuseUnless(!branchProfile_->operands().keepsChanging(position),
                "its count of iterations keeps changing");
-  std::vector<CellId> state = cellsOf(loop.inputs);
-  const int64_t count = assume.fix(cells_.valueOf(state.front()).as<Expr>()).bits;
+  std::vector<HeapId> state = objectsOf(loop.inputs);
+  const int64_t count = assume.fix(heap_.valueOf(state.front()).as<Expr>()).bits;
   // TorchScript unrolls a loop into two, whose counts change together.
-  choices_->operands().note(position, followedBy(std::exchange(lastLoopCount_, count), count),
-                            std::clamp<int64_t>(count, 0, kMaxIterations));
+  branchProfile_->operands().note(position, followedBy(std::exchange(lastLoopCount_, count), count),
+                                  std::clamp<int64_t>(count, 0, kMaxIterations));
   refuseUnless(count <= kMaxIterations, "it has too many iterations");
   state.erase(state.begin());
-  const auto goesOn = [&] { return assume.holds(cells_.valueOf(state.front()).as<Expr>()); };
+  const auto goesOn = [&] { return assume.holds(heap_.valueOf(state.front()).as<Expr>()); };
   for (int64_t done = 0; done < count && goesOn(); ++done) {
-    state.front() = cells_.make(loop.parameters.front(), indexConstant(done));
-    nameCells(loop.parameters, state);
+    state.front() = heap_.make(loop.parameters.front(), indexConstant(done));
+    nameObjects(loop.parameters, state);
     for (size_t next = position + 1; next != bodyEnd;) {
       next = lower(next);
     }
-    state = cellsOf(program_->instructions[bodyEnd].inputs);
+    state = objectsOf(program_->instructions[bodyEnd].inputs);
   }
-  nameCells(loop.outputs, std::span(state).subspan(1));
+  nameObjects(loop.outputs, std::span(state).subspan(1));
 }
 
 /// If any of the definition is refused, the operator is.
-void SegmentLowering::followDefinition(size_t position) {
+void PartialEvaluator::followDefinition(size_t position) {
   const Instruction& call = program_->instructions[position];
   const size_t bodyEnd = call.end - 1;
-  refuseUnless(!lowering_.ambient().cpuAutocast && !lowering_.ambient().cudaAutocast,
+  refuseUnless(!lowering_.globalState().cpuAutocast && !lowering_.globalState().cudaAutocast,
                "the operator may have an autocast rule of its own");
   // Even an argument that the definition leaves alone may need a gradient.
   const Value::List arguments = valuesOf(call.inputs);
-  nameCells(call.parameters, cellsOf(call.inputs));
+  nameObjects(call.parameters, objectsOf(call.inputs));
 
   const size_t stagesBefore = lowering_.stages().size();
   size_t next = position + 1;
@@ -204,23 +205,24 @@ void SegmentLowering::followDefinition(size_t position) {
     define(call.outputs, withoutAliases(lowering_, results, arguments));
   } catch (const Refusal& refusal) {
     lowering_.truncate(stagesBefore);  // Its checks and draws would run though nothing reads them.
-    if (dynamic_cast<const Cut*>(&refusal) != nullptr || next == bodyEnd) {
+    if (dynamic_cast<const GraphBreak*>(&refusal) != nullptr || next == bodyEnd) {
       throw;
     }
     throw Refusal(program_->instructions[next].name + " in its definition: " + refusal.what());
   }
 }
 
-Value::List SegmentLowering::lowerOperator(size_t position) {
+Value::List PartialEvaluator::lowerOperator(size_t position) {
   const Instruction& instruction = program_->instructions[position];
-  refuseUnless(!choices_->operands().keepsChanging(position), "an index or a list keeps changing");
+  refuseUnless(!branchProfile_->operands().keepsChanging(position),
+               "an index or a list keeps changing");
   if (pendingWrites_.holdTooMuch()) {
-    throw Cut("its writes to inputs would keep too much memory alive");
+    throw GraphBreak("its writes to inputs would keep too much memory alive");
   }
 
   Value::List arguments = valuesOf(instruction.inputs);
   if (std::ranges::any_of(arguments, endsLongChain)) {
-    throw Cut("it continues a long chain of views or of sizes");
+    throw GraphBreak("it continues a long chain of views or of sizes");
   }
   std::vector<Argument> named;
   ListedTensors listed;
@@ -234,33 +236,33 @@ Value::List SegmentLowering::lowerOperator(size_t position) {
   pendingWrites_.update(lowering_, binder().tensors());
   listed.add(result, lowering_.assume());
   if (listed.count > 0 && instruction.kind == Kind::Operator) {
-    choices_->operands().note(position, listed.kind, listed.count);
+    branchProfile_->operands().note(position, listed.kind, listed.count);
   }
   return instruction.unpacksResult ? result.as<Value::List>() : Value::List(1, result);
 }
 
-void SegmentLowering::lowerListItem(size_t position) {
+void PartialEvaluator::lowerListItem(size_t position) {
   const Instruction& instruction = program_->instructions[position];
-  const CellId list = cells_.cellOf(instruction.inputs.front());
+  const HeapId list = heap_.objectOf(instruction.inputs.front());
   const ValueId index = instruction.inputs.back();
   const ValueId item = instruction.outputs.front();
-  if (cells_.isReference(list)) {
-    cells_.define(item, cells_.itemOf(item, list, index));
+  if (heap_.isReference(list)) {
+    heap_.define(item, heap_.itemOf(item, list, index));
     return;
   }
   define(instruction.outputs, lowerOperator(position));
   if (const Expr chosen = valuesOf({index}).front().as<Expr>(); !chosen.integer()) {
-    choices_->operands().note(position, lowering_.assume().fix(chosen).bits, 1);
+    branchProfile_->operands().note(position, lowering_.assume().fix(chosen).bits, 1);
   }
 }
 
-void SegmentLowering::addGradients(const Instruction& instruction) {
-  std::vector<CellId> terms = cellsOf(instruction.inputs);
-  std::erase_if(terms, [&](CellId term) { return !cells_.isDefined(term); });
+void PartialEvaluator::addGradients(const Instruction& instruction) {
+  std::vector<HeapId> terms = objectsOf(instruction.inputs);
+  std::erase_if(terms, [&](HeapId term) { return !heap_.isDefined(term); });
   if (terms.empty()) {
     define(instruction.outputs, {Value()});
   } else if (terms.size() == 1) {
-    nameCells(instruction.outputs, terms);
+    nameObjects(instruction.outputs, terms);
   } else {
     const Value::List values = valuesOf(instruction.inputs);
     define(instruction.outputs, {Composer(lowering_)("add", values[0].as<Tensor>(), values[1])});
@@ -268,60 +270,60 @@ void SegmentLowering::addGradients(const Instruction& instruction) {
 }
 
 /// The instructions for which it matters which object a value is.
-void SegmentLowering::lowerOnCells(const Instruction& instruction) {
-  const std::vector<CellId> inputs = cellsOf(instruction.inputs);
+void PartialEvaluator::lowerOnHeap(const Instruction& instruction) {
+  const std::vector<HeapId> inputs = objectsOf(instruction.inputs);
   const std::vector<ValueId>& outputs = instruction.outputs;
   switch (instruction.kind) {
     case Kind::Append:
-      cells_.append(inputs[0], inputs[1]);
-      nameCells(outputs, inputs);
+      heap_.append(inputs[0], inputs[1]);
+      nameObjects(outputs, inputs);
       break;
     case Kind::EditList:
-      refuseUnless(!cells_.isReference(inputs[0]), "it changes a list from outside the plan");
-      cells_.replaceItems(inputs[0], editedList(instruction.name, valuesOf(instruction.inputs),
-                                                lowering_.assume()));
-      nameCells(outputs, inputs);
+      refuseUnless(!heap_.isReference(inputs[0]), "it changes a list from outside the plan");
+      heap_.replaceItems(inputs[0], editedList(instruction.name, valuesOf(instruction.inputs),
+                                               lowering_.assume()));
+      nameObjects(outputs, inputs);
       break;
     case Kind::MakeTuple:
-      cells_.define(outputs[0], cells_.makeTuple(outputs[0], inputs));
+      heap_.define(outputs[0], heap_.makeTuple(outputs[0], inputs));
       break;
     case Kind::UnpackTuple:
       for (uint32_t slot = 0; slot < outputs.size(); ++slot) {
-        cells_.define(outputs[slot], cells_.member(outputs[slot], inputs[0], slot));
+        heap_.define(outputs[slot], heap_.member(outputs[slot], inputs[0], slot));
       }
       break;
     case Kind::Member:
-      cells_.define(outputs[0], cells_.member(outputs[0], inputs[0], instruction.slot));
+      heap_.define(outputs[0], heap_.member(outputs[0], inputs[0], instruction.slot));
       break;
     case Kind::Is:
-      define(outputs, {cells_.areSame(inputs[0], inputs[1])});
+      define(outputs, {heap_.areSame(inputs[0], inputs[1])});
       break;
     case Kind::IsNot:
-      define(outputs, {~cells_.areSame(inputs[0], inputs[1])});
+      define(outputs, {~heap_.areSame(inputs[0], inputs[1])});
       break;
     case Kind::AnyGradient: {
-      const auto isDefined = [&](CellId gradient) { return cells_.isDefined(gradient); };
+      const auto isDefined = [&](HeapId gradient) { return heap_.isDefined(gradient); };
       define(outputs, {boolConstant(std::ranges::any_of(inputs, isDefined))});
       break;
     }
     default:
-      nameCells(outputs, inputs);
+      nameObjects(outputs, inputs);
   }
 }
 
-std::vector<CellId> SegmentLowering::cellsOf(const std::vector<ValueId>& ids) {
-  std::vector<CellId> cells;
+std::vector<HeapId> PartialEvaluator::objectsOf(const std::vector<ValueId>& ids) {
+  std::vector<HeapId> objects;
   for (const ValueId id : ids) {
-    cells.push_back(cells_.cellOf(id));
+    objects.push_back(heap_.objectOf(id));
   }
-  return cells;
+  return objects;
 }
 
 /// All are bound before any is refused, so that the signature shows what the instruction was given.
-Value::List SegmentLowering::valuesOf(const std::vector<ValueId>& ids) {
+Value::List PartialEvaluator::valuesOf(const std::vector<ValueId>& ids) {
   Value::List values;
-  for (const CellId cell : cellsOf(ids)) {
-    values.push_back(cells_.valueOf(cell));
+  for (const HeapId object : objectsOf(ids)) {
+    values.push_back(heap_.valueOf(object));
   }
   for (const Value& value : values) {
     value.requireSupported();
@@ -329,17 +331,18 @@ Value::List SegmentLowering::valuesOf(const std::vector<ValueId>& ids) {
   return values;
 }
 
-/// There may be more cells than names.
-void SegmentLowering::nameCells(const std::vector<ValueId>& ids, std::span<const CellId> cells) {
+/// There may be more objects than names.
+void PartialEvaluator::nameObjects(const std::vector<ValueId>& ids,
+                                   std::span<const HeapId> objects) {
   for (size_t position = 0; position < ids.size(); ++position) {
-    cells_.define(ids[position], cells[position]);
+    heap_.define(ids[position], objects[position]);
   }
 }
 
-void SegmentLowering::define(const std::vector<ValueId>& ids, Value::List values) {
+void PartialEvaluator::define(const std::vector<ValueId>& ids, Value::List values) {
   refuseUnless(values.size() == ids.size(), "the count of results is wrong");
   for (size_t position = 0; position < ids.size(); ++position) {
-    cells_.define(ids[position], cells_.make(ids[position], std::move(values[position])));
+    heap_.define(ids[position], heap_.make(ids[position], std::move(values[position])));
   }
 }
 

@@ -11,10 +11,10 @@ namespace fusewire {
 /// One attempt at lowering a program's instructions, along the path that this call takes from
 /// `begin` up to the first that is refused. Inputs are read and bound as they are first used, so a
 /// plan assumes nothing about those of later instructions or of other paths.
-class SegmentLowering {
+class PartialEvaluator {
  public:
-  SegmentLowering(const Program& program, size_t begin, CallReader& call, History& history,
-                  Assumptions& assume, const Options& options);
+  PartialEvaluator(const Program& program, size_t begin, CallReader& call,
+                   ShapeProfile& shapeProfile, Assumptions& assume, const Options& options);
 
   /// The instructions that were lowered.
   Program::Range range() const { return range_; }
@@ -25,12 +25,12 @@ class SegmentLowering {
   /// By stage: the position of the instruction that made it.
   const std::vector<size_t>& origins() const { return origins_; }
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
-  Leftovers leftovers() { return cells_.leftoversAt(range_.end); }
+  LiveOuts liveOuts() { return heap_.liveOutsAt(range_.end); }
 
-  bool hasBets() const { return lowering_.hasBets(); }
-  const Binder& binder() const { return cells_.inputs().binder(); }
+  bool speculates() const { return lowering_.speculates(); }
+  const Binder& binder() const { return heap_.inputs().binder(); }
   /// Also reads and binds all that an earlier attempt did.
-  void catchUpWith(const Reads& earlier) { cells_.inputs().catchUpWith(earlier); }
+  void catchUpWith(const GuardSources& earlier) { heap_.inputs().catchUpWith(earlier); }
 
  private:
   bool shouldEndAt(size_t position) const;
@@ -42,17 +42,17 @@ class SegmentLowering {
   Value::List lowerOperator(size_t position);
   void lowerListItem(size_t position);
   void addGradients(const Instruction& instruction);
-  void lowerOnCells(const Instruction& instruction);
+  void lowerOnHeap(const Instruction& instruction);
 
-  std::vector<CellId> cellsOf(const std::vector<ValueId>& ids);
+  std::vector<HeapId> objectsOf(const std::vector<ValueId>& ids);
   Value::List valuesOf(const std::vector<ValueId>& ids);
-  void nameCells(const std::vector<ValueId>& ids, std::span<const CellId> cells);
+  void nameObjects(const std::vector<ValueId>& ids, std::span<const HeapId> objects);
   void define(const std::vector<ValueId>& ids, Value::List values);
 
   const Program* program_;
   Program::Range range_;
-  Choices* choices_;
-  Cells cells_;
+  BranchProfile* branchProfile_;
+  AbstractHeap heap_;
   Lowering lowering_;
   PendingWrites pendingWrites_;
   std::vector<size_t> origins_;

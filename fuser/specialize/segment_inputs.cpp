@@ -7,26 +7,26 @@
 
 namespace fusewire {
 
-SegmentInputs::SegmentInputs(const Program& program, CallReader& call, History& history,
+SegmentInputs::SegmentInputs(const Program& program, CallReader& call, ShapeProfile& shapeProfile,
                              Assumptions& assume, const Options& options)
-    : program_(&program), call_(&call), binder_(call.description(), history, assume, options) {
+    : program_(&program), call_(&call), binder_(call.metadata(), shapeProfile, assume, options) {
   call.restart();
 }
 
-ReadId SegmentInputs::frameValue(ValueId id) {
+SourceId SegmentInputs::frameValue(ValueId id) {
   const Origin origin = program_->isConstant(id) ? Origin::Constant : Origin::Argument;
-  return performOnce({.kind = Read::Kind::Frame, .origin = origin, .id = id, .detail = id});
+  return performOnce({.kind = GuardSource::Kind::Frame, .origin = origin, .id = id, .detail = id});
 }
 
-ReadId SegmentInputs::member(ValueId id, ReadId owner, uint32_t slot) {
-  return performOnce({.kind = Read::Kind::Member,
+SourceId SegmentInputs::member(ValueId id, SourceId owner, uint32_t slot) {
+  return performOnce({.kind = GuardSource::Kind::Member,
                       .origin = Origin::Attribute,
                       .id = id,
                       .subject = owner,
                       .detail = slot});
 }
 
-ReadId SegmentInputs::item(ValueId id, ReadId list, const Expr& index) {
+SourceId SegmentInputs::item(ValueId id, SourceId list, const Expr& index) {
   Exprs numbers;
   while (!index.integer() && numbers.size() < binder_.numberCount()) {
     numbers.push_back(numberSymbol(numbers.size()));
@@ -39,9 +39,9 @@ ReadId SegmentInputs::item(ValueId id, ReadId list, const Expr& index) {
   refuseUnless(std::ranges::all_of(postOrder(index), isKnown), "the index is not known in time");
 
   // Even from a constant list, another call may take another item.
-  const Origin origin = readAt(list).origin;
+  const Origin origin = sourceAt(list).origin;
   return call_->perform(
-      {.kind = Read::Kind::Item,
+      {.kind = GuardSource::Kind::Item,
        .origin = origin == Origin::Constant && !index.integer() ? Origin::Attribute : origin,
        .id = id,
        .subject = list,
@@ -50,47 +50,50 @@ ReadId SegmentInputs::item(ValueId id, ReadId list, const Expr& index) {
        .numbersNeeded = numbers.size()});
 }
 
-Expr SegmentInputs::length(ReadId list) {
-  const Read read{.kind = Read::Kind::Length, .id = readAt(list).id, .subject = list};
-  return bind(performOnce(read)).as<Expr>();
+Expr SegmentInputs::length(SourceId list) {
+  const GuardSource source{
+      .kind = GuardSource::Kind::Length, .id = sourceAt(list).id, .subject = list};
+  return bind(performOnce(source)).as<Expr>();
 }
 
-Expr SegmentInputs::areSame(ReadId a, ReadId b) {
-  const Read read{.kind = Read::Kind::Identity, .id = readAt(a).id, .subject = a, .detail = b};
-  return bind(performOnce(read)).as<Expr>();
+Expr SegmentInputs::areSame(SourceId a, SourceId b) {
+  const GuardSource source{
+      .kind = GuardSource::Kind::Identity, .id = sourceAt(a).id, .subject = a, .detail = b};
+  return bind(performOnce(source)).as<Expr>();
 }
 
 Expr SegmentInputs::isGradEnabled(ValueId id) {
-  return bind(performOnce({.kind = Read::Kind::GradMode, .id = id})).as<Expr>();
+  return bind(performOnce({.kind = GuardSource::Kind::GradMode, .id = id})).as<Expr>();
 }
 
-Expr SegmentInputs::isDefined(ReadId gradient) {
-  const Read read{.kind = Read::Kind::Defined, .id = readAt(gradient).id, .subject = gradient};
-  return bind(performOnce(read)).as<Expr>();
+Expr SegmentInputs::isDefined(SourceId gradient) {
+  const GuardSource source{
+      .kind = GuardSource::Kind::Defined, .id = sourceAt(gradient).id, .subject = gradient};
+  return bind(performOnce(source)).as<Expr>();
 }
 
-const Value& SegmentInputs::bind(ReadId read) {
-  if (!bound_.contains(read)) {
-    call_->perform(describing(read, readAt(read)));
-    bound_.emplace(read, binder_.bindNext());
+const Value& SegmentInputs::bind(SourceId source) {
+  if (!bound_.contains(source)) {
+    call_->perform(describing(source, sourceAt(source)));
+    bound_.emplace(source, binder_.bindNext());
   }
-  return bound_.at(read);
+  return bound_.at(source);
 }
 
-void SegmentInputs::catchUpWith(const Reads& earlier) {
-  while (call_->reads().size() < earlier.size()) {
-    const Read& read = earlier[call_->reads().size()];
-    call_->perform(read);
-    if (read.kind == Read::Kind::Describe) {
+void SegmentInputs::catchUpWith(const GuardSources& earlier) {
+  while (call_->sources().size() < earlier.size()) {
+    const GuardSource& source = earlier[call_->sources().size()];
+    call_->perform(source);
+    if (source.kind == GuardSource::Kind::Describe) {
       binder_.bindNext();
     }
   }
 }
 
-ReadId SegmentInputs::performOnce(const Read& read) {
-  const auto [known, isNew] = performed_.try_emplace({read.kind, read.subject, read.detail});
+SourceId SegmentInputs::performOnce(const GuardSource& source) {
+  const auto [known, isNew] = performed_.try_emplace({source.kind, source.subject, source.detail});
   if (isNew) {
-    known->second = call_->perform(read);
+    known->second = call_->perform(source);
   }
   return known->second;
 }

@@ -14,34 +14,34 @@ namespace fusewire {
 class SegmentInputs {
  public:
   /// Restarts `call`.
-  SegmentInputs(const Program& program, CallReader& call, History& history, Assumptions& assume,
-                const Options& options);
+  SegmentInputs(const Program& program, CallReader& call, ShapeProfile& shapeProfile,
+                Assumptions& assume, const Options& options);
 
   // `id` is the value that the read gives.
-  ReadId frameValue(ValueId id);
-  ReadId member(ValueId id, ReadId owner, uint32_t slot);
-  ReadId item(ValueId id, ReadId list, const Expr& index);
+  SourceId frameValue(ValueId id);
+  SourceId member(ValueId id, SourceId owner, uint32_t slot);
+  SourceId item(ValueId id, SourceId list, const Expr& index);
 
-  Expr length(ReadId list);
-  Expr areSame(ReadId a, ReadId b);
+  Expr length(SourceId list);
+  Expr areSame(SourceId a, SourceId b);
   Expr isGradEnabled(ValueId id);
-  Expr isDefined(ReadId gradient);
-  const Value& bind(ReadId read);
+  Expr isDefined(SourceId gradient);
+  const Value& bind(SourceId source);
 
   /// Does what is left of `earlier`, with which the reads so far agree.
-  void catchUpWith(const Reads& earlier);
+  void catchUpWith(const GuardSources& earlier);
 
   const Binder& binder() const { return binder_; }
 
  private:
-  const Read& readAt(ReadId read) const { return call_->reads()[read]; }
-  ReadId performOnce(const Read& read);
+  const GuardSource& sourceAt(SourceId source) const { return call_->sources()[source]; }
+  SourceId performOnce(const GuardSource& source);
 
   const Program* program_;
   CallReader* call_;
   Binder binder_;
-  std::map<std::tuple<Read::Kind, ReadId, uint32_t>, ReadId> performed_;
-  std::unordered_map<ReadId, Value> bound_;
+  std::map<std::tuple<GuardSource::Kind, SourceId, uint32_t>, SourceId> performed_;
+  std::unordered_map<SourceId, Value> bound_;
 };
 
 }  // namespace fusewire

@@ -21,9 +21,9 @@ constexpr int64_t kFirstInterval = 64;
 constexpr int kMaxQuadruplings = 12;
 
 /// `onNumber` gets a position among the call's numbers.
-void forEachInput(const Description& call, const std::function<void(TensorNumbers)>& onTensor,
+void forEachInput(const InputMetadata& call, const std::function<void(TensorNumbers)>& onTensor,
                   const std::function<void(const Token&, size_t)>& onNumber = {}) {
-  size_t next = Description::kFirstOfInputs;
+  size_t next = InputMetadata::kFirstOfInputs;
   for (const Token& token : call.signature.tokens) {
     if (token.kind == Token::Kind::Number) {
       if (onNumber) {
@@ -40,7 +40,7 @@ void forEachInput(const Description& call, const std::function<void(TensorNumber
 
 /// 0 for a contiguous tensor. It tells which strides are smaller, or larger, than they would be
 /// then.
-uint64_t layoutClassOf(const Description& call, TensorNumbers where) {
+uint64_t layoutClassOf(const InputMetadata& call, TensorNumbers where) {
   uint64_t result = 0;
   uint64_t dense = 1;
   for (size_t dim = where.rank; dim-- > 0;) {
@@ -54,15 +54,15 @@ uint64_t layoutClassOf(const Description& call, TensorNumbers where) {
   return result;
 }
 
-uint64_t keyOf(const Description& call, size_t position) {
-  const Description::Input& input = *std::prev(
-      std::ranges::upper_bound(call.inputs, position, {}, &Description::Input::firstNumber));
+uint64_t keyOf(const InputMetadata& call, size_t position) {
+  const InputMetadata::Input& input = *std::prev(
+      std::ranges::upper_bound(call.inputs, position, {}, &InputMetadata::Input::firstNumber));
   return uint64_t{input.key} << 32U | (position - input.firstNumber);
 }
 
 }  // namespace
 
-void History::observe(const Description& call) {
+void ShapeProfile::observe(const InputMetadata& call) {
   ++plans_;
   mayKeepShortAxes_ = true;
 
@@ -80,7 +80,7 @@ void History::observe(const Description& call) {
   sizeChanges_ += sawNewChange ? 1 : 0;
 }
 
-int64_t History::conclude(const Description& call) {
+int64_t ShapeProfile::conclude(const InputMetadata& call) {
   const auto noteSize = [&](size_t position) {
     noteClass(call, position, sizeClassOf(call.numbers[position].bits));
   };
@@ -103,7 +103,7 @@ int64_t History::conclude(const Description& call) {
   return intervals == 0 ? 0 : kFirstInterval << 2 * std::min(intervals - 1, kMaxQuadruplings);
 }
 
-bool History::isSteady(const Description& call, size_t position) {
+bool ShapeProfile::isSteady(const InputMetadata& call, size_t position) {
   const int64_t value = call.numbers[position].bits;
   Number& number = numbers_[keyOf(call, position)];
   number.first = number.first.value_or(value);
@@ -111,19 +111,19 @@ bool History::isSteady(const Description& call, size_t position) {
   return !number.varies;
 }
 
-bool History::stopKeepingShortAxes() {
+bool ShapeProfile::stopKeepingShortAxes() {
   mayKeepShortAxes_ = false;
   return std::exchange(hasKeptShortAxis_, false);
 }
 
-void History::noteClass(const Description& call, size_t position, uint64_t value) {
+void ShapeProfile::noteClass(const InputMetadata& call, size_t position, uint64_t value) {
   Course& course = courses_[keyOf(call, position)];
   course.first = course.first.value_or(value);
   course.changes = course.changes || course.first != value;
   course.hash = followedBy(course.hash, value);
 }
 
-bool History::isErratic() const {
+bool ShapeProfile::isErratic() const {
   std::unordered_set<uint64_t> independent;
   for (const auto& [key, course] : courses_) {
     if (course.changes) {

@@ -26,20 +26,20 @@ inline uint64_t sizeClassOf(int64_t size) {
 /// No plan serves sizes of 0, 1 and more alike, so inputs that change among those independently
 /// would need exponentially many. Such calls are *erratic*. They get one more plan, for any
 /// strides, and further ones only at ever longer intervals.
-class History {
+class ShapeProfile {
  public:
-  History(bool startsStatic, Choices& choices)
-      : choices_(&choices), sizeChanges_(startsStatic ? 0 : kChangesBeforeAllVary) {}
+  ShapeProfile(bool startsStatic, BranchProfile& branchProfile)
+      : branchProfile_(&branchProfile), sizeChanges_(startsStatic ? 0 : kChangesBeforeAllVary) {}
 
   /// Before each new plan. For the first, `call` need not describe anything.
-  void observe(const Description& call);
+  void observe(const InputMetadata& call);
 
   /// After each new plan, with all that it has read. Returns how many of the calls that find no
   /// plan should run in ATen before the next is made.
-  int64_t conclude(const Description& call);
+  int64_t conclude(const InputMetadata& call);
 
   /// Whether the call's number at `position` had this value whenever this was asked.
-  bool isSteady(const Description& call, size_t position);
+  bool isSteady(const InputMetadata& call, size_t position);
 
   /// Asked for a short axis that would become a symbol: whether it stays a constant in this plan.
   bool keepsShortAxis() { return hasKeptShortAxis_ = mayKeepShortAxes_; }
@@ -47,7 +47,7 @@ class History {
   bool stopKeepingShortAxes();
 
   /// Those of all signatures.
-  Choices& choices() const { return *choices_; }
+  BranchProfile& branchProfile() const { return *branchProfile_; }
 
   bool someSizesVary() const { return sizeChanges_ > 0; }
   bool allSizesVary() const { return sizeChanges_ >= kChangesBeforeAllVary; }
@@ -70,10 +70,10 @@ class History {
     uint64_t hash = 0;
   };
 
-  void noteClass(const Description& call, size_t position, uint64_t value);
+  void noteClass(const InputMetadata& call, size_t position, uint64_t value);
   bool isErratic() const;
 
-  Choices* choices_;
+  BranchProfile* branchProfile_;
   /// By input and place within it, since positions differ between plans that take other branches.
   std::unordered_map<uint64_t, Number> numbers_;
   std::unordered_map<uint64_t, Course> courses_;  ///< Likewise.

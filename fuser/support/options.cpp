@@ -40,14 +40,14 @@ bool readUseInterpreter(Environment& environment) {
   return environment.flag("PYTORCH_TENSOREXPR_DONT_USE_LLVM").value_or(false);
 }
 
-Fallback readFallback(Environment& environment) {
-  // Both lists are in the order of `Fallback`.
+FallbackPolicy readFallback(Environment& environment) {
+  // Both lists are in the order of `FallbackPolicy`.
   std::optional<size_t> position =
       environment.choice("FUSEWIRE_FALLBACK", {"allow", "never", "always"});
   if (!position) {
     position = environment.choice("PYTORCH_TENSOREXPR_FALLBACK", {"1", "0", "2"});
   }
-  return static_cast<Fallback>(position.value_or(0));
+  return static_cast<FallbackPolicy>(position.value_or(0));
 }
 
 std::set<std::string> readDontFuse() {

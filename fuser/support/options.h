@@ -8,7 +8,7 @@
 
 namespace fusewire {
 
-enum class Fallback : uint8_t {
+enum class FallbackPolicy : uint8_t {
   Allow,
   Never,  ///< An internal failure raises.
   Always,
@@ -27,7 +27,7 @@ enum class CpuTarget : uint8_t {
 /// What the environment asks for. A group keeps the options that it was made with.
 struct Options {
   bool useInterpreter = false;
-  Fallback fallback = Fallback::Allow;
+  FallbackPolicy fallback = FallbackPolicy::Allow;
   std::set<std::string> dontFuse;  ///< In lower case, without "aten::".
   std::optional<uint64_t> randomTransformSeed;
   bool relaxedNumerics = false;

@@ -9,8 +9,8 @@ namespace fusewire {
 
 Exprs ReductionNest::expressions() const {
   Exprs all;
-  for (const Fold& fold : folds) {
-    std::ranges::copy(fold.reduction.operands, std::back_inserter(all));
+  for (const RowReduction& rowReduction : reductions) {
+    std::ranges::copy(rowReduction.reduction.operands, std::back_inserter(all));
   }
   std::ranges::copy(allExpressionsOf(Block{{Block{perElement}, Block{perRow}}}),
                     std::back_inserter(all));
@@ -19,13 +19,13 @@ Exprs ReductionNest::expressions() const {
 
 Exprs ReductionNest::results() const {
   Exprs all;
-  std::ranges::transform(folds, std::back_inserter(all), &Fold::result);
+  std::ranges::transform(reductions, std::back_inserter(all), &RowReduction::result);
   return all;
 }
 
 void ReductionNest::rewrite(Rewriter& rewriter) {
-  for (Fold& fold : folds) {
-    fold.reduction.operands = rewriter(fold.reduction.operands);
+  for (RowReduction& rowReduction : reductions) {
+    rowReduction.reduction.operands = rewriter(rowReduction.reduction.operands);
   }
   for (Stmts* statements : {&perElement, &perRow}) {
     for (Stmt& statement : *statements) {
@@ -35,7 +35,7 @@ void ReductionNest::rewrite(Rewriter& rewriter) {
 }
 
 Stmts ReductionNest::toPointwiseNests() const {
-  ensure(folds.empty(), "a pointwise nest has no folds");
+  ensure(reductions.empty(), "a pointwise nest has no folds");
   Stmts nests;
   if (!perRow.empty()) {
     nests.push_back(Nest{rows, Block{perRow}}.toStmt());

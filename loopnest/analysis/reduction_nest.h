@@ -19,35 +19,35 @@
 namespace fusewire {
 
 /// A reduction over all the columns of a row.
-struct Fold {
+struct RowReduction {
   Reduction reduction;
-  Expr result;  ///< Stands for its value in later folds and in the statements.
+  Expr result;  ///< Stands for its value in later reductions and in the statements.
 };
 
-/// No statement writes what another touches, or what a fold reads.
+/// No statement writes what another touches, or what a reduction reads.
 struct ReductionNest {
   // Outermost first. Their bodies are ignored, and their iterations independent. No column loop is
   // empty.
   std::vector<For> rows;
   std::vector<For> columns;
 
-  std::vector<Fold> folds;
-  /// The folds are all scans or all sorts, as `Stage::along` says, and so each column has results
-  /// of its own. There is then just one column loop, whose order counts.
-  bool sweeps = false;
+  std::vector<RowReduction> reductions;
+  /// The reductions are all scans or all sorts, as `Stage::along` says, and so each column has
+  /// results of its own. There is then just one column loop, whose order counts.
+  bool scansOrSorts = false;
 
   // Stores and checks.
   Stmts perElement;
   Stmts perRow;
 
-  /// The operands of the folds, and what the statements evaluate.
+  /// The operands of the reductions, and what the statements evaluate.
   Exprs expressions() const;
   Exprs results() const;
 
   /// Applies `rewriter` to `expressions()`.
   void rewrite(Rewriter& rewriter);
 
-  /// For a nest without folds: perfect nests that do the same.
+  /// For a nest without reductions: perfect nests that do the same.
   Stmts toPointwiseNests() const;
 };
 

@@ -10,18 +10,18 @@
 namespace fusewire {
 namespace {
 
-/// The one nest of `group`, if it is pointwise or reduces to single elements, with all its loops as
-/// columns.
-std::optional<ReductionNest> onlyNestOf(const KernelGroup& group) {
-  if (group.scatters || group.nests.size() + group.reductions.size() != 1) {
+/// The one nest of `cluster`, if it is pointwise or reduces to single elements, with all its loops
+/// as columns.
+std::optional<ReductionNest> onlyNestOf(const KernelCluster& cluster) {
+  if (cluster.scatters || cluster.nests.size() + cluster.reductionNests.size() != 1) {
     return std::nullopt;
   }
-  if (group.reductions.empty()) {
-    const Nest nest = Nest::of(group.nests.front());
+  if (cluster.reductionNests.empty()) {
+    const Nest nest = Nest::of(cluster.nests.front());
     return ReductionNest{.columns = nest.loops, .perElement = statementsOf(nest.body)};
   }
-  const ReductionNest& nest = group.reductions.front();
-  return nest.rows.empty() && !nest.sweeps ? std::optional(nest) : std::nullopt;
+  const ReductionNest& nest = cluster.reductionNests.front();
+  return nest.rows.empty() && !nest.scansOrSorts ? std::optional(nest) : std::nullopt;
 }
 
 /// Fills in the structure, the buffers and the symbols of some work.
@@ -32,9 +32,10 @@ class StructureWriter {
   /// Returns whether each access is to the element at hand or to a fixed one.
   bool describe(Device device, const Misalignments& misalignments) {
     const ReductionNest& nest = work_->nest;
-    add(device.kind, device.index, nest.folds.size(), nest.perElement.size(), nest.perRow.size());
+    add(device.kind, device.index, nest.reductions.size(), nest.perElement.size(),
+        nest.perRow.size());
     add(numberOf(nest.columns.front().variable));
-    for (const auto& [reduction, result] : nest.folds) {
+    for (const auto& [reduction, result] : nest.reductions) {
       add(reduction.reducer, numberOf(result));
       for (const Expr& operand : reduction.operands) {
         add(numberOf(operand));
@@ -105,32 +106,32 @@ class StructureWriter {
 
 }  // namespace
 
-std::optional<FlatWork> flatWorkOf(const KernelGroup& group, const Misalignments& misalignments,
+std::optional<FlatWork> flatWorkOf(const KernelCluster& cluster, const Misalignments& misalignments,
                                    const Assumptions& assume) {
-  const std::optional<ReductionNest> nest = onlyNestOf(group);
+  const std::optional<ReductionNest> nest = onlyNestOf(cluster);
   if (!nest || nest->columns.empty()) {
     return std::nullopt;
   }
   FlatWork work{.nest = canonicalize(*nest, assume, /*keepsRows=*/true)};
   if (work.nest.columns.size() != 1 ||
-      !StructureWriter(work).describe(group.device, misalignments)) {
+      !StructureWriter(work).describe(cluster.device, misalignments)) {
     return std::nullopt;
   }
   return work;
 }
 
-KernelGroup withWork(KernelGroup group, const FlatWork& work, const Expr& length) {
+KernelCluster withWork(KernelCluster cluster, const FlatWork& work, const Expr& length) {
   ReductionNest nest = work.nest;
   const Expr variable = loopVariable("j0", length);
   Rewriter toVariable(ExprMap{{nest.columns.front().variable, variable}});
   nest.rewrite(toVariable);
   nest.columns = {loopOver(variable, {})};
-  if (nest.folds.empty()) {
-    group.nests = nest.toPointwiseNests();
+  if (nest.reductions.empty()) {
+    cluster.nests = nest.toPointwiseNests();
   } else {
-    group.reductions = {nest};
+    cluster.reductionNests = {nest};
   }
-  return group;
+  return cluster;
 }
 
 }  // namespace fusewire

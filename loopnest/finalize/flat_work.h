@@ -9,12 +9,12 @@
 
 namespace fusewire {
 
-/// The work of a group that passes once over the whole of some dense buffers, as one loop.
+/// The work of a cluster that passes once over the whole of some dense buffers, as one loop.
 struct FlatWork {
   /// All of the work but its length and the names of its buffers and symbols.
   using Structure = std::vector<int64_t>;
 
-  ReductionNest nest;  ///< With one column loop and no rows, with or without folds.
+  ReductionNest nest;  ///< With one column loop and no rows, with or without reductions.
   Structure structure;
   // In the order of their first uses, so those of equal structures correspond.
   std::vector<std::string> buffers;
@@ -23,11 +23,11 @@ struct FlatWork {
   const Expr& length() const { return nest.columns.front().extent; }
 };
 
-/// Nothing if `group` does other work.
-std::optional<FlatWork> flatWorkOf(const KernelGroup& group, const Misalignments& misalignments,
+/// Nothing if `cluster` does other work.
+std::optional<FlatWork> flatWorkOf(const KernelCluster& cluster, const Misalignments& misalignments,
                                    const Assumptions& assume);
 
-/// `group`, doing `work` over `length` elements in place of its own.
-KernelGroup withWork(KernelGroup group, const FlatWork& work, const Expr& length);
+/// `cluster`, doing `work` over `length` elements in place of its own.
+KernelCluster withWork(KernelCluster cluster, const FlatWork& work, const Expr& length);
 
 }  // namespace fusewire

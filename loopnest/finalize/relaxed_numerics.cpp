@@ -6,7 +6,7 @@
 
 namespace fusewire {
 
-KernelGroup skipRoundingOfIntermediates(KernelGroup group) {
+KernelCluster skipRoundingOfIntermediates(KernelCluster cluster) {
   Rewriter rewriter([](const Expr& node) {
     const auto isCastOf = [](const Expr& e, auto accepts) {
       return e.op() == Op::Cast && accepts(e.operand(0).dtype());
@@ -16,22 +16,22 @@ KernelGroup skipRoundingOfIntermediates(KernelGroup group) {
                              isCastOf(node.operand(0), isFloat32);
     return isRoundTrip ? node.operand(0).operand(0) : node;
   });
-  for (Stmt& nest : group.nests) {
+  for (Stmt& nest : cluster.nests) {
     nest = rewriteExprs(nest, rewriter);
   }
-  for (ReductionNest& nest : group.reductions) {
+  for (ReductionNest& nest : cluster.reductionNests) {
     nest.rewrite(rewriter);
   }
-  return group;
+  return cluster;
 }
 
-bool needsExactTerms(const KernelGroup& group) {
-  const auto findsExtreme = [](const Fold& fold) {
-    const Reducer combiner = combinerOf(fold.reduction.reducer);
+bool needsExactTerms(const KernelCluster& cluster) {
+  const auto findsExtreme = [](const RowReduction& rowReduction) {
+    const Reducer combiner = combinerOf(rowReduction.reduction.reducer);
     return combiner == Reducer::Max || combiner == Reducer::Min || combiner == Reducer::Sorted;
   };
-  return std::ranges::any_of(group.reductions, [&](const ReductionNest& nest) {
-    return std::ranges::any_of(nest.folds, findsExtreme);
+  return std::ranges::any_of(cluster.reductionNests, [&](const ReductionNest& nest) {
+    return std::ranges::any_of(nest.reductions, findsExtreme);
   });
 }
 

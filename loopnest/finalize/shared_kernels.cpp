@@ -9,7 +9,7 @@
 namespace fusewire {
 namespace {
 
-/// Up to this many groups, and this many lengths, have kernels of their own. That is more than a
+/// Up to this many clusters, and this many lengths, have kernels of their own. That is more than a
 /// network has resolutions, and compiles in a fraction of a second.
 constexpr size_t kFew = 6;
 
@@ -32,37 +32,37 @@ void dropUnreachableVariants(KernelStep& step) {
 
 }  // namespace
 
-SharedKernels::SharedKernels(const std::vector<KernelGroup>& groups,
-                             const Misalignments& misalignments, GroupScheduler scheduler,
+SharedKernels::SharedKernels(const std::vector<KernelCluster>& clusters,
+                             const Misalignments& misalignments, ClusterScheduler scheduler,
                              Assumptions& assume)
     : scheduler_(std::move(scheduler)), assume_(&assume) {
-  if (groups.size() <= kFew) {
+  if (clusters.size() <= kFew) {
     return;
   }
-  for (const KernelGroup& group : groups) {
-    if (std::optional<FlatWork> work = flatWorkOf(group, misalignments, assume)) {
+  for (const KernelCluster& cluster : clusters) {
+    if (std::optional<FlatWork> work = flatWorkOf(cluster, misalignments, assume)) {
       Family& family = families_[work->structure];
       ++family.count;
       family.lengths.insert(work->length());
-      members_.emplace(&group, Member{std::move(*work), &family});
+      members_.emplace(&cluster, Member{std::move(*work), &family});
     }
   }
 }
 
-GroupKernels SharedKernels::kernelsFor(const KernelGroup& group) {
-  const auto member = members_.find(&group);
-  const Model* model = member == members_.end() ? nullptr : modelFor(group, member->second);
+ClusterKernels SharedKernels::kernelsFor(const KernelCluster& cluster) {
+  const auto member = members_.find(&cluster);
+  const Model* model = member == members_.end() ? nullptr : modelFor(cluster, member->second);
   if (model != nullptr) {
-    const std::string prefix = group.stored.front()->buffer.name + "_";
-    if (std::optional<GroupKernels> kernels = tryToCall(*model, member->second.work, prefix)) {
+    const std::string prefix = cluster.stored.front()->buffer.name + "_";
+    if (std::optional<ClusterKernels> kernels = tryToCall(*model, member->second.work, prefix)) {
       return std::move(*kernels);
     }
   }
-  return scheduler_(group, *assume_);
+  return scheduler_(cluster, *assume_);
 }
 
-/// Null if the group is better scheduled on its own.
-const SharedKernels::Model* SharedKernels::modelFor(const KernelGroup& group,
+/// Null if the cluster is better scheduled on its own.
+const SharedKernels::Model* SharedKernels::modelFor(const KernelCluster& cluster,
                                                     const Member& member) {
   Family& family = *member.family;
   const Expr& length = member.work.length();
@@ -76,12 +76,12 @@ const SharedKernels::Model* SharedKernels::modelFor(const KernelGroup& group,
   const int64_t key = takesLength ? std::bit_width(static_cast<uint64_t>(estimate)) : estimate;
   if (!family.models.contains(key)) {
     family.models.emplace(key,
-                          makeModel(group, member.work, takesLength ? lengthSymbol() : length));
+                          makeModel(cluster, member.work, takesLength ? lengthSymbol() : length));
   }
   return &family.models.at(key);
 }
 
-SharedKernels::Model SharedKernels::makeModel(const KernelGroup& group, const FlatWork& work,
+SharedKernels::Model SharedKernels::makeModel(const KernelCluster& cluster, const FlatWork& work,
                                               const Expr& length) const {
   // Without their bounds, which hold already and need no record.
   Assumptions own;
@@ -89,13 +89,13 @@ SharedKernels::Model SharedKernels::makeModel(const KernelGroup& group, const Fl
   for (const Expr& input : work.symbols) {
     own.introduce(symbol(input->name, input.dtype()), {assume_->estimate(input)});
   }
-  GroupKernels kernels = scheduler_(withWork(group, work, length), own);
+  ClusterKernels kernels = scheduler_(withWork(cluster, work, length), own);
   return {&work, std::move(kernels), own.conditions()};
 }
 
 /// Nothing unless `work` meets the model's conditions.
-std::optional<GroupKernels> SharedKernels::tryToCall(const Model& model, const FlatWork& work,
-                                                     const std::string& scratchPrefix) {
+std::optional<ClusterKernels> SharedKernels::tryToCall(const Model& model, const FlatWork& work,
+                                                       const std::string& scratchPrefix) {
   ExprMap symbols{{lengthSymbol(), work.length()}};
   for (size_t position = 0; position < work.symbols.size(); ++position) {
     symbols.emplace(model.work->symbols[position], work.symbols[position]);
@@ -111,7 +111,7 @@ std::optional<GroupKernels> SharedKernels::tryToCall(const Model& model, const F
     const auto found = std::ranges::find(known, buffer);
     buffer = found == known.end() ? scratchPrefix + buffer : work.buffers[found - known.begin()];
   };
-  GroupKernels kernels = model.kernels;
+  ClusterKernels kernels = model.kernels;
   for (Scratch& scratch : kernels.scratch) {
     rename(scratch.buffer.name);
     scratch.elements = toOwn(scratch.elements);

@@ -1,7 +1,7 @@
 #pragma once
 
-// An optimiser's step does the same to each of thousands of tensors. Groups that are alike in that
-// way are scheduled once, and if their lengths differ then the length becomes an argument:
+// An optimiser's step does the same to each of thousands of tensors. Clusters that are alike in
+// that way are scheduled once, and if their lengths differ then the length becomes an argument:
 //
 //     for i < 3, j < 5: a[i, j] = b[i, j] * 2        for i < n: x[i] = y[i] * 2
 //     for i < 64:       c[i] = d[i] * 2         ->   with (a, b, 15), with (c, d, 64), ...
@@ -18,31 +18,31 @@
 
 namespace fusewire {
 
-/// The launches that do the work of a group.
-struct GroupKernels {
+/// The launches that do the work of a cluster.
+struct ClusterKernels {
   std::vector<KernelStep> steps;
   std::vector<Scratch> scratch;
 };
 
-using GroupScheduler = std::function<GroupKernels(const KernelGroup&, Assumptions&)>;
+using ClusterScheduler = std::function<ClusterKernels(const KernelCluster&, Assumptions&)>;
 
 class SharedKernels {
  public:
-  SharedKernels(const std::vector<KernelGroup>& groups, const Misalignments& misalignments,
-                GroupScheduler scheduler, Assumptions& assume);
+  SharedKernels(const std::vector<KernelCluster>& clusters, const Misalignments& misalignments,
+                ClusterScheduler scheduler, Assumptions& assume);
 
-  /// For one of `groups`.
-  GroupKernels kernelsFor(const KernelGroup& group);
+  /// For one of `clusters`.
+  ClusterKernels kernelsFor(const KernelCluster& cluster);
 
  private:
-  /// The kernels of the first of some alike groups, which the others call too.
+  /// The kernels of the first of some alike clusters, which the others call too.
   struct Model {
     const FlatWork* work = nullptr;
-    GroupKernels kernels;
+    ClusterKernels kernels;
     Exprs conditions;  ///< What they assume.
   };
 
-  /// The groups that have one structure.
+  /// The clusters that have one structure.
   struct Family {
     size_t count = 0;
     ExprSet lengths;
@@ -54,15 +54,15 @@ class SharedKernels {
     Family* family = nullptr;
   };
 
-  const Model* modelFor(const KernelGroup& group, const Member& member);
-  Model makeModel(const KernelGroup& group, const FlatWork& work, const Expr& length) const;
-  std::optional<GroupKernels> tryToCall(const Model& model, const FlatWork& work,
-                                        const std::string& scratchPrefix);
+  const Model* modelFor(const KernelCluster& cluster, const Member& member);
+  Model makeModel(const KernelCluster& cluster, const FlatWork& work, const Expr& length) const;
+  std::optional<ClusterKernels> tryToCall(const Model& model, const FlatWork& work,
+                                          const std::string& scratchPrefix);
 
-  GroupScheduler scheduler_;
+  ClusterScheduler scheduler_;
   Assumptions* assume_;
   std::map<FlatWork::Structure, Family> families_;
-  std::unordered_map<const KernelGroup*, Member> members_;
+  std::unordered_map<const KernelCluster*, Member> members_;
 };
 
 }  // namespace fusewire

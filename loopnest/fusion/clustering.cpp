@@ -22,10 +22,11 @@ namespace {
 // These bound a kernel's code, and with it compile time, registers and parameters.
 constexpr size_t kMaxEvaluationsPerRegion = 192;
 /// One region of a long join may take them all, and inlining recurses once for each.
-constexpr size_t kMaxEvaluationsPerGroup = 1024;
+constexpr size_t kMaxEvaluationsPerCluster = 1024;
 constexpr size_t kMaxDuplicatedEvaluations = 256;
-constexpr size_t kMaxStoresPerGroup = 12;
-/// Of the groups that a stage tries to join, so that thousands of unrelated ones take linear time.
+constexpr size_t kMaxStoresPerCluster = 12;
+/// Of the clusters that a stage tries to join, so that thousands of unrelated ones take linear
+/// time.
 constexpr size_t kMaxCandidates = 32;
 /// Each pad, reshape or gather that is inlined wraps the indices of all before it in more clamps or
 /// divisions, and algebra takes time exponential in those. This allows four pads in a row.
@@ -54,14 +55,14 @@ bool joinsOnlyKin(const Stage& stage) {
   return stage.write && !product(stage.sizes).is(1);
 }
 
-class Grouper {
+class Clusterer {
  public:
-  Grouper(const std::vector<Stage>& stages, const BufferNames& outputs, const TargetOf& targetOf,
-          Assumptions& assume)
+  Clusterer(const std::vector<Stage>& stages, const BufferNames& outputs, const TargetOf& targetOf,
+            Assumptions& assume)
       : outputs_(&outputs),
         targetOf_(&targetOf),
         assume_(&assume),
-        kinship_(stages),
+        components_(stages),
         costs_(stages, outputs),
         statistics_(findStatistics(stages)),
         reads_(stages),
@@ -71,13 +72,13 @@ class Grouper {
     }
   }
 
-  std::vector<KernelGroup> kernelGroups() const {
-    std::vector<KernelGroup> result;
-    for (const StageGroup& group : std::views::reverse(groups_)) {
-      KernelGroup& added = result.emplace_back(group.toKernelGroup(*assume_));
+  std::vector<KernelCluster> kernelClusters() const {
+    std::vector<KernelCluster> result;
+    for (const StageCluster& cluster : std::views::reverse(clusters_)) {
+      KernelCluster& added = result.emplace_back(cluster.toKernelCluster(*assume_));
       for (const Stage* stage : added.stored) {
-        if (const auto found = obstacles_.find(stage); found != obstacles_.end()) {
-          added.splits.push_back({stage->buffer.name, found->second});
+        if (const auto found = blockers_.find(stage); found != blockers_.end()) {
+          added.materializations.push_back({stage->buffer.name, found->second});
         }
       }
     }
@@ -87,82 +88,84 @@ class Grouper {
  private:
   void place(const Stage& stage) {
     const std::vector<StageRead> reads = reads_.take(stage);
-    const bool isRequired = stage.isCheck || isDraw(stage) || outputs_->contains(stage.buffer.name);
+    const bool isRequired =
+        stage.isCheck || isRngCall(stage) || outputs_->contains(stage.buffer.name);
     if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
       return;
     }
     const std::optional<size_t> home = computeOrStore(stage, reads, isRequired);
     if (home && !reads.empty() && !outputs_->contains(stage.buffer.name)) {
-      live_.add(stage, *home, std::ranges::min(reads, {}, &StageRead::group).group);
+      live_.add(stage, *home, std::ranges::min(reads, {}, &StageRead::cluster).cluster);
     }
   }
 
-  /// Returns the group that stores `stage`, if any.
+  /// Returns the cluster that stores `stage`, if any.
   std::optional<size_t> computeOrStore(const Stage& stage, const std::vector<StageRead>& reads,
                                        bool isRequired) {
     if (stage.call || (stage.write && stage.write->standsAlone)) {
       placeAlone(stage);
-      return groups_.size() - 1;
+      return clusters_.size() - 1;
     }
     if (stage.scatter) {
       return placeScatter(stage, *stage.scatter);
     }
-    const FusionObstacle obstacle = isRequired ? "it is an output" : tryToCompute(stage, reads);
-    if (obstacle == nullptr) {
+    const FusionBlocker blocker = isRequired ? "it is an output" : tryToCompute(stage, reads);
+    if (blocker == nullptr) {
       return std::nullopt;
     }
     const size_t home = store(stage, reads);
-    if (std::ranges::any_of(reads, [&](const StageRead& read) { return read.group != home; })) {
-      obstacles_[&stage] = obstacle;
+    if (std::ranges::any_of(reads, [&](const StageRead& read) { return read.cluster != home; })) {
+      blockers_[&stage] = blocker;
     }
     return home;
   }
 
   void placeAlone(const Stage& stage) {
     for (const std::string& operand : buffersReadBy(stage)) {
-      reads_.add(operand, {.group = groups_.size(), .needsMemory = true});
+      reads_.add(operand, {.cluster = clusters_.size(), .needsMemory = true});
     }
     const Exprs variables = loopVariablesOf(stage.sizes);
-    groups_.push_back({.device = stage.device,
-                       .regions = Regions(variables),
-                       .members = {{&stage, indicesAt(stage.sizes, variables)}},
-                       .computed = {{stage.buffer.name, &stage}},
-                       .isSealed = true});
+    clusters_.push_back({.device = stage.device,
+                         .regions = Regions(variables),
+                         .members = {{&stage, indicesAt(stage.sizes, variables)}},
+                         .computed = {{stage.buffer.name, &stage}},
+                         .isSealed = true});
   }
 
-  /// In a group of its own, after one that stores the pieces. Returns the latter.
+  /// In a cluster of its own, after one that stores the pieces. Returns the latter.
   size_t placeScatter(const Stage& stage, const Scatter& scatter) {
-    const size_t home = groups_.size();
+    const size_t home = clusters_.size();
     const Exprs variables = loopVariablesOf(extentsOf(scatter));
     const Exprs point = indicesAt(extentsOf(scatter), variables);
     const Store update = updateAt(stage, point);
-    groups_.push_back({.device = stage.device,
-                       .regions = Regions(variables),
-                       .members = {{&stage, point}},
-                       .update = update});
+    clusters_.push_back({.device = stage.device,
+                         .regions = Regions(variables),
+                         .members = {{&stage, point}},
+                         .update = update});
     bySize_[product(extentsOf(scatter))].push_back(home);
     addReads(expressionsOf(update), home, 1);
-    const size_t ofPieces = store(stage, {{.group = home, .needsMemory = true}});
-    latestGroup_ = home;  // Its checks belong with its indices.
+    const size_t ofPieces = store(stage, {{.cluster = home, .needsMemory = true}});
+    latestCluster_ = home;  // Its checks belong with its indices.
     return ofPieces;
   }
 
-  /// Has `stage` computed at each of `reads`. After an obstacle nothing has changed.
-  FusionObstacle tryToCompute(const Stage& stage, const std::vector<StageRead>& reads) {
+  /// Has `stage` computed at each of `reads`. After a blocker nothing has changed.
+  FusionBlocker tryToCompute(const Stage& stage, const std::vector<StageRead>& reads) {
     if (std::ranges::any_of(reads, &StageRead::needsMemory)) {
       return "a library call reads it, or it is copied to an input";
     }
     if (std::ranges::any_of(reads, &StageRead::isPredicated)) {
       return "a read of it has a condition";
     }
-    if (std::ranges::min(reads, {}, &StageRead::group).group < live_.firstOpenGroup()) {
+    if (std::ranges::min(reads, {}, &StageRead::cluster).cluster < live_.firstOpenCluster()) {
       return "its reader would keep too much memory alive";
     }
     if (wouldGrowTooComplex(stage, reads)) {
       return "its reader's indices would grow too complex";
     }
     if (stage.reduction) {
-      return reads.size() == 1 ? tryToFold(stage, reads.front()) : "it is read in several places";
+      return reads.size() == 1 ? tryToFuseReduction(stage, reads.front())
+                               : "it is read in several places";
     }
     if (!isWorthInlining(stage, reads)) {
       return "its readers would repeat too much work, or grow too large";
@@ -176,23 +179,24 @@ class Grouper {
     return nullptr;
   }
 
-  FusionObstacle tryToFold(const Stage& stage, const StageRead& read) {
-    StageGroup& group = groups_[read.group];
-    const FusionObstacle obstacle = tryToAddFold(group, stage, read, *assume_);
-    if (obstacle == nullptr) {
-      addReads(termIn(group, stage, read).operands, read.group, read.share);
+  FusionBlocker tryToFuseReduction(const Stage& stage, const StageRead& read) {
+    StageCluster& cluster = clusters_[read.cluster];
+    const FusionBlocker blocker = tryToAddReduction(cluster, stage, read, *assume_);
+    if (blocker == nullptr) {
+      addReads(termIn(cluster, stage, read).operands, read.cluster, read.share);
     }
-    return obstacle;
+    return blocker;
   }
 
   bool isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads) const {
     const auto wouldGrowTooLarge = [&](const StageRead& read) {
-      const StageGroup& group = groups_[read.group];
-      return group.evaluations + reads.size() >
-             std::min(kMaxEvaluationsPerRegion * group.regions.count(), kMaxEvaluationsPerGroup);
+      const StageCluster& cluster = clusters_[read.cluster];
+      return cluster.evaluations + reads.size() >
+             std::min(kMaxEvaluationsPerRegion * cluster.regions.count(),
+                      kMaxEvaluationsPerCluster);
     };
     return std::ranges::none_of(reads, wouldGrowTooLarge) &&
-           costs_.isWorthInlining(stage, reads, groups_, (*targetOf_)(stage.device), *assume_);
+           costs_.isWorthInlining(stage, reads, clusters_, (*targetOf_)(stage.device), *assume_);
   }
 
   /// Makes the cuts that evaluating `stage` at `reads` needs, or none if any is not possible.
@@ -202,18 +206,18 @@ class Grouper {
     }
     std::unordered_map<size_t, Regions> changed;
     for (const StageRead& read : reads) {
-      const StageGroup& group = groups_[read.group];
-      Regions& regions = changed.try_emplace(read.group, group.regions).first->second;
+      const StageCluster& cluster = clusters_[read.cluster];
+      Regions& regions = changed.try_emplace(read.cluster, cluster.regions).first->second;
       const std::optional<Regions> cut = regions.cutFor(stage, read.indices, *assume_);
-      if (!cut || !group.allowsCuts(*cut) ||
+      if (!cut || !cluster.allowsCuts(*cut) ||
           (cut->count() > regions.count() &&
-           cut->count() * group.evaluations > kMaxDuplicatedEvaluations)) {
+           cut->count() * cluster.evaluations > kMaxDuplicatedEvaluations)) {
         return false;
       }
       regions = *cut;
     }
-    for (const auto& [group, regions] : changed) {
-      groups_[group].regions = regions;
+    for (const auto& [cluster, regions] : changed) {
+      clusters_[cluster].regions = regions;
     }
     return true;
   }
@@ -229,7 +233,7 @@ class Grouper {
     return order;
   }
 
-  /// Returns the group that `stage` joins.
+  /// Returns the cluster that `stage` joins.
   size_t store(const Stage& stage, const std::vector<StageRead>& reads) {
     std::optional<StageRead> own = tryToStoreWhereRead(stage, reads);
     if (!own) {
@@ -240,19 +244,19 @@ class Grouper {
     }
     if (!own) {
       const Exprs variables = loopVariablesOf(stage.sizes);
-      own = StageRead{groups_.size(), indicesAt(stage.sizes, variables)};
-      groups_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
-      bySize_[product(stage.sizes)].push_back(own->group);
-      byKin_[kinship_.rootOf(stage.buffer.name)].push_back(own->group);
+      own = StageRead{clusters_.size(), indicesAt(stage.sizes, variables)};
+      clusters_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
+      bySize_[product(stage.sizes)].push_back(own->cluster);
+      byKin_[components_.rootOf(stage.buffer.name)].push_back(own->cluster);
       ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
     }
-    groups_[own->group].members.push_back({&stage, own->indices});
-    return own->group;
+    clusters_[own->cluster].members.push_back({&stage, own->indices});
+    return own->cluster;
   }
 
   bool tryToEvaluate(const Stage& stage, const StageRead& own) {
     if (stage.reduction) {
-      return tryToFold(stage, own) == nullptr;
+      return tryToFuseReduction(stage, own) == nullptr;
     }
     if (!cutRegionsFor(stage, {own})) {
       return false;
@@ -261,56 +265,57 @@ class Grouper {
     return true;
   }
 
-  /// Once a group is, it stays so.
+  /// Once a cluster is, it stays so.
   bool isFull(size_t position) const {
-    const StageGroup& group = groups_[position];
-    return position < live_.firstOpenGroup() || group.isSealed ||
-           group.members.size() >= kMaxStoresPerGroup ||
-           group.evaluations >= kMaxEvaluationsPerRegion;
+    const StageCluster& cluster = clusters_[position];
+    return position < live_.firstOpenCluster() || cluster.isSealed ||
+           cluster.members.size() >= kMaxStoresPerCluster ||
+           cluster.evaluations >= kMaxEvaluationsPerRegion;
   }
 
   bool hasRoom(size_t position, const Stage& stage) const {
-    const StageGroup& group = groups_[position];
-    if (isFull(position) || (stage.isCheck ? group.writesInput() : group.update.has_value())) {
+    const StageCluster& cluster = clusters_[position];
+    if (isFull(position) || (stage.isCheck ? cluster.writesInput() : cluster.update.has_value())) {
       return false;
     }
-    const Stage& first = *group.members.front().stage;
-    return group.device == stage.device && (!joinsOnlyKin(stage) || kinship_.areKin(stage, first));
+    const Stage& first = *cluster.members.front().stage;
+    return cluster.device == stage.device &&
+           (!joinsOnlyKin(stage) || components_.areConnected(stage, first));
   }
 
-  /// In the first group that reads `stage`, if that has reductions or will get them from it.
+  /// In the first cluster that reads `stage`, if that has reductions or will get them from it.
   std::optional<StageRead> tryToStoreWhereRead(const Stage& stage,
                                                const std::vector<StageRead>& reads) {
     if (reads.empty()) {
       return std::nullopt;
     }
-    StageRead own = std::ranges::max(reads, {}, &StageRead::group);
+    StageRead own = std::ranges::max(reads, {}, &StageRead::cluster);
     own.share = 1;
-    StageGroup& group = groups_[own.group];
-    if (own.isPredicated || !hasRoom(own.group, stage) ||
-        std::ranges::count(reads, own.group, &StageRead::group) > 1) {
+    StageCluster& cluster = clusters_[own.cluster];
+    if (own.isPredicated || !hasRoom(own.cluster, stage) ||
+        std::ranges::count(reads, own.cluster, &StageRead::cluster) > 1) {
       return std::nullopt;
     }
-    const RowSplit split = splitIntoRows(group.variables(), own.indices, *assume_);
-    const bool setsRows = !group.rowSplit && statistics_.contains(stage.buffer.name) &&
+    const RowSplit split = splitIntoRows(cluster.variables(), own.indices, *assume_);
+    const bool setsRows = !cluster.rowSplit && statistics_.contains(stage.buffer.name) &&
                           (stage.reduction || !split.columns.empty()) &&
-                          cutsBetweenRows(group.regions, split);
-    const bool fitsRows = group.rowSplit && (split.columns.empty() || split == group.rowSplit);
+                          cutsBetweenRows(cluster.regions, split);
+    const bool fitsRows = cluster.rowSplit && (split.columns.empty() || split == cluster.rowSplit);
     if ((!setsRows && !fitsRows) || !covers(stage, own.indices, split.rows, *assume_) ||
         !tryToEvaluate(stage, own)) {
       return std::nullopt;
     }
-    group.rowSplit = group.rowSplit.value_or(split);
+    cluster.rowSplit = cluster.rowSplit.value_or(split);
     return own;
   }
 
-  /// In a group of the same sizes and layout that runs no later than all its readers.
+  /// In a cluster of the same sizes and layout that runs no later than all its readers.
   std::optional<StageRead> tryToStoreWithAlike(const Stage& stage,
                                                const std::vector<StageRead>& reads) {
     const Exprs variables = loopVariablesOf(stage.sizes);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
     std::vector<size_t>& candidates = joinsOnlyKin(stage)
-                                          ? byKin_[kinship_.rootOf(stage.buffer.name)]
+                                          ? byKin_[components_.rootOf(stage.buffer.name)]
                                           : bySize_[product(stage.sizes)];
     std::erase_if(candidates, [&](size_t position) { return isFull(position); });
     if (candidates.size() > kMaxCandidates) {
@@ -318,14 +323,14 @@ class Grouper {
     }
     StageRead own{0, indicesAt(stage.sizes, variables)};
     for (const size_t position : candidates) {
-      own.group = position;
-      const StageGroup& group = groups_[position];
+      own.cluster = position;
+      const StageCluster& cluster = clusters_[position];
       const auto isServed = [&](const StageRead& read) {
-        return read.group < own.group ||
-               (read.group == own.group && read.indices == own.indices && !read.isPredicated);
+        return read.cluster < own.cluster ||
+               (read.cluster == own.cluster && read.indices == own.indices && !read.isPredicated);
       };
-      if (std::ranges::all_of(reads, isServed) && group.regions.variables() == variables &&
-          (stage.isCheck || group.layoutOrder == layoutOrder) && hasRoom(position, stage) &&
+      if (std::ranges::all_of(reads, isServed) && cluster.regions.variables() == variables &&
+          (stage.isCheck || cluster.layoutOrder == layoutOrder) && hasRoom(position, stage) &&
           tryToEvaluate(stage, own)) {
         return own;
       }
@@ -335,55 +340,56 @@ class Grouper {
 
   /// A gather's check comes just before it, and is cheaper to repeat there than to launch.
   std::optional<StageRead> tryToCheckWithLatest(const Stage& check) {
-    if (groups_.empty() || !hasRoom(latestGroup_, check)) {
+    if (clusters_.empty() || !hasRoom(latestCluster_, check)) {
       return std::nullopt;
     }
     const std::optional<Exprs> point =
-        findAlike(loopVariablesOf(check.sizes), groups_[latestGroup_].variables());
+        findAlike(loopVariablesOf(check.sizes), clusters_[latestCluster_].variables());
     if (!point) {
       return std::nullopt;
     }
-    const StageRead own{latestGroup_, indicesAt(check.sizes, *point)};
+    const StageRead own{latestCluster_, indicesAt(check.sizes, *point)};
     return tryToEvaluate(check, own) ? std::optional(own) : std::nullopt;
   }
 
   /// Notes that `stage` is computed at `where`, and so reads its producers there.
   void evaluate(const Stage& stage, const StageRead& where) {
-    groups_[where.group].computed.emplace(stage.buffer.name, &stage);
+    clusters_[where.cluster].computed.emplace(stage.buffer.name, &stage);
     for (const Piece& piece : stage.pieces) {
       const double share = where.share * estimateIterations(piece.variables, *assume_) /
                            estimateElements(stage.sizes, *assume_);
-      addReads({valueAt(piece, where.indices)}, where.group, share);
+      addReads({valueAt(piece, where.indices)}, where.cluster, share);
     }
-    ++groups_[where.group].evaluations;
+    ++clusters_[where.cluster].evaluations;
   }
 
-  void addReads(const Exprs& values, size_t group, double share) {
-    latestGroup_ = group;
-    reads_.addLoads(values, group, share);
+  void addReads(const Exprs& values, size_t cluster, double share) {
+    latestCluster_ = cluster;
+    reads_.addLoads(values, cluster, share);
   }
 
   const BufferNames* outputs_;
   const TargetOf* targetOf_;
   Assumptions* assume_;
-  Kinship kinship_;
+  ConnectedComponents components_;
   InliningCosts costs_;
   BufferNames statistics_;
   StageReads reads_;
   LiveBytes live_;
-  std::vector<StageGroup> groups_;  ///< The last one runs first.
-  size_t latestGroup_ = 0;          ///< To have computed a stage.
-  // The groups that a stored stage may join, by their count of points and by their first member.
+  std::vector<StageCluster> clusters_;  ///< The last one runs first.
+  size_t latestCluster_ = 0;            ///< To have computed a stage.
+  // The clusters that a stored stage may join, by their count of points and by their first member.
   std::unordered_map<Expr, std::vector<size_t>> bySize_;
   std::unordered_map<std::string, std::vector<size_t>> byKin_;
-  std::unordered_map<const Stage*, FusionObstacle> obstacles_;
+  std::unordered_map<const Stage*, FusionBlocker> blockers_;
 };
 
 }  // namespace
 
-std::vector<KernelGroup> groupStages(const std::vector<Stage>& stages, const BufferNames& outputs,
-                                     const TargetOf& targetOf, Assumptions& assume) {
-  return Grouper(stages, outputs, targetOf, assume).kernelGroups();
+std::vector<KernelCluster> clusterStages(const std::vector<Stage>& stages,
+                                         const BufferNames& outputs, const TargetOf& targetOf,
+                                         Assumptions& assume) {
+  return Clusterer(stages, outputs, targetOf, assume).kernelClusters();
 }
 
 }  // namespace fusewire

@@ -4,7 +4,7 @@
 
 namespace fusewire {
 
-Kinship::Kinship(const std::vector<Stage>& stages) {
+ConnectedComponents::ConnectedComponents(const std::vector<Stage>& stages) {
   if (stages.empty() || !stages.back().write) {  // Only writes ask.
     return;
   }
@@ -26,11 +26,11 @@ Kinship::Kinship(const std::vector<Stage>& stages) {
   }
 }
 
-bool Kinship::areKin(const Stage& a, const Stage& b) const {
+bool ConnectedComponents::areConnected(const Stage& a, const Stage& b) const {
   return rootOf(a.buffer.name) == rootOf(b.buffer.name);
 }
 
-std::string Kinship::rootOf(std::string buffer) const {
+std::string ConnectedComponents::rootOf(std::string buffer) const {
   while (parents_.contains(buffer)) {
     buffer = parents_.at(buffer);
   }
@@ -38,7 +38,7 @@ std::string Kinship::rootOf(std::string buffer) const {
 }
 
 /// Roots are the oldest buffers, and each later one points at its root, so paths stay short.
-void Kinship::join(const std::string& buffer, const std::string& earlier) {
+void ConnectedComponents::join(const std::string& buffer, const std::string& earlier) {
   const std::string root = rootOf(buffer);
   const std::string earlierRoot = rootOf(earlier);
   if (root == earlierRoot) {

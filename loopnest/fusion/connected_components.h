@@ -10,11 +10,11 @@ namespace fusewire {
 
 /// Which buffers follow from one another element by element, or from the same others. In an
 /// optimiser's step, a parameter is kin to its state and to no other parameter.
-class Kinship {
+class ConnectedComponents {
  public:
-  explicit Kinship(const std::vector<Stage>& stages);
+  explicit ConnectedComponents(const std::vector<Stage>& stages);
 
-  bool areKin(const Stage& a, const Stage& b) const;
+  bool areConnected(const Stage& a, const Stage& b) const;
   /// The one buffer that stands for all the kin of `buffer`.
   std::string rootOf(std::string buffer) const;
 

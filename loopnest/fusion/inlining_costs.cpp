@@ -23,14 +23,14 @@ InliningCosts::InliningCosts(const std::vector<Stage>& stages, const BufferNames
 }
 
 bool InliningCosts::isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads,
-                                    const std::vector<StageGroup>& groups, const Target& target,
+                                    const std::vector<StageCluster>& clusters, const Target& target,
                                     Assumptions& assume) const {
   const double elements = estimateElements(stage.sizes, assume);
   double evaluated = 0;
   for (const StageRead& read : reads) {
     // The CPU scheduler hoists a broadcast out of the loops that it does not depend on. A GPU
     // repeats it, but mostly while it waits for memory, so that counts as once more.
-    const RowSplit split = splitIntoRows(groups[read.group].variables(), read.indices, assume);
+    const RowSplit split = splitIntoRows(clusters[read.cluster].variables(), read.indices, assume);
     const bool isRepeated = target.isGpu && !split.columns.empty();
     const double rows = estimateElements(extentsOf(split.rows), assume);
     evaluated += read.share * rows * (isRepeated ? 2 : 1);

@@ -16,7 +16,7 @@ class InliningCosts {
 
   /// Whether the work that `reads` would repeat costs no more than storing `stage` does.
   bool isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads,
-                       const std::vector<StageGroup>& groups, const Target& target,
+                       const std::vector<StageCluster>& clusters, const Target& target,
                        Assumptions& assume) const;
 
  private:

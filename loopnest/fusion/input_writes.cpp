@@ -25,20 +25,20 @@ bool readThroughTarget(Stmt& nest, const Stage& stage, const InputWrite& write) 
 }
 
 /// Returns the buffers of the writes that would overwrite an element before some kernel reads it.
-BufferNames keepReadsBeforeWrites(std::vector<KernelGroup>& groups) {
+BufferNames keepReadsBeforeWrites(std::vector<KernelCluster>& clusters) {
   BufferNames tooEarly;
   BufferNames readLater;
-  for (KernelGroup& group : std::views::reverse(groups)) {
-    const std::vector<std::string> read = buffersReadBy(group);
-    for (const Stage* stage : group.stored) {
+  for (KernelCluster& cluster : std::views::reverse(clusters)) {
+    const std::vector<std::string> read = buffersReadBy(cluster);
+    for (const Stage* stage : cluster.stored) {
       if (!stage->write) {
         continue;
       }
       const InputWrite& write = *stage->write;
       const auto readsInPlace = [&](Stmt& nest) { return readThroughTarget(nest, *stage, write); };
       const bool isRead = std::ranges::count(read, write.input) > 0;
-      if (readLater.contains(write.input) || (isRead && !group.reductions.empty()) ||
-          !std::ranges::all_of(group.nests, readsInPlace)) {
+      if (readLater.contains(write.input) || (isRead && !cluster.reductionNests.empty()) ||
+          !std::ranges::all_of(cluster.nests, readsInPlace)) {
         tooEarly.insert(stage->buffer.name);
       }
     }
@@ -60,19 +60,20 @@ int turnOf(const Stage& stage) {
 
 }  // namespace
 
-std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages, const BufferNames& outputs,
-                                           const TargetOf& targetOf, Assumptions& assume) {
+std::vector<KernelCluster> clusterAroundWrites(std::vector<Stage>& stages,
+                                               const BufferNames& outputs, const TargetOf& targetOf,
+                                               Assumptions& assume) {
   if (stages.empty() || !stages.back().write) {
-    return groupStages(stages, outputs, targetOf, assume);
+    return clusterStages(stages, outputs, targetOf, assume);
   }
   // A write that stands alone can be in the way of others. So that this ends soon, all then do.
   constexpr int kAttempts = 3;
   for (int attempt = 1;; ++attempt) {
     std::ranges::stable_sort(stages, {}, turnOf);
-    std::vector<KernelGroup> groups = groupStages(stages, outputs, targetOf, assume);
-    const BufferNames tooEarly = keepReadsBeforeWrites(groups);
+    std::vector<KernelCluster> clusters = clusterStages(stages, outputs, targetOf, assume);
+    const BufferNames tooEarly = keepReadsBeforeWrites(clusters);
     if (tooEarly.empty()) {
-      return groups;
+      return clusters;
     }
     ensure(attempt < kAttempts, "writes that only copy come after all reads");
     for (Stage& stage : stages) {

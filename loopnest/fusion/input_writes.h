@@ -6,9 +6,10 @@
 
 namespace fusewire {
 
-/// As `groupStages`. A write computes its own value if that reads the input only at the element
+/// As `clusterStages`. A write computes its own value if that reads the input only at the element
 /// that it writes, and no later kernel reads the input. Otherwise its value is stored first.
-std::vector<KernelGroup> groupAroundWrites(std::vector<Stage>& stages, const BufferNames& outputs,
-                                           const TargetOf& targetOf, Assumptions& assume);
+std::vector<KernelCluster> clusterAroundWrites(std::vector<Stage>& stages,
+                                               const BufferNames& outputs, const TargetOf& targetOf,
+                                               Assumptions& assume);
 
 }  // namespace fusewire

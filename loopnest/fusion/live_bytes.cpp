@@ -38,7 +38,7 @@ LiveBytes::LiveBytes(const std::vector<Stage>& stages, const BufferNames& output
   for (const Stage& stage : std::views::reverse(stages)) {
     const bool isOutput = outputs.contains(stage.buffer.name);
     const bool isRead = !isOutput && !unread.contains(stage.buffer.name);
-    if (!isOutput && !isRead && !stage.isCheck && !isDraw(stage)) {
+    if (!isOutput && !isRead && !stage.isCheck && !isRngCall(stage)) {
       continue;
     }
     for (const std::string& name : buffersReadBy(stage)) {
@@ -57,13 +57,13 @@ LiveBytes::LiveBytes(const std::vector<Stage>& stages, const BufferNames& output
 }
 
 void LiveBytes::add(const Stage& stage, size_t home, size_t lastReader) {
-  auto& [limit, byGroup] = accounts_[accountOf(stage)];
+  auto& [limit, byCluster] = accounts_[accountOf(stage)];
   const double bytes = estimateBytes(stage, *assume_);
-  byGroup.resize(std::max(byGroup.size(), home + 1));
-  for (size_t group = std::max(lastReader, firstOpenGroup_); group <= home; ++group) {
-    byGroup[group] += bytes;
-    if (byGroup[group] > limit) {
-      firstOpenGroup_ = group + 1;
+  byCluster.resize(std::max(byCluster.size(), home + 1));
+  for (size_t cluster = std::max(lastReader, firstOpenCluster_); cluster <= home; ++cluster) {
+    byCluster[cluster] += bytes;
+    if (byCluster[cluster] > limit) {
+      firstOpenCluster_ = cluster + 1;
     }
   }
 }

@@ -2,7 +2,7 @@
 
 // Fusion delays work: a kernel reads all its operands at the end, where separate operators would
 // have used and freed them one by one. In `x = x * a + noise()`, repeated, every draw would be
-// alive at once. So a group takes no more stages once too much is kept for it.
+// alive at once. So a cluster takes no more stages once too much is kept for it.
 
 #include <array>
 #include <vector>
@@ -23,23 +23,23 @@ double estimateBytes(const Stage& stage, const Assumptions& assume);
 /// Whether later calls may have other sizes for `stage`.
 bool hasSymbolicSize(const Stage& stage);
 
-/// The temporaries that are alive while each group runs. Groups count from the last to run.
+/// The temporaries that are alive while each cluster runs. Clusters count from the last to run.
 class LiveBytes {
  public:
   LiveBytes(const std::vector<Stage>& stages, const BufferNames& outputs,
             const Assumptions& assume);
 
-  /// Notes a temporary that the group `home` stores, and that is kept until `lastReader` has run.
+  /// Notes a temporary that the cluster `home` stores, and that is kept until `lastReader` has run.
   void add(const Stage& stage, size_t home, size_t lastReader);
 
   /// Those before it must compute nothing more. What they still read is alive in a run of separate
   /// operators too, so storing all of it adds at most the peak of such a run.
-  size_t firstOpenGroup() const { return firstOpenGroup_; }
+  size_t firstOpenCluster() const { return firstOpenCluster_; }
 
  private:
   struct Account {
     double limit = 0;
-    std::vector<double> byGroup;
+    std::vector<double> byCluster;
   };
 
   /// Static sizes and symbolic ones are counted apart, since either may dwarf the other.
@@ -47,7 +47,7 @@ class LiveBytes {
 
   const Assumptions* assume_;
   std::array<Account, 2> accounts_;
-  size_t firstOpenGroup_ = 0;
+  size_t firstOpenCluster_ = 0;
 };
 
 }  // namespace fusewire

@@ -11,53 +11,53 @@ namespace fusewire {
 namespace {
 
 /// Bounds a kernel's code, and with it compile time and registers.
-constexpr size_t kMaxReductionsPerGroup = 16;
+constexpr size_t kMaxReductionsPerCluster = 16;
 
 /// Of a reduction that is read at a few more places than it has elements.
 constexpr double kMaxRepeats = 1.25;
 
-FusionObstacle tryToAddSweep(StageGroup& group, const Stage& stage, size_t along,
-                             const StageRead& read, Assumptions& assume) {
-  if (!group.hasRoomToSweep(stage)) {
+FusionBlocker tryToAddScanOrSort(StageCluster& cluster, const Stage& stage, size_t along,
+                                 const StageRead& read, Assumptions& assume) {
+  if (!cluster.hasRoomToScanOrSort(stage)) {
     return "its reader reduces, scatters or sweeps in another way";
   }
   Exprs across = read.indices;
   across.erase(across.begin() + static_cast<ptrdiff_t>(along));
-  const RowSplit split = splitIntoRows(group.variables(), across, assume);
+  const RowSplit split = splitIntoRows(cluster.variables(), across, assume);
   if (valuesOf(split.columns) != Exprs{read.indices[along]} ||
       !assume.holds(eq(split.columns.front().extent, stage.sizes[along])) ||
-      group.rowSplit.value_or(split) != split || !cutsBetweenRows(group.regions, split)) {
+      cluster.rowSplit.value_or(split) != split || !cutsBetweenRows(cluster.regions, split)) {
     return "its reader does not run along its lines";
   }
-  if (read.share * estimateIterations(group.variables(), assume) >
+  if (read.share * estimateIterations(cluster.variables(), assume) >
       kMaxRepeats * estimateElements(stage.sizes, assume)) {
     return "its reader would repeat it";
   }
-  group.rowSplit = split;
-  group.reductions.push_back(&stage);
+  cluster.rowSplit = split;
+  cluster.reductions.push_back(&stage);
   return nullptr;
 }
 
 }  // namespace
 
-FusionObstacle tryToAddFold(StageGroup& group, const Stage& stage, const StageRead& read,
-                            Assumptions& assume) {
+FusionBlocker tryToAddReduction(StageCluster& cluster, const Stage& stage, const StageRead& read,
+                                Assumptions& assume) {
   if (holdsLoad(read.indices)) {
     return "it is gathered";
   }
   if (stage.along) {
-    return tryToAddSweep(group, stage, *stage.along, read, assume);
+    return tryToAddScanOrSort(cluster, stage, *stage.along, read, assume);
   }
-  if (group.reductions.size() == kMaxReductionsPerGroup || group.sweeps()) {
+  if (cluster.reductions.size() == kMaxReductionsPerCluster || cluster.scansOrSorts()) {
     return "its reader has too many reductions, or scans or sorts";
   }
-  RowSplit split = splitIntoRows(group.variables(), read.indices, assume);
+  RowSplit split = splitIntoRows(cluster.variables(), read.indices, assume);
   Exprs added;
-  if (!group.rowSplit && split.columns.empty()) {
+  if (!cluster.rowSplit && split.columns.empty()) {
     added = stage.reduced;
     std::ranges::transform(added, std::back_inserter(split.columns), Digit::whole);
   }
-  if (group.rowSplit.value_or(split) != split) {
+  if (cluster.rowSplit.value_or(split) != split) {
     return "its reader reduces along other dimensions";
   }
   if (product(extentsOf(split.columns)) != product(reducedExtentsOf(stage))) {
@@ -67,25 +67,25 @@ FusionObstacle tryToAddFold(StageGroup& group, const Stage& stage, const StageRe
       kMaxRepeats * estimateElements(stage.sizes, assume)) {
     return "its reader would repeat it";
   }
-  if (!cutsBetweenRows(group.regions, split)) {
+  if (!cutsBetweenRows(cluster.regions, split)) {
     return "its reader's rows are joined from pieces";
   }
-  if (!group.rowSplit && added.empty() && !group.allowsColumns(split.columns)) {
+  if (!cluster.rowSplit && added.empty() && !cluster.allowsColumns(split.columns)) {
     return "its reader scatters along its terms";
   }
-  if (!group.rowSplit) {
-    group.rowSplit = split;
-    group.addedVariables = added;
+  if (!cluster.rowSplit) {
+    cluster.rowSplit = split;
+    cluster.addedVariables = added;
   }
-  group.reductions.push_back(&stage);
+  cluster.reductions.push_back(&stage);
   return nullptr;
 }
 
-Reduction termIn(const StageGroup& group, const Stage& stage, const StageRead& read) {
+Reduction termIn(const StageCluster& cluster, const Stage& stage, const StageRead& read) {
   if (stage.along) {
     return termAt(stage, read.indices, {}, {});
   }
-  const std::vector<Digit>& columns = group.rowSplit.value().columns;
+  const std::vector<Digit>& columns = cluster.rowSplit.value().columns;
   return termAt(stage, read.indices, valuesOf(columns), extentsOf(columns));
 }
 

@@ -11,33 +11,33 @@
 namespace fusewire {
 namespace {
 
-/// The sorts of a group all take shared memory at once.
-constexpr size_t kMaxSweepsPerGroup = 4;
+/// The sorts of a cluster all take shared memory at once.
+constexpr size_t kMaxScansOrSortsPerCluster = 4;
 
 bool isSort(const Stage& stage) {
   return stage.reduction && stage.reduction->reducer == Reducer::Sorted;
 }
 
-/// Makes the nest of one box of a group.
+/// Makes the nest of one box of a cluster.
 class NestBuilder {
  public:
-  NestBuilder(const StageGroup& group, const Regions::Box& box, Assumptions& assume)
-      : group_(&group), assume_(&assume) {
-    const Exprs& variables = group.regions.variables();
+  NestBuilder(const StageCluster& cluster, const Regions::Box& box, Assumptions& assume)
+      : cluster_(&cluster), assume_(&assume) {
+    const Exprs& variables = cluster.regions.variables();
     for (size_t dim = 0; dim < variables.size(); ++dim) {
       point_[variables[dim]] = box.start[dim];
       boxExtents_[variables[dim]] = box.extents[dim];
     }
-    const RowSplit split = group.rowSplit.value_or(splitIntoRows(variables, variables, assume));
+    const RowSplit split = cluster.rowSplit.value_or(splitIntoRows(variables, variables, assume));
     addLoops(split.rows, "i", nest_.rows);
     addLoops(split.columns, "j", nest_.columns);
   }
 
   ReductionNest build() {
     Rewriter toPoint(point_);
-    for (const auto& [stage, indices] : group_->members) {
-      if (group_->update && !stage->isCheck) {
-        const bool isInColumns = !nest_.columns.empty() && group_->addedVariables.empty();
+    for (const auto& [stage, indices] : cluster_->members) {
+      if (cluster_->update && !stage->isCheck) {
+        const bool isInColumns = !nest_.columns.empty() && cluster_->addedVariables.empty();
         Stmts& statements = isInColumns ? nest_.perElement : nest_.perRow;
         statements.push_back(updateAt(*stage, toPoint(indices)));
       } else {
@@ -45,7 +45,7 @@ class NestBuilder {
       }
     }
     inlineProducers();
-    for (const Stage* reduction : group_->reductions) {
+    for (const Stage* reduction : cluster_->reductions) {
       if (!loadsOf(*reduction, nest_).empty()) {  // It may belong to another piece of a join.
         nest_ = computeAt(std::move(nest_), *reduction);
         inlineProducers();
@@ -78,7 +78,7 @@ class NestBuilder {
 
   void inlineProducers() {
     const Exprs before = nest_.expressions();
-    const Exprs after = inlineStages(before, group_->computed, *assume_);
+    const Exprs after = inlineStages(before, cluster_->computed, *assume_);
     ExprMap inlined;
     for (size_t position = 0; position < before.size(); ++position) {
       inlined.emplace(before[position], after[position]);
@@ -87,27 +87,27 @@ class NestBuilder {
     nest_.rewrite(rewriter);
   }
 
-  const StageGroup* group_;
+  const StageCluster* cluster_;
   Assumptions* assume_;
-  ExprMap point_;  ///< The group's variables, in terms of the nest's.
+  ExprMap point_;  ///< The cluster's variables, in terms of the nest's.
   ExprMap boxExtents_;
   ReductionNest nest_;
 };
 
 }  // namespace
 
-Exprs StageGroup::variables() const {
+Exprs StageCluster::variables() const {
   Exprs all = regions.variables();
   all.insert(all.end(), addedVariables.begin(), addedVariables.end());
   return all;
 }
 
-bool StageGroup::writesInput() const {
+bool StageCluster::writesInput() const {
   return std::ranges::any_of(members,
                              [](const Member& each) { return each.stage->write.has_value(); });
 }
 
-bool StageGroup::allowsCuts(const Regions& candidate) const {
+bool StageCluster::allowsCuts(const Regions& candidate) const {
   const auto keepsOrder = [&](const Expr& variable) {
     return !update || variable == regions.variables().front() || separates(variable, *update);
   };
@@ -115,21 +115,22 @@ bool StageGroup::allowsCuts(const Regions& candidate) const {
          std::ranges::all_of(candidate.cutVariables(), keepsOrder);
 }
 
-bool StageGroup::allowsColumns(const std::vector<Digit>& columns) const {
+bool StageCluster::allowsColumns(const std::vector<Digit>& columns) const {
   return !update || std::ranges::all_of(columns, [&](const Digit& digit) {
     return separates(digit.variable, *update);
   });
 }
 
-bool StageGroup::hasRoomToSweep(const Stage& stage) const {
-  if (!sweeps()) {
+bool StageCluster::hasRoomToScanOrSort(const Stage& stage) const {
+  if (!scansOrSorts()) {
     return !rowSplit && !update;
   }
-  return reductions.size() < kMaxSweepsPerGroup && isSort(stage) == isSort(*reductions.front());
+  return reductions.size() < kMaxScansOrSortsPerCluster &&
+         isSort(stage) == isSort(*reductions.front());
 }
 
-KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
-  KernelGroup result{.device = device, .scatters = update.has_value()};
+KernelCluster StageCluster::toKernelCluster(Assumptions& assume) const {
+  KernelCluster result{.device = device, .scatters = update.has_value()};
   std::ranges::transform(members, std::back_inserter(result.stored), &Member::stage);
   for (const auto& [name, stage] : computed) {
     result.computed.push_back(name);
@@ -142,24 +143,24 @@ KernelGroup StageGroup::toKernelGroup(Assumptions& assume) const {
   }
   for (const Regions::Box& box : regions.boxes()) {
     ReductionNest nest = NestBuilder(*this, box, assume).build();
-    if (nest.sweeps && !nest.perRow.empty()) {
+    if (nest.scansOrSorts && !nest.perRow.empty()) {
       result.nests.push_back(Nest{nest.rows, Block{std::exchange(nest.perRow, {})}}.toStmt());
     }
-    if (nest.folds.empty() && !update) {
+    if (nest.reductions.empty() && !update) {
       std::ranges::copy(nest.toPointwiseNests(), std::back_inserter(result.nests));
     } else {
-      result.reductions.push_back(nest);
+      result.reductionNests.push_back(nest);
     }
   }
   return result;
 }
 
-std::vector<std::string> buffersReadBy(const KernelGroup& group) {
-  if (group.stored.front()->call) {
-    return buffersReadBy(*group.stored.front());
+std::vector<std::string> buffersReadBy(const KernelCluster& cluster) {
+  if (cluster.stored.front()->call) {
+    return buffersReadBy(*cluster.stored.front());
   }
-  Exprs values = allExpressionsOf(Block{group.nests});
-  for (const ReductionNest& nest : group.reductions) {
+  Exprs values = allExpressionsOf(Block{cluster.nests});
+  for (const ReductionNest& nest : cluster.reductionNests) {
     std::ranges::copy(nest.expressions(), std::back_inserter(values));
   }
   std::vector<std::string> names;

@@ -10,8 +10,8 @@
 
 namespace fusewire {
 
-/// The stages of one kernel, while grouping decides which they are.
-struct StageGroup {
+/// The stages of one kernel, while clustering decides which they are.
+struct StageCluster {
   /// A stage that is stored or checked here, at indices that reach each of its elements.
   struct Member {
     const Stage* stage;
@@ -34,19 +34,19 @@ struct StageGroup {
   std::optional<Store> update;
 
   Exprs variables() const;
-  /// A check must fail before that, so it needs an earlier group.
+  /// A check must fail before that, so it needs an earlier cluster.
   bool writesInput() const;
 
   /// Whether its reductions are scans or sorts.
-  bool sweeps() const { return !reductions.empty() && reductions.front()->along.has_value(); }
-  bool hasRoomToSweep(const Stage& stage) const;
+  bool scansOrSorts() const { return !reductions.empty() && reductions.front()->along.has_value(); }
+  bool hasRoomToScanOrSort(const Stage& stage) const;
 
   /// Whether the cuts of `candidate` leave every row whole, and all updates in their order.
   bool allowsCuts(const Regions& candidate) const;
   /// The columns of a row are taken together, so no two may update one element.
   bool allowsColumns(const std::vector<Digit>& columns) const;
 
-  KernelGroup toKernelGroup(Assumptions& assume) const;
+  KernelCluster toKernelCluster(Assumptions& assume) const;
 };
 
 /// Whether each cut of `regions` falls between rows.

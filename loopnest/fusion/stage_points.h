@@ -1,6 +1,6 @@
 #pragma once
 
-// Between a stage's indices and the loops of a group, which has none for a size of 1.
+// Between a stage's indices and the loops of a cluster, which has none for a size of 1.
 
 #include <optional>
 #include <vector>

@@ -18,7 +18,7 @@ void StageReads::add(const std::string& buffer, StageRead read) {
   }
   std::vector<StageRead>& reads = found->second;
   const auto same = std::ranges::find_if(reads, [&](const StageRead& other) {
-    return other.group == read.group && other.indices == read.indices;
+    return other.cluster == read.cluster && other.indices == read.indices;
   });
   if (same == reads.end()) {
     reads.push_back(std::move(read));
@@ -28,11 +28,11 @@ void StageReads::add(const std::string& buffer, StageRead read) {
   }
 }
 
-void StageReads::addLoads(const Exprs& values, size_t group, double share) {
+void StageReads::addLoads(const Exprs& values, size_t cluster, double share) {
   for (const Expr& node : postOrder(values)) {
     if (node.op() == Op::Load) {
       const std::span<const Expr> indices = node->loadIndices();
-      add(node->buffer.name, {.group = group,
+      add(node->buffer.name, {.cluster = cluster,
                               .indices = Exprs(indices.begin(), indices.end()),
                               .share = share,
                               .isPredicated = !node->loadPredicate().is(1)});

@@ -10,23 +10,23 @@ namespace fusewire {
 
 /// A place where a stage is read.
 struct StageRead {
-  size_t group = 0;
+  size_t cluster = 0;
   Exprs indices;
-  double share = 1;  ///< Of the group's iterations: a piece of a join has only some of them.
+  double share = 1;  ///< Of the cluster's iterations: a piece of a join has only some of them.
   bool isPredicated = false;
-  bool needsMemory = false;  ///< It is by a sealed group, and has no indices.
+  bool needsMemory = false;  ///< It is by a sealed cluster, and has no indices.
 };
 
-/// Where the groups so far read each stage. Reads of inputs are not kept.
+/// Where the clusters so far read each stage. Reads of inputs are not kept.
 class StageReads {
  public:
   explicit StageReads(const std::vector<Stage>& stages);
 
-  /// Reads by one group at the same indices count as one.
+  /// Reads by one cluster at the same indices count as one.
   void add(const std::string& buffer, StageRead read);
 
   /// Adds a read for each load in `values`.
-  void addLoads(const Exprs& values, size_t group, double share);
+  void addLoads(const Exprs& values, size_t cluster, double share);
 
   /// Removes and returns those of `stage`.
   std::vector<StageRead> take(const Stage& stage);

@@ -102,14 +102,14 @@ Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumption
     return load(moved->second, {indices.begin(), indices.end()}, node->loadPredicate());
   });
   for (Stage& stage : stages) {
-    if (stage.call && stage.call->routine.sliding) {
+    if (stage.call && stage.call->externOp.conv) {
       leaders.emplace(stage.buffer.name, stage.buffer);
     }
     if (leaders.empty()) {
       continue;
     }
     rewriteValues(stage, toNewStrides);
-    if (stage.isCheck || isDraw(stage) || pinned.contains(stage.buffer.name)) {
+    if (stage.isCheck || isRngCall(stage) || pinned.contains(stage.buffer.name)) {
       continue;
     }
     Exprs strides = followingStrides(stage, leaders, assume);

@@ -58,17 +58,17 @@ bool hasDenseLines(const StridedView& view, Assumptions& assume) {
 
 /// Whether the library takes `view` as the operand at `position` of `call`.
 bool suits(const LibraryCall& call, size_t position, const StridedView& view, Assumptions& assume) {
-  const Routine& routine = call.routine;
+  const ExternOp& externOp = call.externOp;
   if (view.strides == call.operands[position].strides) {
     return true;
   }
-  if (routine.draw || position > Routine::kWeights ||
-      (routine.sliding && position == Routine::kSource)) {
+  if (externOp.rng || position > ExternOp::kWeights ||
+      (externOp.conv && position == ExternOp::kSource)) {
     return false;
   }
-  if (routine.sliding) {
+  if (externOp.conv) {
     // ATen would let the weights' layout choose that of the result.
-    return routine.library == Library::OneDnn && routine.sliding->pass != Pass::WeightsGradient &&
+    return externOp.library == Library::OneDnn && externOp.conv->pass != Pass::WeightsGradient &&
            isPaddedArray(view, assume);
   }
   return isPaddedArray(view, assume) && hasDenseLines(view, assume);

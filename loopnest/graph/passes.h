@@ -27,7 +27,7 @@ Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumption
 ///     t0 = conv(x, w)
 ///     t1[i] = t0[i]
 ///     t2[i] = t1[i] + y[i]     ->     t2 = conv+add(x, w, y)
-Stages foldEpilogues(Stages stages, const BufferNames& outputs, bool relaxed);
+Stages fuseEpilogues(Stages stages, const BufferNames& outputs, bool relaxed);
 
 /// Has each call read what its operands are copies of, where the library takes that layout.
 Stages readOperandsInPlace(Stages stages, const BufferNames& outputs, Assumptions& assume);

@@ -27,22 +27,22 @@ struct Epilogue {
 };
 
 /// Adds to `call` what an epilogue does.
-class Folder {
+class PostOpMatcher {
  public:
-  Folder(LibraryCall& call, const Epilogue& epilogue, bool relaxed)
+  PostOpMatcher(LibraryCall& call, const Epilogue& epilogue, bool relaxed)
       : call_(&call), epilogue_(&epilogue), relaxed_(relaxed) {}
 
   /// After a failure the call is of no use.
-  bool fold() {
+  bool match() {
     const Expr& value = epilogue_->value();
     const Expr& result = epilogue_->result;
-    const Routine& routine = call_->routine;
-    if (routine.library != Library::OneDnn || result.dtype() != DType::Float32 ||
-        (routine.sliding && routine.sliding->pass != Pass::Forward)) {
+    const ExternOp& externOp = call_->externOp;
+    if (externOp.library != Library::OneDnn || result.dtype() != DType::Float32 ||
+        (externOp.conv && externOp.conv->pass != Pass::Forward)) {
       return false;
     }
     if (value == hardswish(result) || (relaxed_ && value == relu(result))) {
-      call_->routine.postOps.push_back(value == relu(result) ? PostOp::Relu : PostOp::Hardswish);
+      call_->externOp.postOps.push_back(value == relu(result) ? PostOp::Relu : PostOp::Hardswish);
       return true;
     }
     if (value.op() == Op::Fma) {  // A batch norm.
@@ -66,24 +66,24 @@ class Folder {
     if (!operand.defined() || !isPlainLoad(operand) || operand == epilogue_->result) {
       return false;
     }
-    Routine& routine = call_->routine;
+    ExternOp& externOp = call_->externOp;
     const StridedView& result = call_->result;
     if (const Expr offset = addressOf(operand) - epilogue_->address; offset->uniform) {
       call_->operands.push_back({operand->buffer, offset, result.sizes, result.strides});
-      routine.postOps.push_back(op);
+      externOp.postOps.push_back(op);
       return true;
     }
     // Channels are the result's densest dimension.
-    const Expr& channels = result.sizes[routine.channelDim(result.sizes.size())];
+    const Expr& channels = result.sizes[externOp.channelDim(result.sizes.size())];
     const Expr offset = addressOf(operand) - floorMod(epilogue_->address, channels);
     if (!offset->uniform) {
       return false;
     }
     call_->operands.push_back({operand->buffer, offset, {channels}, {indexConstant(1)}});
-    if (op == PostOp::Add && !routine.hasBias && routine.postOps.empty()) {
-      routine.hasBias = true;
+    if (op == PostOp::Add && !externOp.hasBias && externOp.postOps.empty()) {
+      externOp.hasBias = true;
     } else {
-      routine.postOps.push_back(op);
+      externOp.postOps.push_back(op);
     }
     return true;
   }
@@ -98,8 +98,8 @@ constexpr int kMaxWholeOperands = 2;
 
 bool hasTooLongEpilogue(const LibraryCall& call) {
   constexpr size_t kMaxPostOps = 16;  // oneDNN fails beyond 32.
-  const auto added = call.operands | std::views::drop(Routine::kWeights + 1);
-  return call.routine.postOps.size() > kMaxPostOps ||
+  const auto added = call.operands | std::views::drop(ExternOp::kWeights + 1);
+  return call.externOp.postOps.size() > kMaxPostOps ||
          std::ranges::count(added, call.result.sizes, &StridedView::sizes) > kMaxWholeOperands;
 }
 
@@ -112,9 +112,9 @@ bool hasTooManyWholeLoads(const Piece& epilogue) {
   return std::ranges::count_if(postOrder(epilogue.value), isWholeLoad) > 1 + kMaxWholeOperands;
 }
 
-class EpilogueFolding {
+class EpilogueFusion {
  public:
-  EpilogueFolding(Stages stages, const BufferNames& outputs, bool relaxed)
+  EpilogueFusion(Stages stages, const BufferNames& outputs, bool relaxed)
       : stages_(std::move(stages)),
         outputs_(&outputs),
         readers_(findReaders(stages_, outputs)),
@@ -123,10 +123,10 @@ class EpilogueFolding {
   Stages run() && {
     for (size_t position = 0; position < stages_.size(); ++position) {
       const std::optional<LibraryCall>& call = stages_[position].call;
-      if (call && call->routine.library == Library::Generated) {
+      if (call && call->externOp.library == Library::Generated) {
         inlineIntoEpilogue(position);
-      } else if (call && !call->routine.draw) {  // A draw keeps its layout and its turn.
-        foldInto(position);
+      } else if (call && !call->externOp.rng) {  // A draw keeps its layout and its turn.
+        fuseInto(position);
       }
     }
     return std::move(stages_);
@@ -154,13 +154,13 @@ class EpilogueFolding {
     return Epilogue{position, &reader, address, loads[0]};
   }
 
-  void foldInto(size_t position) {
+  void fuseInto(size_t position) {
     LibraryCall call = stages_[position].call.value();
     std::vector<size_t> chain = {position};
     while (const std::optional<Epilogue> epilogue = findEpilogue(stages_[chain.back()])) {
       const bool isCopy = epilogue->value() == epilogue->result;
       LibraryCall extended = call;
-      if (!isCopy && !Folder(extended, *epilogue, relaxed_).fold()) {
+      if (!isCopy && !PostOpMatcher(extended, *epilogue, relaxed_).match()) {
         return;  // The kernel for this one does the arithmetic before it at no further cost.
       }
       if (hasTooLongEpilogue(extended)) {
@@ -226,8 +226,8 @@ class EpilogueFolding {
 
 }  // namespace
 
-Stages foldEpilogues(Stages stages, const BufferNames& outputs, bool relaxed) {
-  return EpilogueFolding(std::move(stages), outputs, relaxed).run();
+Stages fuseEpilogues(Stages stages, const BufferNames& outputs, bool relaxed) {
+  return EpilogueFusion(std::move(stages), outputs, relaxed).run();
 }
 
 }  // namespace fusewire

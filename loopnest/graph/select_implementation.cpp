@@ -11,12 +11,12 @@ Stages generateDepthwise(Stages stages, const TargetOf& targetOf) {
   std::unordered_map<std::string, Stage*> byName;
   for (Stage& stage : stages) {
     byName.emplace(stage.buffer.name, &stage);
-    if (!stage.call || stage.call->routine.library != Library::OneDnn ||
+    if (!stage.call || stage.call->externOp.library != Library::OneDnn ||
         !suitsDepthwiseKernel(*stage.call, targetOf(stage.device))) {
       continue;
     }
-    stage.call->routine.library = Library::Generated;
-    StridedView& weights = stage.call->operands[Routine::kWeights];
+    stage.call->externOp.library = Library::Generated;
+    StridedView& weights = stage.call->operands[ExternOp::kWeights];
     constexpr std::array<int64_t, 4> kChannelsInnermost = {0, 1, 3, 2};
     weights.strides = weights.buffer.strides = denseStrides(weights.sizes, kChannelsInnermost);
     byName.at(weights.buffer.name)->buffer = weights.buffer;

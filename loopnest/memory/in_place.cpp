@@ -27,14 +27,14 @@ bool copiesOntoItself(const Stmt& nest) {
   return store.value == load(store.buffer, store.indices);
 }
 
-bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
-  const Stage& stored = *group.stored.front();
+bool tryToOverwrite(KernelCluster& cluster, const Stage& dying) {
+  const Stage& stored = *cluster.stored.front();
   if (dying.buffer.dtype != stored.buffer.dtype || dying.device != stored.device ||
       product(dying.sizes) != product(stored.sizes)) {
     return false;
   }
   Stmts nests;
-  for (const Stmt& nest : group.nests) {
+  for (const Stmt& nest : cluster.nests) {
     const std::optional<Stmt> changed = readingItsTarget(nest, dying.buffer.name);
     if (!changed) {
       return false;
@@ -43,7 +43,7 @@ bool tryToOverwrite(KernelGroup& group, const Stage& dying) {
       nests.push_back(*changed);
     }
   }
-  group.nests = std::move(nests);
+  cluster.nests = std::move(nests);
   return true;
 }
 
@@ -65,10 +65,10 @@ std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, c
   return substitute(stmt, std::move(replacements));
 }
 
-Homes reuseInPlace(std::vector<KernelGroup>& groups, const BufferNames& outputs) {
+Homes reuseInPlace(std::vector<KernelCluster>& clusters, const BufferNames& outputs) {
   std::unordered_map<std::string, const Stage*> unread;  // The temporaries that no later one needs.
-  for (const KernelGroup& group : groups) {
-    for (const Stage* stage : group.stored) {
+  for (const KernelCluster& cluster : clusters) {
+    for (const Stage* stage : cluster.stored) {
       if (!outputs.contains(stage->buffer.name)) {
         unread.emplace(stage->buffer.name, stage);
       }
@@ -76,13 +76,13 @@ Homes reuseInPlace(std::vector<KernelGroup>& groups, const BufferNames& outputs)
   }
 
   Homes homes;
-  for (KernelGroup& group : std::views::reverse(groups)) {
-    bool mayOverwrite = group.stored.size() == 1 && !group.stored.front()->write &&
-                        !group.nests.empty() && group.reductions.empty();
-    for (const std::string& name : buffersReadBy(group)) {
+  for (KernelCluster& cluster : std::views::reverse(clusters)) {
+    bool mayOverwrite = cluster.stored.size() == 1 && !cluster.stored.front()->write &&
+                        !cluster.nests.empty() && cluster.reductionNests.empty();
+    for (const std::string& name : buffersReadBy(cluster)) {
       const auto dying = unread.extract(name);
-      if (dying && mayOverwrite && tryToOverwrite(group, *dying.mapped())) {
-        const std::string& target = group.stored.front()->buffer.name;
+      if (dying && mayOverwrite && tryToOverwrite(cluster, *dying.mapped())) {
+        const std::string& target = cluster.stored.front()->buffer.name;
         homes.emplace(name, homes.contains(target) ? homes.at(target) : target);
         mayOverwrite = false;
       }

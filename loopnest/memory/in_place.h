@@ -22,6 +22,6 @@ std::optional<Stmt> redirectLoads(const Stmt& stmt, const std::string& buffer, c
 ///
 ///     for i < n:                     for i < n:
 ///       t1[i] = relu(t0[i])    ->      t1[i] = relu(t1[i])      with t0 at home in t1
-Homes reuseInPlace(std::vector<KernelGroup>& groups, const BufferNames& outputs);
+Homes reuseInPlace(std::vector<KernelCluster>& clusters, const BufferNames& outputs);
 
 }  // namespace fusewire

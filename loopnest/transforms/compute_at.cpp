@@ -16,8 +16,8 @@ Reduction reductionFor(const Expr& element, const Stage& producer, const Reducti
   return termAt(producer, element->loadIndices(), columns, limitsOf(consumer.columns));
 }
 
-Reduction sweepFor(const Expr& element, const Stage& producer, size_t along,
-                   const ReductionNest& consumer) {
+Reduction scanOrSortFor(const Expr& element, const Stage& producer, size_t along,
+                        const ReductionNest& consumer) {
   requireLegal(variablesOf(consumer.columns) == Exprs{element.operand(along)},
                "the columns are not a line of the stage");
   return termAt(producer, element->loadIndices(), {}, {});
@@ -33,16 +33,17 @@ ReductionNest computeAt(ReductionNest consumer, const Stage& producer) {
   requireLegal(!dependentsOf(consumer.results(), loads).contains(element),
                "the load depends on another reduction");
   requireLegal(element->loadPredicate().is(1), "a predicated load may be outside its stage");
-  requireLegal(consumer.folds.empty() || consumer.sweeps == producer.along.has_value(),
+  requireLegal(consumer.reductions.empty() || consumer.scansOrSorts == producer.along.has_value(),
                "sweeps and reductions do not share a nest");
-  consumer.sweeps = producer.along.has_value();
+  consumer.scansOrSorts = producer.along.has_value();
 
-  const Fold fold{producer.along ? sweepFor(element, producer, *producer.along, consumer)
-                                 : reductionFor(element, producer, consumer),
-                  placeholder(producer.buffer.name, element.dtype())};
-  Rewriter useResult(ExprMap{{element, fold.result}});
+  const RowReduction rowReduction{producer.along
+                                      ? scanOrSortFor(element, producer, *producer.along, consumer)
+                                      : reductionFor(element, producer, consumer),
+                                  placeholder(producer.buffer.name, element.dtype())};
+  Rewriter useResult(ExprMap{{element, rowReduction.result}});
   consumer.rewrite(useResult);
-  consumer.folds.insert(consumer.folds.begin(), fold);
+  consumer.reductions.insert(consumer.reductions.begin(), rowReduction);
   return consumer;
 }
 

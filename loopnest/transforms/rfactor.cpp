@@ -48,12 +48,12 @@ class Factoriser {
     partLayout_ = parts == Parts::Outermost ? byPart : byRow;
 
     rest_ = nest;
-    rest_.folds.clear();
-    for (const Fold& fold : nest.folds) {
-      if (canFactor(fold.reduction)) {
-        merge_.folds.push_back({merging(fold.reduction), fold.result});
+    rest_.reductions.clear();
+    for (const RowReduction& rowReduction : nest.reductions) {
+      if (canFactor(rowReduction.reduction)) {
+        merge_.reductions.push_back({merging(rowReduction.reduction), rowReduction.result});
       } else {
-        rest_.folds.push_back(fold);
+        rest_.reductions.push_back(rowReduction);
       }
     }
     moveIndependent(rest_.perElement, partial_.perElement, allResults_);
@@ -88,13 +88,13 @@ class Factoriser {
   };
 
   PartResult ofPart(const Reduction& reduction) {
-    const auto known = std::ranges::find(partial_.folds, reduction, &Fold::reduction);
-    if (known != partial_.folds.end()) {
+    const auto known = std::ranges::find(partial_.reductions, reduction, &RowReduction::reduction);
+    if (known != partial_.reductions.end()) {
       return {known->result, loads_.at(known->result)};
     }
     const Expr result =
         placeholder(name_ + "part" + std::to_string(loads_.size()), reduction.dtype());
-    partial_.folds.push_back({reduction, result});
+    partial_.reductions.push_back({reduction, result});
     return {result, loads_[result] = storeForEachRow(partial_, partLayout_, result)};
   }
 
@@ -174,7 +174,7 @@ class Factoriser {
 
 Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, Parts parts,
                  const std::string& name) {
-  requireLegal(!nest.folds.empty(), "there is no reduction");
+  requireLegal(!nest.reductions.empty(), "there is no reduction");
   return Factoriser(nest, depths, parts, name).result();
 }
 

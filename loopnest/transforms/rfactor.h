@@ -21,8 +21,8 @@ struct Factored {
 enum class Parts : uint8_t { Outermost, Innermost, OutermostButStoredByRow };
 
 /// Makes rows of the column loops at `depths`, whose extents must be uniform. That takes in all
-/// folds whose values need no other fold's result, so a variance and a softmax still read each part
-/// once: the merge moves each part's sum from its own centre or shift to the row's.
+/// reductions whose values need no other reduction's result, so a variance and a softmax still read
+/// each part once: the merge moves each part's sum from its own centre or shift to the row's.
 ///
 ///     for i < n:                             for i < n, k < 4:
 ///       s = sum over k < 4, j < m      ->      p[i, k] = sum over j < m of x[i, k, j]

@@ -21,7 +21,7 @@ enum class Library : uint8_t {
 enum class Pass : uint8_t { Forward, SourceGradient, WeightsGradient };
 
 /// How a convolution's kernel moves. The lists have one entry for each spatial dimension.
-struct Sliding {
+struct ConvParams {
   std::vector<int64_t> stride;
   std::vector<int64_t> padding;
   std::vector<int64_t> dilation;
@@ -57,7 +57,7 @@ constexpr bool takesOperand(PostOp op) {
 }
 
 /// What ATen takes from the default generator. The names in brackets are the call's scalars.
-enum class Draw : uint8_t {
+enum class RngCall : uint8_t {
   // These fill their result, as the in-place operators do.
   Uniform,    ///< (from, to)
   Normal,     ///< (mean, deviation)
@@ -76,26 +76,26 @@ enum class Draw : uint8_t {
 /// A matrix product takes [batch..., M, K] and [batch..., K, N], in which a batch size may be 1,
 /// and its channels are N. A convolution takes what `torch.convolution` does. A bias has one
 /// dimension.
-struct Routine {
+struct ExternOp {
   Library library = Library::Aten;
-  std::optional<Sliding> sliding;  ///< Makes it a convolution.
+  std::optional<ConvParams> conv;  ///< Makes it a convolution.
   std::optional<CudnnSwitches> cudnn;
   bool hasBias = false;
   std::vector<PostOp> postOps;
   /// Makes it a draw, which runs once and in its turn, whether or not anything reads it.
-  std::optional<Draw> draw;
+  std::optional<RngCall> rng;
 
   static constexpr size_t kSource = 0;
   static constexpr size_t kWeights = 1;
   static constexpr size_t kBias = 2;
 
-  size_t channelDim(size_t rank) const { return sliding ? 1 : rank - 1; }
+  size_t channelDim(size_t rank) const { return conv ? 1 : rank - 1; }
   bool allocatesResult() const {
-    return library == Library::Aten && (!draw || *draw >= Draw::DropoutMask);
+    return library == Library::Aten && (!rng || *rng >= RngCall::DropoutMask);
   }
 };
 
 /// Such as "onednn_convolution+bias+add".
-std::string nameOf(const Routine& routine);
+std::string nameOf(const ExternOp& externOp);
 
 }  // namespace fusewire

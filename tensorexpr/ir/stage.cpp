@@ -12,8 +12,8 @@ size_t joinedDimension(const Stage& stage) {
   return std::ranges::mismatch(first, stage.pieces.back().start).in1 - first.begin();
 }
 
-bool isDraw(const Stage& stage) {
-  return stage.call && stage.call->routine.draw;
+bool isRngCall(const Stage& stage) {
+  return stage.call && stage.call->externOp.rng;
 }
 
 Exprs loadsOf(const Stage& stage) {

@@ -36,7 +36,7 @@ struct StridedView {
 };
 
 struct LibraryCall {
-  Routine routine;
+  ExternOp externOp;
   std::vector<StridedView> operands;
   StridedView result;  ///< All of a buffer.
   Exprs scalars;       ///< Uniform.
@@ -86,7 +86,7 @@ struct Stage {
 };
 
 /// Whether `stage` advances a random generator.
-bool isDraw(const Stage& stage);
+bool isRngCall(const Stage& stage);
 
 /// Every load in the expressions of `stage`, once.
 Exprs loadsOf(const Stage& stage);

@@ -72,8 +72,8 @@ Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& term
   return add(std::move(stage));
 }
 
-Tensor Lowering::sweep(TensorType type, int64_t dim,
-                       const std::function<Reduction(const Exprs&)>& term) {
+Tensor Lowering::scanOrSort(TensorType type, int64_t dim,
+                            const std::function<Reduction(const Exprs&)>& term) {
   const bool hasDims = !type.sizes.empty();
   if (!hasDims || assume().holds(le(type.sizes[dim], 1))) {
     return compute(std::move(type), [&](const Exprs& indices) {
@@ -127,33 +127,34 @@ Tensor Lowering::join(TensorType type, int64_t dim, std::span<const Tensor> part
   return add(std::move(stage));
 }
 
-Tensor Lowering::callLibrary(TensorType type, Routine routine, std::span<const Tensor> operands) {
+Tensor Lowering::callLibrary(TensorType type, ExternOp externOp, std::span<const Tensor> operands) {
   const auto whole = [](const Buffer& buffer, const Exprs& sizes) {
     return StridedView{buffer, indexConstant(0), sizes, buffer.strides};
   };
   Stage stage = makeStage(std::move(type));
-  stage.call = {.routine = std::move(routine), .result = whole(stage.buffer, stage.sizes)};
+  stage.call = {.externOp = std::move(externOp), .result = whole(stage.buffer, stage.sizes)};
   for (const Tensor& operand : operands) {
     stage.call->operands.push_back(whole(operand.storage().contents, operand.sizes()));
   }
   return add(std::move(stage));
 }
 
-Tensor Lowering::draw(TensorType type, Draw kind, Exprs scalars, std::span<const Tensor> operands) {
+Tensor Lowering::callRng(TensorType type, RngCall kind, Exprs scalars,
+                         std::span<const Tensor> operands) {
   if (Stage stage = makeStage(type); isEmpty(stage)) {
     return add(std::move(stage));
   }
-  Tensor result = callLibrary(std::move(type), {.draw = kind}, operands);
+  Tensor result = callLibrary(std::move(type), {.rng = kind}, operands);
   stages_.back().call.value().scalars = std::move(scalars);
   return result;
 }
 
 RandomStream Lowering::newRandomStream(Device device) {
   const auto isSeed = [&](const Stage& stage) {
-    return stage.call && stage.call->routine.draw == Draw::Bits && stage.device == device;
+    return stage.call && stage.call->externOp.rng == RngCall::Bits && stage.device == device;
   };
   if (std::ranges::none_of(stages_, isSeed)) {
-    draw({DType::Int64, device, {indexConstant(2)}, {indexConstant(1)}}, Draw::Bits, {});
+    callRng({DType::Int64, device, {indexConstant(2)}, {indexConstant(1)}}, RngCall::Bits, {});
   }
   const Buffer& seed = std::ranges::find_if(stages_, isSeed)->buffer;
   return {load(seed, {indexConstant(0)}), load(seed, {indexConstant(1)}) + randomStreams_++};
@@ -175,10 +176,10 @@ void Lowering::check(Device device, const Exprs& sizes, const Formula& condition
   }
 }
 
-void Lowering::bet(const Exprs& sizes, const Formula& condition) {
-  refuseUnless(takesBets_, "it has met values that only ATen treats as eager does");
+void Lowering::speculate(const Exprs& sizes, const Formula& condition) {
+  refuseUnless(maySpeculate_, "it has met values that only ATen treats as eager does");
   check(Device(), sizes, condition);
-  hasBets_ = true;
+  speculates_ = true;
 }
 
 void Lowering::replaceContents(const Tensor& target, const Tensor& contents) {
@@ -191,7 +192,7 @@ void Lowering::writeInput(const Tensor& target, const Tensor& contents) {
   if (!storage.written) {
     writtenInputs_.push_back(target.base());
   } else if (storage.written->layout != target.layout()) {
-    throw Cut("it writes to another part of an input that was written");
+    throw GraphBreak("it writes to another part of an input that was written");
   }
   storage.written = {target.layout(), contents.storage().contents};
 }

@@ -17,7 +17,7 @@ struct TensorType {
 };
 
 /// The state of torch and of the machine that changes how an operator is lowered.
-struct Ambient {
+struct GlobalState {
   DType defaultFloat = DType::Float32;
   bool cpuAutocast = false;
   bool cudaAutocast = false;
@@ -32,7 +32,7 @@ struct Ambient {
 
   bool autocasts(Device device) const { return device.isCpu() ? cpuAutocast : cudaAutocast; }
 
-  bool operator==(const Ambient&) const = default;
+  bool operator==(const GlobalState&) const = default;
 };
 
 /// A term of the element at `kept`. `reduced` has an index for each extent of the reduction.
@@ -57,11 +57,11 @@ struct Update {
 /// Collects the stages of a subgraph while its operators are lowered, in order.
 class Lowering {
  public:
-  Lowering(Assumptions& assumptions, Ambient ambient)
-      : assumptions_(&assumptions), ambient_(ambient) {}
+  Lowering(Assumptions& assumptions, GlobalState globalState)
+      : assumptions_(&assumptions), globalState_(globalState) {}
 
   Assumptions& assume() const { return *assumptions_; }
-  const Ambient& ambient() const { return ambient_; }
+  const GlobalState& globalState() const { return globalState_; }
 
   /// A fresh tensor. `element` is called at once, or not at all if the tensor is empty, and its
   /// result is cast to the tensor's dtype.
@@ -76,7 +76,8 @@ class Lowering {
 
   /// A fresh tensor that scans or sorts the lines along `dim`, as `Stage::along` says. `term` takes
   /// an element's indices.
-  Tensor sweep(TensorType type, int64_t dim, const std::function<Reduction(const Exprs&)>& term);
+  Tensor scanOrSort(TensorType type, int64_t dim,
+                    const std::function<Reduction(const Exprs&)>& term);
 
   /// A fresh tensor that starts as `initial`, and then takes `update` at all indices within
   /// `extents`. Values are cast to its dtype.
@@ -89,10 +90,11 @@ class Lowering {
 
   /// A fresh tensor that a library computes. Each operand is a copy, made for this call in a layout
   /// that the library takes. Scheduling drops the copies whose originals serve as well.
-  Tensor callLibrary(TensorType type, Routine routine, std::span<const Tensor> operands);
+  Tensor callLibrary(TensorType type, ExternOp externOp, std::span<const Tensor> operands);
 
   /// A fresh tensor that ATen draws, unless it is empty. Operands are as for `callLibrary`.
-  Tensor draw(TensorType type, Draw kind, Exprs scalars, std::span<const Tensor> operands = {});
+  Tensor callRng(TensorType type, RngCall kind, Exprs scalars,
+                 std::span<const Tensor> operands = {});
 
   /// Random bits that nothing else in this call or in another uses. A plan draws one seed for each
   /// device, from which all its streams follow.
@@ -103,10 +105,10 @@ class Lowering {
   void check(Device device, const Exprs& sizes, const Formula& condition);
 
   /// A `check` on the CPU for which eager does not raise, but which the lowering needs in order to
-  /// be right. A plan that loses a bet is made again with `refuseBets`.
-  void bet(const Exprs& sizes, const Formula& condition);
-  void refuseBets() { takesBets_ = false; }
-  bool hasBets() const { return hasBets_; }
+  /// be right. A plan that speculates wrongly is made again with `forbidSpeculation`.
+  void speculate(const Exprs& sizes, const Formula& condition);
+  void forbidSpeculation() { maySpeculate_ = false; }
+  bool speculates() const { return speculates_; }
 
   /// Makes `contents` those of the storage of `target`, which this lowering made. `contents` is
   /// fresh, and has the dtype and the layout of the storage's own tensor.
@@ -129,12 +131,12 @@ class Lowering {
   Tensor add(Stage stage);
 
   Assumptions* assumptions_;
-  Ambient ambient_;
+  GlobalState globalState_;
   std::vector<Stage> stages_;
   std::vector<Tensor> writtenInputs_;
   int64_t randomStreams_ = 0;
-  bool takesBets_ = true;
-  bool hasBets_ = false;
+  bool maySpeculate_ = true;
+  bool speculates_ = false;
 };
 
 }  // namespace fusewire

@@ -24,7 +24,7 @@ Expr readWritten(const Storage& storage, const PendingWrite& written, const Layo
     return load(written.contents, indices);
   }
   if (written.layout != storage.layout || written.contents.strides != storage.layout.strides) {
-    throw Cut("it reads an input that was written");
+    throw GraphBreak("it reads an input that was written");
   }
   const Expr start = layout.offset - storage.layout.offset;
   return readStageAt(written.contents, storage.layout.sizes,

@@ -155,8 +155,9 @@ void writeEach(Call& call, const Spelling& spelling, size_t count) {
 
 Lower forEachItem(std::string_view name) {
   return [spelling = spellingOf(name)](Call& call) {
-    const Ambient& ambient = call.lowering().ambient();
-    refuseUnless(!ambient.cpuAutocast && !ambient.cudaAutocast, "autocast may change its dtype");
+    const GlobalState& globalState = call.lowering().globalState();
+    refuseUnless(!globalState.cpuAutocast && !globalState.cudaAutocast,
+                 "autocast may change its dtype");
     const size_t count = itemCount(call);
     if (!call.isInPlace()) {
       return computeEach(call, spelling, count);

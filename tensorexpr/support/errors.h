@@ -19,7 +19,7 @@ class Refusal : public std::runtime_error {
 };
 
 /// A refusal of an operator that can be compiled, but only in a plan that starts with it.
-class Cut : public Refusal {
+class GraphBreak : public Refusal {
  public:
   using Refusal::Refusal;
 };

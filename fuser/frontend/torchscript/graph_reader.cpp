@@ -131,8 +131,8 @@ class GraphReader {
   /// Returns the position of its last instruction, which defines the outputs of the `If`.
   size_t readBranch(Block* block) {
     Instruction exit{.outputs = idsOf(block->owningNode()->outputs())};
-    if (const Node* obstacle = findObstacleIn(block)) {
-      exit.name = obstacle->kind().toQualString();
+    if (const Node* unfusible = findUnfusibleIn(block)) {
+      exit.name = unfusible->kind().toQualString();
       for (Node* node : block->nodes()) {
         std::ranges::copy(usedBy(node), std::back_inserter(exit.inputs));
       }
@@ -145,15 +145,15 @@ class GraphReader {
   }
 
   /// An unfusible node, if there is one. The groups that the pass made around it are not to blame.
-  const Node* findObstacleIn(const Block* block) const {
-    const Node* obstacle = nullptr;
+  const Node* findUnfusibleIn(const Block* block) const {
+    const Node* unfusible = nullptr;
     for (const Node* node : block->nodes()) {
-      const bool isOpen = obstacle == nullptr || isGroupNode(obstacle);
+      const bool isOpen = unfusible == nullptr || isGroupNode(unfusible);
       if (isOpen && !isConstantNode(node) && roleOf(node, *options_) == NodeRole::Unfusible) {
-        obstacle = node;
+        unfusible = node;
       }
     }
-    return obstacle;
+    return unfusible;
   }
 
   size_t add(Instruction instruction, Node* node) {

@@ -65,15 +65,15 @@ bool mayOverlapAny(const at::Tensor& tensor, c10::ArrayRef<c10::IValue> others) 
 
 /// Runs `group`, and leaves each output in the tensor that `destinationFor` gives for it.
 void runWithDestinations(Group& group, c10::ArrayRef<c10::IValue> inputs, size_t outputCount,
-                         const OutputOffers& destinationFor) {
+                         const PreallocatedOutputs& destinationFor) {
   const torch::jit::Graph& graph = group.graph();
   TORCH_CHECK(inputs.size() == graph.inputs().size(), "The graph takes ", graph.inputs().size(),
               " inputs, not ", inputs.size());
   TORCH_CHECK(outputCount == graph.outputs().size(), "The graph has ", graph.outputs().size(),
               " outputs, not ", outputCount);
 
-  const OutputOffers offers = [&](size_t position, c10::IntArrayRef sizes, c10::ScalarType dtype,
-                                  c10::Device device) {
+  const PreallocatedOutputs preallocated = [&](size_t position, c10::IntArrayRef sizes,
+                                               c10::ScalarType dtype, c10::Device device) {
     const at::Tensor destination = destinationFor(position, sizes, dtype, device);
     if (!isPlainTensor(destination) || mayOverlapAny(destination, inputs)) {
       return at::Tensor();
@@ -82,7 +82,7 @@ void runWithDestinations(Group& group, c10::ArrayRef<c10::IValue> inputs, size_t
     return destination;
   };
   torch::jit::Stack results(inputs.begin(), inputs.end());
-  group.run(results, &offers);
+  group.run(results, &preallocated);
 
   for (c10::IValue& result : results) {
     TORCH_CHECK(result.isTensor(), "Only tensors can be written into given memory");

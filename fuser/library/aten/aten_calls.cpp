@@ -25,25 +25,25 @@ at::Tensor borrow(const ArrayView& view, Device device) {
   return tensorOn(std::move(storage), view.dtype, sizes, strides);
 }
 
-at::Tensor convolve(const Sliding& sliding, const std::optional<CudnnSwitches>& cudnn,
+at::Tensor convolve(const ConvParams& conv, const std::optional<CudnnSwitches>& cudnn,
                     const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
   if (!cudnn) {
-    return at::convolution(source, weights, bias, sliding.stride, sliding.padding, sliding.dilation,
-                           sliding.isTransposed, sliding.outputPadding, sliding.groups);
+    return at::convolution(source, weights, bias, conv.stride, conv.padding, conv.dilation,
+                           conv.isTransposed, conv.outputPadding, conv.groups);
   }
-  return at::_convolution(source, weights, bias, sliding.stride, sliding.padding, sliding.dilation,
-                          sliding.isTransposed, sliding.outputPadding, sliding.groups,
-                          cudnn->benchmark, cudnn->deterministic, cudnn->enabled, cudnn->allowTf32);
+  return at::_convolution(source, weights, bias, conv.stride, conv.padding, conv.dilation,
+                          conv.isTransposed, conv.outputPadding, conv.groups, cudnn->benchmark,
+                          cudnn->deterministic, cudnn->enabled, cudnn->allowTf32);
 }
 
 /// `own` is the operand whose gradient is wanted.
-at::Tensor convolutionGradient(const Sliding& sliding, const at::Tensor& first,
+at::Tensor convolutionGradient(const ConvParams& conv, const at::Tensor& first,
                                const at::Tensor& second, const at::Tensor& own) {
-  const bool isOfSource = sliding.pass == Pass::SourceGradient;
+  const bool isOfSource = conv.pass == Pass::SourceGradient;
   const auto gradients = at::convolution_backward(
       isOfSource ? first : second, isOfSource ? own : first, isOfSource ? second : own,
-      std::nullopt, sliding.stride, sliding.padding, sliding.dilation, sliding.isTransposed,
-      sliding.outputPadding, sliding.groups, {isOfSource, !isOfSource, false});
+      std::nullopt, conv.stride, conv.padding, conv.dilation, conv.isTransposed, conv.outputPadding,
+      conv.groups, {isOfSource, !isOfSource, false});
   return isOfSource ? std::get<0>(gradients) : std::get<1>(gradients);
 }
 
@@ -52,16 +52,17 @@ at::Tensor multiply(const at::Tensor& source, const at::Tensor& weights, const a
 }
 
 /// A product or a convolution.
-at::Tensor combine(const Routine& routine, const at::Tensor& source,
+at::Tensor combine(const ExternOp& externOp, const at::Tensor& source,
                    std::span<const ArrayView> operands) {
   const Device device = fromTorch(source.device());
-  const at::Tensor weights = borrow(operands[Routine::kWeights], device);
-  if (routine.sliding && routine.sliding->pass != Pass::Forward) {
-    return convolutionGradient(*routine.sliding, source, weights, borrow(operands.back(), device));
+  const at::Tensor weights = borrow(operands[ExternOp::kWeights], device);
+  if (externOp.conv && externOp.conv->pass != Pass::Forward) {
+    return convolutionGradient(*externOp.conv, source, weights, borrow(operands.back(), device));
   }
-  const at::Tensor bias = routine.hasBias ? borrow(operands[Routine::kBias], device) : at::Tensor();
-  return routine.sliding ? convolve(*routine.sliding, routine.cudnn, source, weights, bias)
-                         : multiply(source, weights, bias);
+  const at::Tensor bias =
+      externOp.hasBias ? borrow(operands[ExternOp::kBias], device) : at::Tensor();
+  return externOp.conv ? convolve(*externOp.conv, externOp.cudnn, source, weights, bias)
+                       : multiply(source, weights, bias);
 }
 
 bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
@@ -75,7 +76,7 @@ bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
 
 }  // namespace
 
-c10::Storage runAten(const Routine& routine, Device device, std::span<const ArrayView> operands,
+c10::Storage runAten(const ExternOp& externOp, Device device, std::span<const ArrayView> operands,
                      const Scalar* scalars, const ArrayView& wanted) {
   if (!device.isCpu()) {
     requireContext(device);
@@ -84,9 +85,9 @@ c10::Storage runAten(const Routine& routine, Device device, std::span<const Arra
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   const at::Tensor first = operands.empty() ? at::Tensor() : borrow(operands.front(), device);
-  const at::Tensor result = routine.draw
-                                ? runDraw(*routine.draw, scalars, first, borrow(wanted, device))
-                                : combine(routine, first, operands);
+  const at::Tensor result = externOp.rng
+                                ? runRngCall(*externOp.rng, scalars, first, borrow(wanted, device))
+                                : combine(externOp, first, operands);
   if (liesAs(result, wanted)) {
     return result.storage();
   }

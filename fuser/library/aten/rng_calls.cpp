@@ -26,22 +26,22 @@ at::Tensor dropoutStandIn(const at::Tensor& mask, DType dtype, int64_t misalignm
 
 }  // namespace
 
-at::Tensor runDraw(Draw draw, const Scalar* scalars, const at::Tensor& operand,
-                   const at::Tensor& result) {
+at::Tensor runRngCall(RngCall call, const Scalar* scalars, const at::Tensor& operand,
+                      const at::Tensor& result) {
   const auto real = [&](size_t position) { return scalars[position].toDouble(DType::Float64); };
   const auto integer = [&](size_t position) { return scalars[position].bits; };
-  switch (draw) {
-    case Draw::Uniform:
+  switch (call) {
+    case RngCall::Uniform:
       return result.uniform_(real(0), real(1));
-    case Draw::Normal:
+    case RngCall::Normal:
       return result.normal_(real(0), real(1));
-    case Draw::Integers:
+    case RngCall::Integers:
       return result.random_(integer(0), integer(1));
-    case Draw::Bernoulli:
+    case RngCall::Bernoulli:
       return operand.defined() ? result.bernoulli_(operand) : result.bernoulli_(real(0));
-    case Draw::Bits:
+    case RngCall::Bits:
       return result.random_(std::numeric_limits<int64_t>::min(), std::optional<int64_t>());
-    case Draw::DropoutMask: {
+    case RngCall::DropoutMask: {
       const DType dtype = dtypeOfScalarType(integer(1)).value();
       const at::Tensor input = dropoutStandIn(result, dtype, integer(2), integer(3) != 0);
       return std::get<1>(at::native_dropout(input, real(0), /*train=*/true));

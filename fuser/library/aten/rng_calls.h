@@ -15,8 +15,8 @@ namespace fusewire {
 
 /// Fills `result` and returns it. A draw that allocates its result takes only the sizes and strides
 /// of `result`. `operand` is undefined if there is none.
-at::Tensor runDraw(Draw draw, const Scalar* scalars, const at::Tensor& operand,
-                   const at::Tensor& result);
+at::Tensor runRngCall(RngCall call, const Scalar* scalars, const at::Tensor& operand,
+                      const at::Tensor& result);
 
 /// The states that the generators of some devices had when this was made.
 class SavedGenerators {

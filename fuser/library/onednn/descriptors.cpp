@@ -48,23 +48,23 @@ Desc layoutOf(const ArrayView& view, size_t channelDim) {
 }
 
 /// oneDNN has [groups, outputs, inputs, taps...], also for a transposed convolution.
-Desc convolutionWeights(const ArrayView& view, const Sliding& sliding) {
+Desc convolutionWeights(const ArrayView& view, const ConvParams& conv) {
   Dims sizes(view.sizes.begin(), view.sizes.end());
   Dims strides(view.strides.begin(), view.strides.end());
-  sizes[0] /= sliding.groups;
+  sizes[0] /= conv.groups;
   const int64_t groupStride = sizes[0] * strides[0];
-  if (sliding.isTransposed) {
+  if (conv.isTransposed) {
     std::swap(sizes[0], sizes[1]);
     std::swap(strides[0], strides[1]);
   }
-  if (sliding.groups > 1) {
-    sizes.insert(sizes.begin(), sliding.groups);
+  if (conv.groups > 1) {
+    sizes.insert(sizes.begin(), conv.groups);
     strides.insert(strides.begin(), groupStride);
   }
-  if (sliding.parts > 1) {
-    sizes[1] /= sliding.parts;
+  if (conv.parts > 1) {
+    sizes[1] /= conv.parts;
     strides.insert(strides.begin(), sizes[1] * strides[1]);
-    sizes.insert(sizes.begin(), sliding.parts);
+    sizes.insert(sizes.begin(), conv.parts);
   }
   return stridedLayout(view.dtype, sizes, strides, denseOrder(sizes.size(), sizes.size() - 1));
 }
@@ -78,13 +78,13 @@ Desc perChannelLayout(const ArrayView& view, size_t rank, size_t channelDim) {
 
 dnnl::primitive_attr attributesOf(const OneDnnCall& call, const std::vector<Desc>& layouts) {
   using dnnl::algorithm;
-  const Routine& routine = *call.routine;
+  const ExternOp& externOp = *call.externOp;
   dnnl::post_ops postOps;
   if (call.accumulates) {
     postOps.append_sum();
   }
-  size_t next = Routine::kBias + (routine.hasBias ? 1 : 0);
-  for (const PostOp op : routine.postOps) {
+  size_t next = ExternOp::kBias + (externOp.hasBias ? 1 : 0);
+  for (const PostOp op : externOp.postOps) {
     if (takesOperand(op)) {
       postOps.append_binary(op == PostOp::Add ? algorithm::binary_add : algorithm::binary_mul,
                             layouts[next++]);
@@ -102,34 +102,34 @@ dnnl::primitive_attr attributesOf(const OneDnnCall& call, const std::vector<Desc
 }
 
 /// oneDNN counts the elements between two taps.
-Dims gapsOf(const Sliding& sliding) {
+Dims gapsOf(const ConvParams& conv) {
   Dims gaps;
-  for (const int64_t dilation : sliding.dilation) {
+  for (const int64_t dilation : conv.dilation) {
     gaps.push_back(dilation - 1);
   }
   return gaps;
 }
 
-dnnl::primitive_desc findGradientKernel(const Sliding& sliding, const std::vector<Desc>& layouts,
+dnnl::primitive_desc findGradientKernel(const ConvParams& conv, const std::vector<Desc>& layouts,
                                         const dnnl::primitive_attr& attributes) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const bool isOfSource = sliding.pass == Pass::SourceGradient;
-  const Desc& gradient = layouts[isOfSource ? Routine::kSource : Routine::kWeights];
-  const Desc& source = isOfSource ? layouts.back() : layouts[Routine::kSource];
-  const Desc& weights = isOfSource ? layouts[Routine::kWeights] : layouts.back();
-  const Dims gaps = gapsOf(sliding);
+  const bool isOfSource = conv.pass == Pass::SourceGradient;
+  const Desc& gradient = layouts[isOfSource ? ExternOp::kSource : ExternOp::kWeights];
+  const Desc& source = isOfSource ? layouts.back() : layouts[ExternOp::kSource];
+  const Desc& weights = isOfSource ? layouts[ExternOp::kWeights] : layouts.back();
+  const Dims gaps = gapsOf(conv);
   const auto open = [&](const Desc& layout) { return inAnyFormat(layout, source.get_data_type()); };
   const dnnl::convolution_forward::primitive_desc forward(
       cpuEngine(), dnnl::prop_kind::forward_training, kDirect, open(source), open(weights),
-      open(gradient), sliding.stride, gaps, sliding.padding, sliding.padding);
+      open(gradient), conv.stride, gaps, conv.padding, conv.padding);
   if (isOfSource) {
     return dnnl::convolution_backward_data::primitive_desc(
-        cpuEngine(), kDirect, source, weights, gradient, sliding.stride, gaps, sliding.padding,
-        sliding.padding, forward, attributes, kMayBeEmpty);
+        cpuEngine(), kDirect, source, weights, gradient, conv.stride, gaps, conv.padding,
+        conv.padding, forward, attributes, kMayBeEmpty);
   }
   return dnnl::convolution_backward_weights::primitive_desc(
-      cpuEngine(), kDirect, source, weights, gradient, sliding.stride, gaps, sliding.padding,
-      sliding.padding, forward, attributes, kMayBeEmpty);
+      cpuEngine(), kDirect, source, weights, gradient, conv.stride, gaps, conv.padding,
+      conv.padding, forward, attributes, kMayBeEmpty);
 }
 
 }  // namespace
@@ -146,11 +146,11 @@ bool cpuHas(dnnl::cpu_isa instructions) {
 }
 
 Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
-  const Routine& routine = *call.routine;
+  const ExternOp& externOp = *call.externOp;
   const size_t rank = call.result.sizes.size();
-  const size_t channelDim = routine.channelDim(rank);
-  if (routine.sliding && routine.sliding->pass != Pass::Forward) {
-    describeGradient(call, *routine.sliding);
+  const size_t channelDim = externOp.channelDim(rank);
+  if (externOp.conv && externOp.conv->pass != Pass::Forward) {
+    describeGradient(call, *externOp.conv);
     return;
   }
   auto operand = call.operands.begin();
@@ -162,21 +162,21 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
 
   const auto batchLayout = [&](ArrayView view) {
     Dims sizes(view.sizes.begin(), view.sizes.end());
-    sizes.front() = routine.sliding ? images : sizes.front();
+    sizes.front() = externOp.conv ? images : sizes.front();
     view.sizes = sizes;
     return layoutOf(view, channelDim);
   };
 
   add(DNNL_ARG_SRC, batchLayout(*operand));
-  add(DNNL_ARG_WEIGHTS, routine.sliding ? convolutionWeights(*operand, *routine.sliding)
-                                        : layoutOf(*operand, channelDim));
-  if (routine.hasBias) {
+  add(DNNL_ARG_WEIGHTS, externOp.conv ? convolutionWeights(*operand, *externOp.conv)
+                                      : layoutOf(*operand, channelDim));
+  if (externOp.hasBias) {
     add(DNNL_ARG_BIAS,
-        routine.sliding ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
+        externOp.conv ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
   }
   const int firstPostOp = call.accumulates ? 1 : 0;
-  for (int position = 0; position < std::ssize(routine.postOps); ++position) {
-    if (takesOperand(routine.postOps[position])) {
+  for (int position = 0; position < std::ssize(externOp.postOps); ++position) {
+    if (takesOperand(externOp.postOps[position])) {
       add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(firstPostOp + position) | DNNL_ARG_SRC_1,
           operand->sizes.size() == 1 ? perChannelLayout(*operand, rank, channelDim)
                                      : batchLayout(*operand));
@@ -186,48 +186,48 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
   layouts.push_back(batchLayout(call.result));
 }
 
-void Descriptors::describeGradient(const OneDnnCall& call, const Sliding& sliding) {
-  const ArrayView& second = call.operands[Routine::kWeights];
-  layouts.push_back(layoutOf(call.operands[Routine::kSource], 1));
-  if (sliding.pass == Pass::SourceGradient) {
+void Descriptors::describeGradient(const OneDnnCall& call, const ConvParams& conv) {
+  const ArrayView& second = call.operands[ExternOp::kWeights];
+  layouts.push_back(layoutOf(call.operands[ExternOp::kSource], 1));
+  if (conv.pass == Pass::SourceGradient) {
     roles = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
-    layouts.insert(layouts.end(), {convolutionWeights(second, sliding), layoutOf(call.result, 1)});
+    layouts.insert(layouts.end(), {convolutionWeights(second, conv), layoutOf(call.result, 1)});
   } else {
     roles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
-    layouts.insert(layouts.end(), {layoutOf(second, 1), convolutionWeights(call.result, sliding)});
+    layouts.insert(layouts.end(), {layoutOf(second, 1), convolutionWeights(call.result, conv)});
   }
 }
 
 dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
-  const Routine& routine = *call.routine;
-  const Desc& source = layouts[Routine::kSource];
-  const Desc& weights = layouts[Routine::kWeights];
-  const Desc bias = routine.hasBias ? layouts[Routine::kBias] : Desc();
+  const ExternOp& externOp = *call.externOp;
+  const Desc& source = layouts[ExternOp::kSource];
+  const Desc& weights = layouts[ExternOp::kWeights];
+  const Desc bias = externOp.hasBias ? layouts[ExternOp::kBias] : Desc();
   const Desc& result = layouts.back();
   const dnnl::primitive_attr attributes = attributesOf(call, layouts);
-  if (!routine.sliding) {
+  if (!externOp.conv) {
     return dnnl::matmul::primitive_desc(cpuEngine(), source, weights, bias, result, attributes,
                                         kMayBeEmpty);
   }
 
-  const Sliding& sliding = *routine.sliding;
-  if (sliding.pass != Pass::Forward) {
-    return findGradientKernel(sliding, layouts, attributes);
+  const ConvParams& conv = *externOp.conv;
+  if (conv.pass != Pass::Forward) {
+    return findGradientKernel(conv, layouts, attributes);
   }
-  const Dims gaps = gapsOf(sliding);
+  const Dims gaps = gapsOf(conv);
   Dims paddingAfter;
-  for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
-    paddingAfter.push_back(sliding.padding[dim] - sliding.outputPadding[dim]);
+  for (size_t dim = 0; dim < conv.stride.size(); ++dim) {
+    paddingAfter.push_back(conv.padding[dim] - conv.outputPadding[dim]);
   }
   constexpr auto kInference = dnnl::prop_kind::forward_inference;
-  if (sliding.isTransposed) {
+  if (conv.isTransposed) {
     return dnnl::deconvolution_forward::primitive_desc(
         cpuEngine(), kInference, dnnl::algorithm::deconvolution_direct, source, weights, bias,
-        result, sliding.stride, gaps, sliding.padding, paddingAfter, attributes, kMayBeEmpty);
+        result, conv.stride, gaps, conv.padding, paddingAfter, attributes, kMayBeEmpty);
   }
   return dnnl::convolution_forward::primitive_desc(
       cpuEngine(), kInference, dnnl::algorithm::convolution_direct, source, weights, bias, result,
-      sliding.stride, gaps, sliding.padding, paddingAfter, attributes, kMayBeEmpty);
+      conv.stride, gaps, conv.padding, paddingAfter, attributes, kMayBeEmpty);
 }
 
 bool isFast(const dnnl::primitive_desc& kernel) {

@@ -22,7 +22,7 @@ struct Descriptors {
   std::vector<int> roles;  ///< The `DNNL_ARG_` of each.
 
  private:
-  void describeGradient(const OneDnnCall& call, const Sliding& sliding);
+  void describeGradient(const OneDnnCall& call, const ConvParams& conv);
 };
 
 /// The best kernel for `call` that takes these `layouts`, of which some may be left open. It is

@@ -157,11 +157,11 @@ void finishRows(void* context, int64_t begin, int64_t end) {
   const Matrix result = matrixOf(call->result, call->result, position);
   for (int64_t row = begin; row < end; ++row) {
     float* const values = result.at(row, 0);
-    auto operand = call->operands.begin() + Routine::kBias;
-    if (call->routine->hasBias) {
+    auto operand = call->operands.begin() + ExternOp::kBias;
+    if (call->externOp->hasBias) {
       combine(PostOp::Add, values, static_cast<const float*>(operand++->data), result.columns);
     }
-    for (const PostOp op : call->routine->postOps) {
+    for (const PostOp op : call->externOp->postOps) {
       if (takesOperand(op)) {
         combine(op, values, matrixOf(*operand++, call->result, position).at(row, 0),
                 result.columns);
@@ -183,8 +183,8 @@ void multiplyMatrices(void* context, int64_t begin, int64_t end) {
   Batch& batch = *static_cast<Batch*>(context);
   const OneDnnCall& call = *batch.call;
   for (int64_t position = begin; position < end; ++position) {
-    const Matrix source = matrixOf(call.operands[Routine::kSource], call.result, position);
-    const Matrix weights = matrixOf(call.operands[Routine::kWeights], call.result, position);
+    const Matrix source = matrixOf(call.operands[ExternOp::kSource], call.result, position);
+    const Matrix weights = matrixOf(call.operands[ExternOp::kWeights], call.result, position);
     const Matrix result = matrixOf(call.result, call.result, position);
     if (batch.usesDots) {
       multiplyByDots(source, weights, result, call.parallelFor);
@@ -192,7 +192,7 @@ void multiplyMatrices(void* context, int64_t begin, int64_t end) {
                status != dnnl_success) {
       batch.status = status;
     }
-    if (call.routine->hasBias || !call.routine->postOps.empty()) {
+    if (call.externOp->hasBias || !call.externOp->postOps.empty()) {
       Epilogue epilogue{&call, position};
       call.parallelFor(result.rows, kGrainElements / result.columns + 1, finishRows, &epilogue);
     }
@@ -202,12 +202,12 @@ void multiplyMatrices(void* context, int64_t begin, int64_t end) {
 }  // namespace
 
 bool tryGemm(const OneDnnCall& call) {
-  if (call.routine->sliding || call.result.dtype != DType::Float32 ||
+  if (call.externOp->conv || call.result.dtype != DType::Float32 ||
       !denseRowsOf(matrixOf(call.result, call.result))) {
     return false;
   }
-  const Matrix source = matrixOf(call.operands[Routine::kSource], call.result);
-  const Matrix weights = matrixOf(call.operands[Routine::kWeights], call.result);
+  const Matrix source = matrixOf(call.operands[ExternOp::kSource], call.result);
+  const Matrix weights = matrixOf(call.operands[ExternOp::kWeights], call.result);
   Batch batch{&call, suitsDots(call, source, weights)};
   if (!batch.usesDots && !suitsSgemm(call, source, weights)) {
     return false;

@@ -12,13 +12,13 @@ using Desc = dnnl::memory::desc;
 using Format = dnnl::memory::format_tag;
 
 Pass passOf(const OneDnnCall& call) {
-  const std::optional<Sliding>& sliding = call.routine->sliding;
-  return sliding ? sliding->pass : Pass::Forward;
+  const std::optional<ConvParams>& conv = call.externOp->conv;
+  return conv ? conv->pass : Pass::Forward;
 }
 
 /// Where the weights or their gradient are among a call's layouts.
 size_t weightsPosition(const OneDnnCall& call) {
-  return passOf(call) == Pass::WeightsGradient ? call.operands.size() : Routine::kWeights;
+  return passOf(call) == Pass::WeightsGradient ? call.operands.size() : ExternOp::kWeights;
 }
 
 dnnl::primitive_desc kernelWithWeights(const OneDnnCall& call, std::vector<Desc> layouts,
@@ -32,15 +32,14 @@ dnnl::primitive_desc kernelWithWeights(const OneDnnCall& call, std::vector<Desc>
 Format preferredFormat(const OneDnnCall& call) {
   constexpr int64_t kWideBlock = 32;
   constexpr int64_t kColours = 3;
-  const std::span<const int64_t> sizes = call.operands[Routine::kWeights].sizes;
+  const std::span<const int64_t> sizes = call.operands[ExternOp::kWeights].sizes;
   if (call.result.dtype != DType::Float32 || !cpuHas(dnnl::cpu_isa::avx2) ||
       cpuHas(dnnl::cpu_isa::avx512_core) || passOf(call) != Pass::Forward) {
     return Format::any;
   }
-  if (const std::optional<Sliding>& sliding = call.routine->sliding) {
+  if (const std::optional<ConvParams>& conv = call.externOp->conv) {
     const bool readsImage = sizes.size() == 4 && sizes[1] <= kColours;
-    return readsImage && sliding->groups == 1 && !sliding->isTransposed ? Format::Ohwi8o
-                                                                        : Format::any;
+    return readsImage && conv->groups == 1 && !conv->isTransposed ? Format::Ohwi8o : Format::any;
   }
   if (sizes.size() != 2 || call.result.sizes.front() == 1 || sizes[1] < kWideBlock) {
     return Format::any;
@@ -52,7 +51,7 @@ Format preferredFormat(const OneDnnCall& call) {
 /// The fastest, if the weights may have any format.
 dnnl::primitive_desc bestKernel(const OneDnnCall& call, const std::vector<Desc>& layouts) {
   const Desc& weights = layouts[weightsPosition(call)];
-  const auto dtype = layouts[Routine::kSource].get_data_type();
+  const auto dtype = layouts[ExternOp::kSource].get_data_type();
   if (const Format format = preferredFormat(call); format != Format::any) {
     dnnl::primitive_desc preferred =
         kernelWithWeights(call, layouts, {weights.get_dims(), dtype, format});
@@ -67,7 +66,7 @@ dnnl::primitive_desc bestKernel(const OneDnnCall& call, const std::vector<Desc>&
 /// other sizes.
 dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>& layouts,
                                 const dnnl::primitive_desc& best) {
-  for (const Desc& format : formatsInUse(layouts[Routine::kWeights])) {
+  for (const Desc& format : formatsInUse(layouts[ExternOp::kWeights])) {
     dnnl::primitive_desc kernel = kernelWithWeights(call, layouts, format);
     if (kernel && std::string_view(kernel.impl_info_str()) == best.impl_info_str()) {
       return kernel;
@@ -80,7 +79,7 @@ dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>&
 
 int64_t imagesPerRun(const OneDnnCall& call) {
   const int64_t batch = call.result.sizes.front();
-  if (!call.routine->sliding || call.packedCopies == nullptr || batch == 1 ||
+  if (!call.externOp->conv || call.packedCopies == nullptr || batch == 1 ||
       passOf(call) != Pass::Forward) {
     return batch;
   }
@@ -96,17 +95,17 @@ int64_t imagesPerRun(const OneDnnCall& call) {
 }
 
 dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layouts) {
-  const auto dtype = layouts[Routine::kSource].get_data_type();
+  const auto dtype = layouts[ExternOp::kSource].get_data_type();
   dnnl::primitive_desc best = bestKernel(call, layouts);
   // oneDNN has only a slow way to widen weights ahead of a product.
   const bool packs =
-      call.packedCopies != nullptr && layouts[Routine::kWeights].get_data_type() == dtype;
+      call.packedCopies != nullptr && layouts[ExternOp::kWeights].get_data_type() == dtype;
   if (packs && passOf(call) == Pass::Forward && isFast(best) &&
       best.weights_desc().get_inner_nblks() > 0) {
     return keepFormat(call, layouts, best);
   }
   // A product packs and widens its weights piece by piece, which is faster than all at once.
-  if (!call.routine->sliding) {
+  if (!call.externOp->conv) {
     if (dnnl::primitive_desc plain = findKernel(call, layouts); isFast(plain)) {
       return plain;
     }
@@ -114,7 +113,8 @@ dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layo
   if (isFast(best)) {
     return best;
   }
-  for (Desc* layout : {&layouts[Routine::kSource], &layouts[Routine::kWeights], &layouts.back()}) {
+  for (Desc* layout :
+       {&layouts[ExternOp::kSource], &layouts[ExternOp::kWeights], &layouts.back()}) {
     *layout = inAnyFormat(*layout, dtype);
   }
   best = findKernel(call, layouts);

@@ -13,8 +13,8 @@ namespace {
 
 /// A product in half precision rounds its result by far more than a long run errs.
 bool needsSeveralRuns(const OneDnnCall& call) {
-  const int64_t depth = call.operands[Routine::kSource].sizes.back();
-  return !call.routine->sliding && call.operands[Routine::kWeights].dtype == DType::Float32 &&
+  const int64_t depth = call.operands[ExternOp::kSource].sizes.back();
+  return !call.externOp->conv && call.operands[ExternOp::kWeights].dtype == DType::Float32 &&
          termsPerRun(depth) < depth;
 }
 
@@ -25,8 +25,8 @@ void advance(ArrayView& view, size_t dim, int64_t steps) {
 /// Each run of terms adds to the result of those before it, and the last has the epilogue.
 void multiplyInRuns(const OneDnnCall& call) {
   std::vector operands(call.operands.begin(), call.operands.end());
-  ArrayView& source = operands[Routine::kSource];
-  ArrayView& weights = operands[Routine::kWeights];
+  ArrayView& source = operands[ExternOp::kSource];
+  ArrayView& weights = operands[ExternOp::kWeights];
   std::vector sourceSizes(source.sizes.begin(), source.sizes.end());
   std::vector weightsSizes(weights.sizes.begin(), weights.sizes.end());
   source.sizes = sourceSizes;
@@ -35,13 +35,13 @@ void multiplyInRuns(const OneDnnCall& call) {
   const size_t last = sourceSizes.size() - 1;
   const int64_t depth = sourceSizes[last];
   const int64_t terms = termsPerRun(depth);
-  const Routine bare{.library = Library::OneDnn};
+  const ExternOp bare{.library = Library::OneDnn};
   OneDnnCall run = call;
   for (int64_t done = 0; done < depth; done += terms) {
     const bool isLast = done + terms >= depth;
     sourceSizes[last] = weightsSizes[last - 1] = std::min(terms, depth - done);
-    run.routine = isLast ? call.routine : &bare;
-    run.operands = std::span(operands).first(isLast ? operands.size() : Routine::kBias);
+    run.externOp = isLast ? call.externOp : &bare;
+    run.operands = std::span(operands).first(isLast ? operands.size() : ExternOp::kBias);
     run.accumulates = done > 0;
     primitiveFor(run)->run(run);
     advance(source, last, terms);
@@ -66,7 +66,7 @@ void runOneDnn(const OneDnnCall& call) {
       primitiveFor(call)->run(call);
     }
   } catch (const dnnl::error& failure) {
-    throw InternalError("oneDNN failed in " + nameOf(*call.routine) + ": " + failure.what());
+    throw InternalError("oneDNN failed in " + nameOf(*call.externOp) + ": " + failure.what());
   }
 }
 

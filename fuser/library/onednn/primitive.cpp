@@ -101,7 +101,7 @@ void Primitive::runPart(const OneDnnCall& call, int64_t part, char* scratch,
   for (size_t position = 0; position < arrays_.size(); ++position) {
     const Array& array = arrays_[position];
     void* data = static_cast<char*>(viewAt(call, position).data) + part * array.bytesPerRun;
-    if (position == Routine::kWeights && packing_ != nullptr) {
+    if (position == ExternOp::kWeights && packing_ != nullptr) {
       data = findOrPack(*call.packedCopies, data, *packing_, stream);
     }
     handles.given[position].set_data_handle(data);

@@ -19,12 +19,12 @@ size_t estimatedBytes(const OneDnnCall& call) {
   constexpr size_t kConvolutionBytes = size_t{128} << 10;
   // A convolution has code for each way in which its taps can overlap the end of a row.
   constexpr size_t kBytesPerTap = size_t{20} << 10;
-  const std::optional<Sliding>& sliding = call.routine->sliding;
-  if (!sliding) {
+  const std::optional<ConvParams>& conv = call.externOp->conv;
+  if (!conv) {
     return kProductBytes;
   }
   const ArrayView& weights =
-      sliding->pass == Pass::WeightsGradient ? call.result : call.operands[Routine::kWeights];
+      conv->pass == Pass::WeightsGradient ? call.result : call.operands[ExternOp::kWeights];
   return kConvolutionBytes + kBytesPerTap * weights.sizes.back();
 }
 
@@ -32,25 +32,25 @@ size_t estimatedBytes(const OneDnnCall& call) {
 class Key {
  public:
   void describe(const OneDnnCall& call) {
-    const Routine& routine = *call.routine;
+    const ExternOp& externOp = *call.externOp;
     numbers_.assign({call.threads, call.packedCopies != nullptr ? 1 : 0, call.accumulates ? 1 : 0,
-                     routine.hasBias ? 1 : 0});
-    numbers_.push_back(std::ssize(routine.postOps));
-    for (const PostOp op : routine.postOps) {
+                     externOp.hasBias ? 1 : 0});
+    numbers_.push_back(std::ssize(externOp.postOps));
+    for (const PostOp op : externOp.postOps) {
       numbers_.push_back(static_cast<int64_t>(op));
     }
     add(call.result);
     for (const ArrayView& operand : call.operands) {
       add(operand);
     }
-    if (const std::optional<Sliding>& sliding = routine.sliding) {
-      numbers_.push_back(sliding->isTransposed ? -sliding->groups : sliding->groups);
-      numbers_.push_back(sliding->parts);
-      numbers_.push_back(static_cast<int64_t>(sliding->pass));
-      add(sliding->stride);
-      add(sliding->padding);
-      add(sliding->dilation);
-      add(sliding->outputPadding);
+    if (const std::optional<ConvParams>& conv = externOp.conv) {
+      numbers_.push_back(conv->isTransposed ? -conv->groups : conv->groups);
+      numbers_.push_back(conv->parts);
+      numbers_.push_back(static_cast<int64_t>(conv->pass));
+      add(conv->stride);
+      add(conv->padding);
+      add(conv->dilation);
+      add(conv->outputPadding);
     }
   }
 

@@ -12,7 +12,7 @@ namespace fusewire {
 class HostValues {
  public:
   /// Returns false unless the plan's assumptions hold for `call`.
-  bool compute(const HostProgram& program, const Description& call) {
+  bool compute(const HostProgram& program, const InputMetadata& call) {
     if (values_.size() < program.resultCount()) {
       values_.resize(program.resultCount());
     }

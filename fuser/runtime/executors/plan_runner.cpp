@@ -16,14 +16,15 @@
 
 namespace fusewire {
 
-bool PlanRunner::accepts(const Plan& plan, const Describer& call) {
-  return call.description().signature.startsWith(plan.signature) &&
-         host_.compute(plan.host, call.description());
+bool PlanRunner::accepts(const Plan& plan, const MetadataCollector& call) {
+  return call.metadata().signature.startsWith(plan.signature) &&
+         host_.compute(plan.host, call.metadata());
 }
 
-bool PlanRunner::run(const Plan& plan, const Describer& call, const OutputOffers* offers) {
+bool PlanRunner::run(const Plan& plan, const MetadataCollector& call,
+                     const PreallocatedOutputs* preallocated) {
   clear();
-  if (!memory_.prepare(plan, host_, call.tensors().first(plan.inputTensorCount), offers)) {
+  if (!memory_.prepare(plan, host_, call.tensors().first(plan.inputTensorCount), preallocated)) {
     return false;
   }
   const bool passed = performSteps(plan);
@@ -48,7 +49,7 @@ void PlanRunner::clear() {
 }
 
 bool PlanRunner::performSteps(const Plan& plan) {
-  SavedGenerators generators(plan.redrawnDevices);
+  SavedGenerators generators(plan.rngDevicesToRestore);
   bool hasWritten = false;
   try {
     for (const PlannedStep& step : plan.steps) {
@@ -69,14 +70,14 @@ bool PlanRunner::performSteps(const Plan& plan) {
 
 bool PlanRunner::perform(const Plan& plan, const PlannedStep& step) {
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
-    RECORD_USER_SCOPE("fusewire::" + nameOf(call->routine));
+    RECORD_USER_SCOPE("fusewire::" + nameOf(call->externOp));
     failIfInjected(Fault::Library);
     counters.libraryCalls.add();
     operands_.clear();
     for (const PlannedOperand& operand : call->operands) {
       operands_.push_back(viewOf(operand));
     }
-    if (call->routine.library == Library::OneDnn) {
+    if (call->externOp.library == Library::OneDnn) {
       callOneDnn(plan, *call);
     } else if (!callAten(plan, *call)) {
       return false;
@@ -102,11 +103,11 @@ ArrayView PlanRunner::viewOf(const PlannedOperand& operand) const {
 void PlanRunner::callOneDnn(const Plan& plan, const PlannedCall& call) {
   std::shared_ptr<PackedCopies> copies;
   if (call.constantWeights) {
-    const at::Tensor& weights = memory_.tensorOf(call.operands[Routine::kWeights].memory);
+    const at::Tensor& weights = memory_.tensorOf(call.operands[ExternOp::kWeights].memory);
     copies = packedCopiesOf(weights, *call.constantWeights, plan);
   }
   const FixedTeam team;
-  runOneDnn({.routine = &call.routine,
+  runOneDnn({.externOp = &call.externOp,
              .operands = operands_,
              .result = viewOf(call.result),
              .threads = team.size(),
@@ -118,7 +119,7 @@ void PlanRunner::callOneDnn(const Plan& plan, const PlannedCall& call) {
 bool PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {
   c10::Storage result;
   try {
-    result = runAten(call.routine, call.device, operands_, host_.from(call.scalars),
+    result = runAten(call.externOp, call.device, operands_, host_.from(call.scalars),
                      viewOf(call.result));
   } catch (const c10::Error&) {
     if (call.checksOperand()) {
@@ -126,7 +127,7 @@ bool PlanRunner::callAten(const Plan& plan, const PlannedCall& call) {
     }
     throw;
   }
-  if (call.routine.allocatesResult()) {
+  if (call.externOp.allocatesResult()) {
     const MemoryId memory = call.result.memory;
     const PlannedLayout& whole = plan.allocations[memory - plan.inputTensorCount].layout;
     memory_.adopt(memory, tensorOn(std::move(result), call.result.dtype, host_.sizes(whole),

@@ -16,11 +16,12 @@ namespace fusewire {
 class PlanRunner {
  public:
   /// Whether `plan` serves the call, which is described at least as far as the plan looks.
-  bool accepts(const Plan& plan, const Describer& call);
+  bool accepts(const Plan& plan, const MetadataCollector& call);
 
   /// Runs the plan that was last accepted. Returns false if a check failed, or if the inputs cannot
   /// be written as planned. Nothing but offered memory has then been written, and nothing drawn.
-  bool run(const Plan& plan, const Describer& call, const OutputOffers* offers);
+  bool run(const Plan& plan, const MetadataCollector& call,
+           const PreallocatedOutputs* preallocated);
 
   /// The plan's results, to be moved from.
   std::span<c10::IValue> results(const Plan& plan, const Subgraph& subgraph);

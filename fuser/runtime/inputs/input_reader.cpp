@@ -23,52 +23,52 @@ bool holdsDefinedTensor(const c10::IValue& value) {
                           : std::ranges::any_of(itemsOf(value), holdsDefinedTensor);
 }
 
-void InputReader::start(const Frame& frame, const Ambient& ambient) {
+void InputReader::start(const Frame& frame, const GlobalState& globalState) {
   frame_ = &frame;
-  ambient_ = ambient;
+  globalState_ = globalState;
   performed_ = nullptr;
 }
 
-void InputReader::performAll(const Reads& reads) {
-  if (performed_ == &reads) {
+void InputReader::performAll(const GuardSources& sources) {
+  if (performed_ == &sources) {
     return;
   }
   release();
-  describer_.restart(ambient_);
-  for (const Read& read : reads) {
-    perform(read);
+  collector_.restart(globalState_);
+  for (const GuardSource& source : sources) {
+    perform(source);
   }
-  performed_ = &reads;
+  performed_ = &sources;
 }
 
-void InputReader::perform(const Read& read) {
+void InputReader::perform(const GuardSource& source) {
   const c10::IValue* value = nullptr;
-  switch (read.kind) {
-    case Read::Kind::Frame:
-      value = &(*frame_)[read.id];
+  switch (source.kind) {
+    case GuardSource::Kind::Frame:
+      value = &(*frame_)[source.id];
       break;
-    case Read::Kind::Member: {
-      const c10::ArrayRef<c10::IValue> members = membersOf(*values_[read.subject]);
-      value = &keep(read.detail < members.size() ? members[read.detail] : c10::IValue());
+    case GuardSource::Kind::Member: {
+      const c10::ArrayRef<c10::IValue> members = membersOf(*values_[source.subject]);
+      value = &keep(source.detail < members.size() ? members[source.detail] : c10::IValue());
       break;
     }
-    case Read::Kind::Item:
-      value = &keep(itemFor(read));
+    case GuardSource::Kind::Item:
+      value = &keep(itemFor(source));
       break;
-    case Read::Kind::Length:
-      value = &keep(static_cast<int64_t>(itemsOf(*values_[read.subject]).size()));
+    case GuardSource::Kind::Length:
+      value = &keep(static_cast<int64_t>(itemsOf(*values_[source.subject]).size()));
       break;
-    case Read::Kind::Identity:
-      value = &keep(values_[read.subject]->is(*values_[read.detail]));
+    case GuardSource::Kind::Identity:
+      value = &keep(values_[source.subject]->is(*values_[source.detail]));
       break;
-    case Read::Kind::GradMode:
+    case GuardSource::Kind::GradMode:
       value = &keep(c10::GradMode::is_enabled());
       break;
-    case Read::Kind::Defined:
-      value = &keep(holdsDefinedTensor(*values_[read.subject]));
+    case GuardSource::Kind::Defined:
+      value = &keep(holdsDefinedTensor(*values_[source.subject]));
       break;
-    case Read::Kind::Describe:
-      describer_.add(*values_[read.subject], read.origin, read.detail);
+    case GuardSource::Kind::Describe:
+      collector_.add(*values_[source.subject], source.origin, source.detail);
       break;
   }
   values_.push_back(value);
@@ -89,9 +89,9 @@ const c10::IValue& InputReader::keep(c10::IValue value) {
   return *nextKept_++ = std::move(value);
 }
 
-c10::IValue InputReader::itemFor(const Read& read) const {
-  const c10::ArrayRef<c10::IValue> items = itemsOf(*values_[read.subject]);
-  const std::optional<size_t> position = read.positionAmong(items.size(), describer_.description());
+c10::IValue InputReader::itemFor(const GuardSource& source) const {
+  const c10::ArrayRef<c10::IValue> items = itemsOf(*values_[source.subject]);
+  const std::optional<size_t> position = source.positionAmong(items.size(), collector_.metadata());
   return position ? items[*position] : c10::IValue();
 }
 

@@ -20,29 +20,29 @@ bool holdsDefinedTensor(const c10::IValue& value);
 class InputReader {
  public:
   /// For a new segment. `frame` must not change while what was read from it is in use.
-  void start(const Frame& frame, const Ambient& ambient);
+  void start(const Frame& frame, const GlobalState& globalState);
 
   /// Performs just these, unless that is what it did last.
-  void performAll(const Reads& reads);
+  void performAll(const GuardSources& sources);
 
   /// Lets go of all values.
   void release();
 
-  const c10::IValue& operator[](ReadId read) const { return *values_[read]; }
-  const Describer& describer() const { return describer_; }
+  const c10::IValue& operator[](SourceId source) const { return *values_[source]; }
+  const MetadataCollector& collector() const { return collector_; }
   const Frame& frame() const { return *frame_; }
-  const Ambient& ambient() const { return ambient_; }
+  const GlobalState& globalState() const { return globalState_; }
 
  private:
-  void perform(const Read& read);
+  void perform(const GuardSource& source);
   const c10::IValue& keep(c10::IValue value);
-  c10::IValue itemFor(const Read& read) const;
+  c10::IValue itemFor(const GuardSource& source) const;
 
   const Frame* frame_ = nullptr;
-  Ambient ambient_;
-  Describer describer_;
-  const Reads* performed_ = nullptr;
-  std::vector<const c10::IValue*> values_;  ///< By `ReadId`.
+  GlobalState globalState_;
+  MetadataCollector collector_;
+  const GuardSources* performed_ = nullptr;
+  std::vector<const c10::IValue*> values_;  ///< By `SourceId`.
   /// Copies, since another thread may assign to an attribute while kernels read the old tensor.
   std::deque<c10::IValue> kept_;
   std::deque<c10::IValue>::iterator nextKept_ = kept_.begin();

@@ -43,22 +43,22 @@ bool isNvidiaGpu(c10::Device device) {
   return device.is_cuda() && !at::Context::hasROCM();
 }
 
-std::optional<Obstacle> findObstacle(const at::Tensor& tensor) {
+std::optional<FallbackReason> findFallbackReason(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.has_storage()) {
-    return Obstacle::TensorKind;
+    return FallbackReason::TensorKind;
   }
   if (!tensor.is_cpu() && !isNvidiaGpu(tensor.device())) {
-    return Obstacle::Device;
+    return FallbackReason::Device;
   }
   if ((tensor.key_set() | kPlainTensorKeys) != kPlainTensorKeys) {
-    return Obstacle::TensorKind;
+    return FallbackReason::TensorKind;
   }
   if (needsGradient(tensor)) {
-    return Obstacle::Gradient;
+    return FallbackReason::Gradient;
   }
   const auto start = reinterpret_cast<uintptr_t>(tensor.storage().data());
   if ((start == 0 && tensor.numel() > 0) || (start & (tensor.itemsize() - 1)) != 0) {
-    return Obstacle::Memory;
+    return FallbackReason::Memory;
   }
   return std::nullopt;
 }
@@ -71,51 +71,51 @@ bool isListOfOptionalTensors(const c10::IValue& value) {
 
 }  // namespace
 
-std::optional<Ambient> currentAmbient() {
+std::optional<GlobalState> currentGlobalState() {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const std::optional<DType> defaultFloat = fromTorch(c10::get_default_dtype_as_scalartype());
   if ((keys.included_ | c10::default_included_set) != c10::default_included_set || !defaultFloat) {
     return std::nullopt;
   }
-  Ambient ambient{.defaultFloat = *defaultFloat,
-                  .cpuAutocast = !keys.excluded_.has(DispatchKey::AutocastCPU),
-                  .cudaAutocast = !keys.excluded_.has(DispatchKey::AutocastCUDA)};
-  if (ambient.cpuAutocast) {
-    ambient.cpuAutocastType =
+  GlobalState globalState{.defaultFloat = *defaultFloat,
+                          .cpuAutocast = !keys.excluded_.has(DispatchKey::AutocastCPU),
+                          .cudaAutocast = !keys.excluded_.has(DispatchKey::AutocastCUDA)};
+  if (globalState.cpuAutocast) {
+    globalState.cpuAutocastType =
         fromTorch(at::autocast::get_autocast_dtype(at::kCPU)).value_or(DType::Index);
   }
-  if (ambient.cudaAutocast) {
-    ambient.cudaAutocastType =
+  if (globalState.cudaAutocast) {
+    globalState.cudaAutocastType =
         fromTorch(at::autocast::get_autocast_dtype(at::kCUDA)).value_or(DType::Index);
   }
   static const OneDnnSupport kOneDnn = findOneDnnSupport();
-  ambient.usesCudnn = at::globalContext().userEnabledCuDNN();
-  ambient.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
-  ambient.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
-  ambient.cpuHasBFloat16 = kOneDnn.hasBFloat16;
-  ambient.isDeterministic = at::globalContext().deterministicAlgorithms();
-  return ambient;
+  globalState.usesCudnn = at::globalContext().userEnabledCuDNN();
+  globalState.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
+  globalState.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
+  globalState.cpuHasBFloat16 = kOneDnn.hasBFloat16;
+  globalState.isDeterministic = at::globalContext().deterministicAlgorithms();
+  return globalState;
 }
 
 bool isPlainTensor(const at::Tensor& tensor) {
-  return !findObstacle(tensor);
+  return !findFallbackReason(tensor);
 }
 
-void Describer::restart(const Ambient& ambient) {
-  description_.signature.ambient = ambient;
-  description_.signature.tokens.clear();
-  description_.numbers.assign(1, {at::in_parallel_region() ? 1 : at::get_num_threads()});
-  description_.inputs.clear();
+void MetadataCollector::restart(const GlobalState& globalState) {
+  metadata_.signature.globalState = globalState;
+  metadata_.signature.tokens.clear();
+  metadata_.numbers.assign(1, {at::in_parallel_region() ? 1 : at::get_num_threads()});
+  metadata_.inputs.clear();
   tensors_.clear();
 }
 
-void Describer::add(const c10::IValue& value, Origin origin, uint32_t key) {
+void MetadataCollector::add(const c10::IValue& value, Origin origin, uint32_t key) {
   origin_ = origin;
-  description_.inputs.push_back({key, static_cast<uint32_t>(description_.numbers.size())});
+  metadata_.inputs.push_back({key, static_cast<uint32_t>(metadata_.numbers.size())});
   addValue(value);
 }
 
-void Describer::addValue(const c10::IValue& value) {
+void MetadataCollector::addValue(const c10::IValue& value) {
   if (value.isTensor()) {
     addTensor(value.toTensor());
   } else if (value.isInt()) {
@@ -138,31 +138,31 @@ void Describer::addValue(const c10::IValue& value) {
       addToken({.kind = Token::Kind::Character, .count = character});
     }
   } else {
-    addUnsupported(Obstacle::Type);
+    addUnsupported(FallbackReason::Type);
   }
 }
 
-void Describer::addToken(Token token) {
-  description_.signature.tokens.push_back(token.from(origin_));
+void MetadataCollector::addToken(Token token) {
+  metadata_.signature.tokens.push_back(token.from(origin_));
 }
 
-void Describer::addUnsupported(Obstacle obstacle) {
-  addToken({.kind = Token::Kind::Unsupported, .count = static_cast<int32_t>(obstacle)});
+void MetadataCollector::addUnsupported(FallbackReason reason) {
+  addToken({.kind = Token::Kind::Unsupported, .count = static_cast<int32_t>(reason)});
 }
 
-void Describer::addNumber(DType dtype, Scalar value) {
+void MetadataCollector::addNumber(DType dtype, Scalar value) {
   addToken({.kind = Token::Kind::Number, .dtype = dtype});
-  description_.numbers.push_back(value);
+  metadata_.numbers.push_back(value);
 }
 
-void Describer::addList(c10::ArrayRef<c10::IValue> items) {
+void MetadataCollector::addList(c10::ArrayRef<c10::IValue> items) {
   addToken({.kind = Token::Kind::List, .count = static_cast<int32_t>(items.size())});
   for (const c10::IValue& item : items) {
     addValue(item);
   }
 }
 
-void Describer::addDevice(c10::Device device) {
+void MetadataCollector::addDevice(c10::Device device) {
   // The device may be for a branch that is never taken. Asking torch about it would start CUDA, and
   // a process that has done so cannot use it after a fork. ATen starts it if the branch is taken.
   if (isNvidiaGpu(device) && cuda::hasDriverStarted() && at::hasCUDA()) {
@@ -176,18 +176,18 @@ void Describer::addDevice(c10::Device device) {
   if (device.is_cpu()) {
     addToken({.kind = Token::Kind::Device});
   } else {
-    addUnsupported(Obstacle::Device);
+    addUnsupported(FallbackReason::Device);
   }
 }
 
-void Describer::addTensor(const at::Tensor& tensor) {
-  if (const std::optional<Obstacle> obstacle = findObstacle(tensor)) {
-    addUnsupported(*obstacle);
+void MetadataCollector::addTensor(const at::Tensor& tensor) {
+  if (const std::optional<FallbackReason> reason = findFallbackReason(tensor)) {
+    addUnsupported(*reason);
     return;
   }
   const std::optional<DType> dtype = fromTorch(tensor.scalar_type());
   if (!dtype) {
-    addUnsupported(Obstacle::Dtype);
+    addUnsupported(FallbackReason::Dtype);
     return;
   }
   const c10::IntArrayRef sizes = tensor.sizes();
@@ -199,7 +199,7 @@ void Describer::addTensor(const at::Tensor& tensor) {
   addToken(token);
   tensors_.push_back(&tensor);
 
-  std::vector<Scalar>& numbers = description_.numbers;
+  std::vector<Scalar>& numbers = metadata_.numbers;
   for (const int64_t size : sizes) {
     numbers.push_back({size});
   }

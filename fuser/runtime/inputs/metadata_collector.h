@@ -11,33 +11,33 @@
 namespace fusewire {
 
 /// Nothing while a mode of torch must see every operator: tracing, functorch or a dispatch mode.
-std::optional<Ambient> currentAmbient();
+std::optional<GlobalState> currentGlobalState();
 
 /// Whether a kernel may touch the tensor's memory in place of an operator.
 bool isPlainTensor(const at::Tensor& tensor);
 
 /// Describes the inputs of a call, one after another. It keeps its memory from call to call.
-class Describer {
+class MetadataCollector {
  public:
-  void restart(const Ambient& ambient);
+  void restart(const GlobalState& globalState);
 
   /// `value` must outlive the use of `tensors`.
   void add(const c10::IValue& value, Origin origin, uint32_t key);
 
-  const Description& description() const { return description_; }
+  const InputMetadata& metadata() const { return metadata_; }
   /// One for each `Tensor` token.
   std::span<const at::Tensor* const> tensors() const { return tensors_; }
 
  private:
   void addValue(const c10::IValue& value);
   void addToken(Token token);
-  void addUnsupported(Obstacle obstacle);
+  void addUnsupported(FallbackReason reason);
   void addNumber(DType dtype, Scalar value);
   void addList(c10::ArrayRef<c10::IValue> items);
   void addDevice(c10::Device device);
   void addTensor(const at::Tensor& tensor);
 
-  Description description_;
+  InputMetadata metadata_;
   std::vector<const at::Tensor*> tensors_;
   Origin origin_ = Origin::Argument;
 };

@@ -13,8 +13,8 @@ class SnapshotTaker {
  public:
   using ObjectId = CallSnapshot::ObjectId;
 
-  SnapshotTaker(const Subgraph& subgraph, const Ambient& ambient) : subgraph_(&subgraph) {
-    describer_.restart(ambient);
+  SnapshotTaker(const Subgraph& subgraph, const GlobalState& globalState) : subgraph_(&subgraph) {
+    collector_.restart(globalState);
     add(c10::IValue());
   }
 
@@ -27,7 +27,7 @@ class SnapshotTaker {
     for (ObjectId object = 0; object < values_.size(); ++object) {
       addPartsOf(object);
     }
-    snapshot_.everything = describer_.description();
+    snapshot_.everything = collector_.metadata();
     snapshot_.isGradEnabled = c10::GradMode::is_enabled();
     return std::move(snapshot_);
   }
@@ -48,14 +48,14 @@ class SnapshotTaker {
   }
 
   ObjectId add(const c10::IValue& value) {
-    const Description& soFar = describer_.description();
+    const InputMetadata& soFar = collector_.metadata();
     CallSnapshot::Object object{
         .firstToken = soFar.signature.tokens.size(),
         .firstNumber = soFar.numbers.size(),
         .isAbsent = value.isNone() || (value.isTensor() && !value.toTensor().defined()),
         .isByValue = !value.isPtrType(),
         .hasDefinedTensor = holdsDefinedTensor(value)};
-    describer_.add(values_.emplace_back(value), Origin::Argument, /*key=*/0);
+    collector_.add(values_.emplace_back(value), Origin::Argument, /*key=*/0);
     object.endToken = soFar.signature.tokens.size();
     object.endNumber = soFar.numbers.size();
     snapshot_.objects.push_back(std::move(object));
@@ -86,7 +86,7 @@ class SnapshotTaker {
   }
 
   const Subgraph* subgraph_;
-  Describer describer_;
+  MetadataCollector collector_;
   CallSnapshot snapshot_;
   std::deque<c10::IValue> values_;  ///< By `ObjectId`.
   std::unordered_map<const void*, ObjectId> byAddress_;
@@ -95,8 +95,8 @@ class SnapshotTaker {
 }  // namespace
 
 CallSnapshot takeSnapshot(const Subgraph& subgraph, size_t begin, const Frame& frame,
-                          const Ambient& ambient) {
-  SnapshotTaker taker(subgraph, ambient);
+                          const GlobalState& globalState) {
+  SnapshotTaker taker(subgraph, globalState);
   const Program& program = *subgraph.program;
   for (ValueId id = 0; id < frame.size(); ++id) {
     // Each plan of a long program would otherwise pay for all of its literals.

@@ -11,7 +11,8 @@
 namespace fusewire {
 
 bool PlanMemory::prepare(const Plan& plan, const HostValues& host,
-                         std::span<const at::Tensor* const> inputs, const OutputOffers* offers) {
+                         std::span<const at::Tensor* const> inputs,
+                         const PreallocatedOutputs* preallocated) {
   inputs_ = inputs;
   for (const PlannedWrite& write : plan.writes) {
     inputs_[write.input]->mutable_data_ptr();  // A copy-on-write tensor moves now.
@@ -23,7 +24,7 @@ bool PlanMemory::prepare(const Plan& plan, const HostValues& host,
   if (!plan.writes.empty() && !mayWrite(plan, host)) {
     return false;
   }
-  if (!allocate(plan, host, offers)) {
+  if (!allocate(plan, host, preallocated)) {
     clear();
     return false;
   }
@@ -79,8 +80,8 @@ bool PlanMemory::mayWrite(const Plan& plan, const HostValues& host) {
   return true;
 }
 
-at::Tensor PlanMemory::findOffer(const Plan& plan, const HostValues& host, MemoryId memory,
-                                 const OutputOffers& offers) const {
+at::Tensor PlanMemory::findPreallocated(const Plan& plan, const HostValues& host, MemoryId memory,
+                                        const PreallocatedOutputs& preallocated) const {
   const auto output = std::ranges::find_if(plan.results, [&](const PlannedResult& result) {
     return result.kind == PlannedResult::Kind::Tensor && result.index == memory;
   });
@@ -89,24 +90,26 @@ at::Tensor PlanMemory::findOffer(const Plan& plan, const HostValues& host, Memor
     return {};
   }
   const PlannedAllocation& needed = plan.allocations[memory - inputs_.size()];
-  at::Tensor offer = offers(output - plan.results.begin(), host.sizes(needed.layout),
-                            toTorch(needed.dtype), toTorch(needed.device));
+  at::Tensor given = preallocated(output - plan.results.begin(), host.sizes(needed.layout),
+                                  toTorch(needed.dtype), toTorch(needed.device));
   // GPU kernels count on the alignment of a fresh tensor.
   const bool fits =
-      offer.defined() && offer.strides() == host.strides(needed.layout) &&
-      (offer.is_cpu() || reinterpret_cast<uintptr_t>(offer.data_ptr()) % kTrackedAlignment == 0);
-  return fits ? offer : at::Tensor();
+      given.defined() && given.strides() == host.strides(needed.layout) &&
+      (given.is_cpu() || reinterpret_cast<uintptr_t>(given.data_ptr()) % kTrackedAlignment == 0);
+  return fits ? given : at::Tensor();
 }
 
-bool PlanMemory::allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers) {
+bool PlanMemory::allocate(const Plan& plan, const HostValues& host,
+                          const PreallocatedOutputs* preallocated) {
   for (const PlannedAllocation& planned : plan.allocations) {
     if (planned.isMadeByAten) {
       addresses_.push_back(nullptr);
       allocations_.emplace_back();
       continue;
     }
-    at::Tensor tensor =
-        offers == nullptr ? at::Tensor() : findOffer(plan, host, addresses_.size(), *offers);
+    at::Tensor tensor = preallocated == nullptr
+                            ? at::Tensor()
+                            : findPreallocated(plan, host, addresses_.size(), *preallocated);
     if (!tensor.defined()) {
       const PlannedLayout& layout = planned.layout;
       try {

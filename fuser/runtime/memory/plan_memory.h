@@ -13,8 +13,8 @@ namespace fusewire {
 
 /// Offers memory for the group's output at `position`. A kernel writes there if its strides are
 /// right. An undefined tensor offers nothing.
-using OutputOffers = std::function<at::Tensor(size_t position, c10::IntArrayRef sizes,
-                                              c10::ScalarType dtype, c10::Device device)>;
+using PreallocatedOutputs = std::function<at::Tensor(size_t position, c10::IntArrayRef sizes,
+                                                     c10::ScalarType dtype, c10::Device device)>;
 
 /// What each `MemoryId` of a plan stands for in one call. It keeps its lists from call to call.
 class PlanMemory {
@@ -23,7 +23,7 @@ class PlanMemory {
   /// false, holding none, if the inputs cannot be written as planned or if memory is short. ATen
   /// takes memory in smaller pieces and later, so it may still manage.
   bool prepare(const Plan& plan, const HostValues& host, std::span<const at::Tensor* const> inputs,
-               const OutputOffers* offers);
+               const PreallocatedOutputs* preallocated);
 
   void* addressOf(MemoryId memory) const { return addresses_[memory]; }
   /// Of an input or an allocation.
@@ -49,10 +49,10 @@ class PlanMemory {
 
   /// Whether the inputs take writes, and none overlaps what is written of another.
   bool mayWrite(const Plan& plan, const HostValues& host);
-  at::Tensor findOffer(const Plan& plan, const HostValues& host, MemoryId memory,
-                       const OutputOffers& offers) const;
+  at::Tensor findPreallocated(const Plan& plan, const HostValues& host, MemoryId memory,
+                              const PreallocatedOutputs& preallocated) const;
   // These return false if memory is short.
-  bool allocate(const Plan& plan, const HostValues& host, const OutputOffers* offers);
+  bool allocate(const Plan& plan, const HostValues& host, const PreallocatedOutputs* preallocated);
   bool borrowWorkspaces(const Plan& plan, const HostValues& host);
 
   std::span<const at::Tensor* const> inputs_;

@@ -2,44 +2,46 @@
 
 namespace fusewire {
 
-std::span<c10::IValue> Assembler::assemble(const Handover& handover, std::span<c10::IValue> results,
-                                           const InputReader& inputs, const Subgraph& subgraph) {
+std::span<c10::IValue> OutputBuilder::build(const OutputSpec& outputSpec,
+                                            std::span<c10::IValue> results,
+                                            const InputReader& inputs, const Subgraph& subgraph) {
   clear();
-  for (const Handover::Object& object : handover.objects) {
+  for (const OutputSpec::Object& object : outputSpec.objects) {
     switch (object.kind) {
-      case Handover::Object::Kind::Result:
+      case OutputSpec::Object::Kind::Result:
         objects_.push_back(std::move(results[object.index]));
         break;
-      case Handover::Object::Kind::Read:
+      case OutputSpec::Object::Kind::GuardSource:
         objects_.push_back(inputs[object.index]);
         break;
-      case Handover::Object::Kind::Text:
+      case OutputSpec::Object::Kind::Text:
         objects_.emplace_back(object.text);
         break;
-      case Handover::Object::Kind::Tuple:
+      case OutputSpec::Object::Kind::Tuple:
         objects_.push_back(makeTuple(object, subgraph));
         break;
     }
   }
-  for (const Handover::Append& append : handover.appends) {
+  for (const OutputSpec::Append& append : outputSpec.appends) {
     inputs[append.list].toList().push_back(objects_[append.item]);
   }
-  for (const Handover::ObjectId value : handover.values) {
+  for (const OutputSpec::ObjectId value : outputSpec.values) {
     values_.push_back(objects_[value]);
   }
   objects_.clear();
   return values_;
 }
 
-void Assembler::clear() {
+void OutputBuilder::clear() {
   objects_.clear();
   values_.clear();
 }
 
-c10::IValue Assembler::makeTuple(const Handover::Object& tuple, const Subgraph& subgraph) const {
+c10::IValue OutputBuilder::makeTuple(const OutputSpec::Object& tuple,
+                                     const Subgraph& subgraph) const {
   std::vector<c10::IValue> items;
   items.reserve(tuple.items.size());
-  for (const Handover::ObjectId item : tuple.items) {
+  for (const OutputSpec::ObjectId item : tuple.items) {
     items.push_back(objects_[item]);
   }
   const c10::TypePtr& type = subgraph.values[tuple.index]->type();

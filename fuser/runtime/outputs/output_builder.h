@@ -8,18 +8,18 @@
 
 namespace fusewire {
 
-/// Carries out handovers. It keeps its memory from call to call.
-class Assembler {
+/// Carries out output specs. It keeps its memory from call to call.
+class OutputBuilder {
  public:
-  /// Does the appends, and returns the handover's values, to be moved from. It takes `results`.
-  std::span<c10::IValue> assemble(const Handover& handover, std::span<c10::IValue> results,
-                                  const InputReader& inputs, const Subgraph& subgraph);
+  /// Does the appends, and returns the output spec's values, to be moved from. It takes `results`.
+  std::span<c10::IValue> build(const OutputSpec& outputSpec, std::span<c10::IValue> results,
+                               const InputReader& inputs, const Subgraph& subgraph);
 
   /// Lets go of all values.
   void clear();
 
  private:
-  c10::IValue makeTuple(const Handover::Object& tuple, const Subgraph& subgraph) const;
+  c10::IValue makeTuple(const OutputSpec::Object& tuple, const Subgraph& subgraph) const;
 
   std::vector<c10::IValue> objects_;
   std::vector<c10::IValue> values_;

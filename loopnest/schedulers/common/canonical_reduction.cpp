@@ -16,12 +16,12 @@ constexpr int64_t kManyElements = 1 << 18;
 /// Of a strided access that is different in each row, against one that stays in cache.
 constexpr int kStreamWeight = 8;
 
-/// All the work of `nest` as statements, with a store for each operand of a fold. They mean
+/// All the work of `nest` as statements, with a store for each operand of a reduction. They mean
 /// nothing if run, but let what analyses and rewrites statements serve here too.
 Stmts asStatements(const ReductionNest& nest) {
   Stmts all;
-  for (const Fold& fold : nest.folds) {
-    for (const Expr& operand : fold.reduction.operands) {
+  for (const RowReduction& rowReduction : nest.reductions) {
+    for (const Expr& operand : rowReduction.reduction.operands) {
       all.emplace_back(
           Store{Buffer::flat("operand", operand.dtype()), {indexConstant(0)}, operand});
     }
@@ -34,8 +34,8 @@ Stmts asStatements(const ReductionNest& nest) {
 /// The inverse.
 void takeStatements(std::span<const Stmt> all, ReductionNest& nest) {
   auto next = all.begin();
-  for (Fold& fold : nest.folds) {
-    for (Expr& operand : fold.reduction.operands) {
+  for (RowReduction& rowReduction : nest.reductions) {
+    for (Expr& operand : rowReduction.reduction.operands) {
       operand = next++->as<Store>()->value;
     }
   }
@@ -96,7 +96,7 @@ int strideCostAlong(const For& loop, const ReductionNest& nest) {
 
 ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume, bool keepsRows) {
   takeStatements(statementsOf(flattenBuffers(Block{asStatements(nest)})), nest);
-  if (!nest.sweeps) {
+  if (!nest.scansOrSorts) {
     canonicalizeLoops(nest.columns, nest, assume);
   }
   if (!keepsRows) {
@@ -138,7 +138,8 @@ std::vector<Access> accessesAlongRow(const ReductionNest& nest) {
   std::erase_if(accesses, [&](const Access& access) {
     return countLoopsOf(access.address(), nest.columns) == 0;
   });
-  // The loads of the folds are the ones to please, since there may be several passes over them.
+  // The loads of the reductions are the ones to please, since there may be several passes over
+  // them.
   std::ranges::stable_partition(accesses, [](const Access& access) { return !access.isStore(); });
   return accesses;
 }

@@ -10,7 +10,7 @@
 namespace fusewire {
 
 /// Over flat buffers, with the rows and the columns each as `canonicalize` leaves a nest. The
-/// columns of a sweep stay as they are, and with `keepsRows` the rows do.
+/// columns of a scan or a sort stay as they are, and with `keepsRows` the rows do.
 ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume, bool keepsRows = false);
 
 /// Whether neighbouring rows, rather than neighbouring columns, should share a vector.

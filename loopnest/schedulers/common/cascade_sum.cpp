@@ -21,33 +21,34 @@ size_t extraLevelsFor(const Reduction& reduction, int64_t maxSteps) {
 
 }  // namespace
 
-Cascade::Cascade(const RowPass& pass, Layout layout, int64_t maxSteps, const std::string& name)
+CascadeSum::CascadeSum(const RowPass& pass, Layout layout, int64_t maxSteps,
+                       const std::string& name)
     : pass_(&pass), layout_(std::move(layout)) {
-  for (const Fold& fold : pass.folds) {
-    topLevel_ = std::max(topLevel_, extraLevelsFor(fold.reduction, maxSteps));
+  for (const RowReduction& rowReduction : pass.reductions) {
+    topLevel_ = std::max(topLevel_, extraLevelsFor(rowReduction.reduction, maxSteps));
   }
-  for (const Fold& fold : pass.folds) {
+  for (const RowReduction& rowReduction : pass.reductions) {
     Exprs& levels = accumulators_.emplace_back();
-    while (levels.size() <= (fold.reduction.addsFloats() ? topLevel_ : 0)) {
-      const DType dtype = levels.empty() ? fold.reduction.dtype() : DType::Float64;
+    while (levels.size() <= (rowReduction.reduction.addsFloats() ? topLevel_ : 0)) {
+      const DType dtype = levels.empty() ? rowReduction.reduction.dtype() : DType::Float64;
       buffers_.push_back(Buffer::flat(name + "sum" + std::to_string(buffers_.size()), dtype));
       levels.push_back(load(buffers_.back(), {layout_.slot}));
     }
   }
 }
 
-Stmt Cascade::run(std::vector<For> columns) const {
+Stmt CascadeSum::run(std::vector<For> columns) const {
   Block start;
   for (size_t position = 0; position < accumulators_.size(); ++position) {
-    const Expr identity = pass_->folds[position].reduction.identity();
+    const Expr identity = pass_->reductions[position].reduction.identity();
     start.statements.emplace_back(assign(total(position), cast(total(position).dtype(), identity)));
   }
   for (For& loop : columns) {
-    loop.kind = pass_->folds.empty() ? loop.kind : LoopKind::Serial;
+    loop.kind = pass_->reductions.empty() ? loop.kind : LoopKind::Serial;
   }
   Block body{pass_->perElement};
   for (size_t position = 0; position < accumulators_.size(); ++position) {
-    const Reduction& reduction = pass_->folds[position].reduction;
+    const Reduction& reduction = pass_->reductions[position].reduction;
     const Expr& sum = accumulators_[position].front();
     body.statements.emplace_back(assign(sum, reduction.combine(sum, reduction.term())));
   }
@@ -57,7 +58,7 @@ Stmt Cascade::run(std::vector<For> columns) const {
 }
 
 /// `loop` adds to the first level. What this returns adds to `level`.
-Stmt Cascade::runInBlocks(const Stmt& loop, size_t level) const {
+Stmt CascadeSum::runInBlocks(const Stmt& loop, size_t level) const {
   if (level == 0) {
     return layout_.innermostLoop(loop);
   }
@@ -69,7 +70,7 @@ Stmt Cascade::runInBlocks(const Stmt& loop, size_t level) const {
   return isOneBlock ? runBlock(loop) : atDepth(splitClamped(loop, columns), 1, runBlock);
 }
 
-Stmt Cascade::clear(size_t level) const {
+Stmt CascadeSum::clear(size_t level) const {
   Block block;
   for (const Exprs& levels : accumulators_) {
     if (levels.size() > 1) {
@@ -79,7 +80,7 @@ Stmt Cascade::clear(size_t level) const {
   return layout_.forEachSlot(block);
 }
 
-Stmt Cascade::addToNextLevel(size_t level) const {
+Stmt CascadeSum::addToNextLevel(size_t level) const {
   Block block;
   for (const Exprs& levels : accumulators_) {
     if (levels.size() > 1) {

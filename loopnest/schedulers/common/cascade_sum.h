@@ -11,7 +11,7 @@ namespace fusewire {
 ///
 /// A sum of floats takes a few terms at a time in its own dtype, and adds each such block to a sum
 /// in float64. Its error then hardly grows with the length of the row.
-class Cascade {
+class CascadeSum {
  public:
   /// How a schedule runs statements that depend on the slot.
   struct Layout {
@@ -22,14 +22,14 @@ class Cascade {
   };
 
   /// No slot takes more than `maxSteps` terms.
-  Cascade(const RowPass& pass, Layout layout, int64_t maxSteps, const std::string& name);
+  CascadeSum(const RowPass& pass, Layout layout, int64_t maxSteps, const std::string& name);
 
   const std::vector<Buffer>& buffers() const { return buffers_; }
 
   /// The whole pass over `columns`, apart from what it does before them.
   Stmt run(std::vector<For> columns) const;
 
-  /// After that, a slot's share of the fold at `position`. It may have a wider dtype.
+  /// After that, a slot's share of the reduction at `position`. It may have a wider dtype.
   Expr total(size_t position) const { return accumulators_[position].back(); }
 
  private:
@@ -40,7 +40,7 @@ class Cascade {
   const RowPass* pass_;
   Layout layout_;
   size_t topLevel_ = 0;
-  /// For each fold, from the level that takes its terms up. An exact fold has just one.
+  /// For each reduction, from the level that takes its terms up. An exact reduction has just one.
   std::vector<Exprs> accumulators_;
   std::vector<Buffer> buffers_;
 };

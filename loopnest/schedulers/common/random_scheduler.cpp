@@ -96,9 +96,9 @@ class RandomScheduler {
 
 }  // namespace
 
-ScheduledGroup scheduleRandomly(const Stmts& nests, const Target& target, uint64_t seed) {
+ScheduledCluster scheduleRandomly(const Stmts& nests, const Target& target, uint64_t seed) {
   RandomScheduler scheduler(seed);
-  ScheduledGroup result;
+  ScheduledCluster result;
   for (const Stmt& nest : fuseAlike(nests)) {
     const Stmt body = target.isGpu ? scheduler.forGpu(nest) : scheduler.forCpu(nest);
     result.kernels.push_back({{.condition = boolConstant(true), .body = body}});
@@ -106,8 +106,8 @@ ScheduledGroup scheduleRandomly(const Stmts& nests, const Target& target, uint64
   return result;
 }
 
-ScheduledGroup factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
-                              uint64_t seed) {
+ScheduledCluster factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
+                                uint64_t seed) {
   std::mt19937_64 random(seed);
   return scheduler.scheduleInChunks(nest, 2 + static_cast<int64_t>(random() % kLargestFactor));
 }

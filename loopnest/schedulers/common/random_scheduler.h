@@ -7,12 +7,12 @@
 
 namespace fusewire {
 
-/// Applies random transforms to a group's nests, passing over those that are refused. A wrong
+/// Applies random transforms to a cluster's nests, passing over those that are refused. A wrong
 /// result then shows a fault in a transform, in its legality check or in a back end.
-ScheduledGroup scheduleRandomly(const Stmts& nests, const Target& target, uint64_t seed);
+ScheduledCluster scheduleRandomly(const Stmts& nests, const Target& target, uint64_t seed);
 
 /// Factors `nest` into chunks of a random size, and leaves the parts to `scheduler`.
-ScheduledGroup factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
-                              uint64_t seed);
+ScheduledCluster factorRandomly(const ReductionNest& nest, ReductionScheduler& scheduler,
+                                uint64_t seed);
 
 }  // namespace fusewire

@@ -6,23 +6,23 @@
 
 namespace fusewire {
 
-ScheduledGroup ReductionScheduler::schedule(const ReductionNest& nest) {
-  if (nest.folds.empty()) {
+ScheduledCluster ReductionScheduler::schedule(const ReductionNest& nest) {
+  if (nest.reductions.empty()) {
     const Stmts nests = nest.toPointwiseNests();
-    return nests.empty() ? ScheduledGroup() : schedulePointwise(nests);
+    return nests.empty() ? ScheduledCluster() : schedulePointwise(nests);
   }
   const ReductionNest canonical = canonicalize(nest, assume());
   if (hasShortColumnsInsideRows(canonical, assume())) {
     const size_t innermost = canonical.columns.size() - 1;
     const Factored factored = rfactor(canonical, {innermost}, Parts::Innermost, freshName());
-    ScheduledGroup result = schedule(factored.partial);
+    ScheduledCluster result = schedule(factored.partial);
     result.append(scheduleAfterParts(factored));
     return result;
   }
   return scheduleCanonical(canonical);
 }
 
-ScheduledGroup ReductionScheduler::scheduleInChunks(const ReductionNest& nest, int64_t chunk) {
+ScheduledCluster ReductionScheduler::scheduleInChunks(const ReductionNest& nest, int64_t chunk) {
   const ReductionNest canonical = canonicalize(nest, assume());
   return scheduleChunks(canonical, choosesOuter(canonical), chunk);
 }
@@ -31,11 +31,11 @@ bool ReductionScheduler::choosesOuter(const ReductionNest& nest) const {
   return isOuterReduction(nest, assume());
 }
 
-ScheduledGroup ReductionScheduler::scheduleCanonical(const ReductionNest& nest) {
+ScheduledCluster ReductionScheduler::scheduleCanonical(const ReductionNest& nest) {
   const bool isOuter = choosesOuter(nest);
   const auto [longestWhole, chunk] = chooseChunking(nest, isOuter);
   const Expr isLong = gt(iterationsOf(nest.columns), longestWhole);
-  ScheduledGroup result;
+  ScheduledCluster result;
   if (!isLong.is(1)) {
     result.append(scheduleRows({nest, isOuter, longestWhole, nest.columns.back().extent}), ~isLong);
   }
@@ -45,8 +45,8 @@ ScheduledGroup ReductionScheduler::scheduleCanonical(const ReductionNest& nest) 
   return result;
 }
 
-ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, bool isOuter,
-                                                  int64_t chunk) {
+ScheduledCluster ReductionScheduler::scheduleChunks(const ReductionNest& nest, bool isOuter,
+                                                    int64_t chunk) {
   // A chunk holds whole inner loops as long as those are short enough.
   size_t depth = nest.columns.size() - 1;
   Expr inside = indexConstant(1);
@@ -57,15 +57,15 @@ ScheduledGroup ReductionScheduler::scheduleChunks(const ReductionNest& nest, boo
   // Rows that are neighbours in memory stay neighbours in time.
   const Parts parts = isOuterReduction(nest, assume()) ? partsOfOuterRows() : Parts::Innermost;
   const Factored factored = rfactorChunks(nest, depth, factor, parts, freshName());
-  ScheduledGroup result = scheduleRows(
+  ScheduledCluster result = scheduleRows(
       {.nest = factored.partial, .isOuter = isOuter, .run = nest.columns.back().extent});
   result.append(scheduleAfterParts(factored));
   return result;
 }
 
-ScheduledGroup ReductionScheduler::scheduleAfterParts(const Factored& factored) {
+ScheduledCluster ReductionScheduler::scheduleAfterParts(const Factored& factored) {
   const ReductionNest merge = canonicalize(factored.merge, assume());
-  ScheduledGroup result = scheduleRows(
+  ScheduledCluster result = scheduleRows(
       {.nest = merge, .isOuter = choosesOuter(merge), .run = merge.columns.back().extent});
   result.append(schedule(factored.rest));
   result.append({.scratch = factored.scratch});

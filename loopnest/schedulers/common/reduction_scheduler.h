@@ -19,10 +19,10 @@ class ReductionScheduler {
   virtual ~ReductionScheduler() = default;
 
   /// It makes no assumption. Where lengths are symbolic, each kernel has a condition on them.
-  ScheduledGroup schedule(const ReductionNest& nest);
+  ScheduledCluster schedule(const ReductionNest& nest);
 
   /// Likewise, but in chunks of about `chunk` elements whatever the length.
-  ScheduledGroup scheduleInChunks(const ReductionNest& nest, int64_t chunk);
+  ScheduledCluster scheduleInChunks(const ReductionNest& nest, int64_t chunk);
 
  protected:
   /// A canonical nest, to be run without splitting its rows.
@@ -44,17 +44,17 @@ class ReductionScheduler {
   virtual bool choosesOuter(const ReductionNest& nest) const;
   virtual Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const = 0;
   virtual Parts partsOfOuterRows() const { return Parts::Outermost; }
-  virtual ScheduledGroup scheduleRows(const Rows& rows) = 0;
-  virtual ScheduledGroup schedulePointwise(const Stmts& nests) = 0;
+  virtual ScheduledCluster scheduleRows(const Rows& rows) = 0;
+  virtual ScheduledCluster schedulePointwise(const Stmts& nests) = 0;
 
   const Assumptions& assume() const { return *assume_; }
   std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
 
  private:
-  ScheduledGroup scheduleCanonical(const ReductionNest& nest);
-  ScheduledGroup scheduleChunks(const ReductionNest& nest, bool isOuter, int64_t chunk);
+  ScheduledCluster scheduleCanonical(const ReductionNest& nest);
+  ScheduledCluster scheduleChunks(const ReductionNest& nest, bool isOuter, int64_t chunk);
   /// The merge and the rest.
-  ScheduledGroup scheduleAfterParts(const Factored& factored);
+  ScheduledCluster scheduleAfterParts(const Factored& factored);
 
   std::string scratchPrefix_;
   const Assumptions* assume_;

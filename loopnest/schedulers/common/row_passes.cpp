@@ -10,7 +10,7 @@
 namespace fusewire {
 namespace {
 
-/// The folds and statements of `nest`, unchanged, each in its pass.
+/// The reductions and statements of `nest`, unchanged, each in its pass.
 std::vector<RowPass> sortIntoPasses(const ReductionNest& nest) {
   std::vector<RowPass> passes;
   std::unordered_map<Expr, size_t> firstPassWith;
@@ -24,10 +24,10 @@ std::vector<RowPass> sortIntoPasses(const ReductionNest& nest) {
     passes.resize(std::max(passes.size(), pass + 1));
     return pass;
   };
-  for (const Fold& fold : nest.folds) {
-    const size_t pass = passFor(fold.reduction.operands);
-    passes[pass].folds.push_back(fold);
-    firstPassWith[fold.result] = pass + 1;
+  for (const RowReduction& rowReduction : nest.reductions) {
+    const size_t pass = passFor(rowReduction.reduction.operands);
+    passes[pass].reductions.push_back(rowReduction);
+    firstPassWith[rowReduction.result] = pass + 1;
   }
   for (const Stmt& statement : nest.perElement) {
     const size_t pass = passFor(allExpressionsOf(statement));
@@ -43,8 +43,8 @@ std::vector<RowPass> sortIntoPasses(const ReductionNest& nest) {
 /// What `pass` evaluates for each column.
 Exprs rootsOf(const RowPass& pass) {
   Exprs roots = allExpressionsOf(Block{pass.perElement});
-  for (const Fold& fold : pass.folds) {
-    roots.push_back(fold.reduction.operands.front());
+  for (const RowReduction& rowReduction : pass.reductions) {
+    roots.push_back(rowReduction.reduction.operands.front());
   }
   return roots;
 }
@@ -57,8 +57,8 @@ void rewriteAll(Stmts& statements, Rewriter& rewriter) {
 
 void rewriteLoop(RowPass& pass, Rewriter& rewriter) {
   rewriteAll(pass.perElement, rewriter);
-  for (Fold& fold : pass.folds) {
-    fold.reduction.operands = rewriter(fold.reduction.operands);
+  for (RowReduction& rowReduction : pass.reductions) {
+    rowReduction.reduction.operands = rewriter(rowReduction.reduction.operands);
   }
 }
 
@@ -74,9 +74,10 @@ class PassSplitter {
 
   RowPasses split() && {
     for (RowPass& pass : result_.passes) {
-      for (Fold& fold : pass.folds) {
+      for (RowReduction& rowReduction : pass.reductions) {
         // From here on it is the term that counts, which a later pass may share.
-        fold.reduction = {combinerOf(fold.reduction.reducer), {fold.reduction.term()}};
+        rowReduction.reduction = {combinerOf(rowReduction.reduction.reducer),
+                                  {rowReduction.reduction.term()}};
       }
     }
     hoistRowValues();
@@ -104,9 +105,10 @@ class PassSplitter {
       }
       Rewriter useAll(locals);
       rewriteLoop(pass, useAll);
-      for (Fold& fold : pass.folds) {
-        const Expr local = addLocal(result_.rowValues, fold.result.dtype(), result_.rowSlot);
-        locals.emplace(std::exchange(fold.result, local), local);
+      for (RowReduction& rowReduction : pass.reductions) {
+        const Expr local =
+            addLocal(result_.rowValues, rowReduction.result.dtype(), result_.rowSlot);
+        locals.emplace(std::exchange(rowReduction.result, local), local);
       }
     }
   }
@@ -154,8 +156,8 @@ class PassSplitter {
 
 Stmt RowPass::workPerElement() const {
   Block work{perElement};
-  for (const Fold& fold : folds) {
-    work.statements.emplace_back(assign(fold.result, fold.reduction.term()));
+  for (const RowReduction& rowReduction : reductions) {
+    work.statements.emplace_back(assign(rowReduction.result, rowReduction.reduction.term()));
   }
   return work;
 }
@@ -163,8 +165,8 @@ Stmt RowPass::workPerElement() const {
 void RowPass::rewrite(Rewriter& rewriter) {
   rewriteAll(before, rewriter);
   rewriteLoop(*this, rewriter);
-  for (Fold& fold : folds) {
-    fold.result = rewriter(fold.result);
+  for (RowReduction& rowReduction : reductions) {
+    rowReduction.result = rewriter(rowReduction.result);
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// A reduction nest as the steps that one row takes, on any device. Each fold and each statement
-// goes in the first pass that has the results it needs.
+// A reduction nest as the steps that one row takes, on any device. Each reduction and each
+// statement goes in the first pass that has the results it needs.
 
 #include <cstdint>
 #include <string>
@@ -13,13 +13,14 @@ namespace fusewire {
 
 struct RowPass {
   Stmts before;      ///< Once for the row.
-  Stmts perElement;  ///< Then for each column, with the terms of the folds.
+  Stmts perElement;  ///< Then for each column, with the terms of the reductions.
   /// Each result is a load of local memory, which the pass must store.
-  std::vector<Fold> folds;
+  std::vector<RowReduction> reductions;
 
-  bool hasLoop() const { return !perElement.empty() || !folds.empty(); }
+  bool hasLoop() const { return !perElement.empty() || !reductions.empty(); }
 
-  /// `perElement`, and then a store of each fold's term to its result. For analyses, not to run.
+  /// `perElement`, and then a store of each reduction's term to its result. For analyses, not to
+  /// run.
   Stmt workPerElement() const;
 
   /// Applies `rewriter` to all its expressions, the results included.

@@ -6,11 +6,11 @@
 
 namespace fusewire {
 
-ScheduledGroup scheduleSweeps(const ReductionNest& nest, const Target& target,
-                              const Assumptions& assume) {
+ScheduledCluster scheduleScansOrSorts(const ReductionNest& nest, const Target& target,
+                                      const Assumptions& assume) {
   const ReductionNest canonical = canonicalize(nest, assume);
   Stmt body;
-  if (nest.folds.front().reduction.reducer == Reducer::Sorted) {
+  if (nest.reductions.front().reduction.reducer == Reducer::Sorted) {
     body = target.isGpu ? scheduleGpuSorts(canonical) : scheduleCpuSorts(canonical, target, assume);
   } else {
     body = target.isGpu ? scheduleGpuScans(canonical, assume)
@@ -19,11 +19,11 @@ ScheduledGroup scheduleSweeps(const ReductionNest& nest, const Target& target,
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
 }
 
-std::vector<std::vector<Fold>> groupByKey(const std::vector<Fold>& sorts) {
-  std::vector<std::vector<Fold>> groups;
-  for (const Fold& sort : sorts) {
+std::vector<std::vector<RowReduction>> groupByKey(const std::vector<RowReduction>& sorts) {
+  std::vector<std::vector<RowReduction>> groups;
+  for (const RowReduction& sort : sorts) {
     const Exprs& operands = sort.reduction.operands;
-    const auto canShareRanks = [&](const Fold& earlier) {
+    const auto canShareRanks = [&](const RowReduction& earlier) {
       return earlier.reduction.operands.front() == operands.front() &&
              !contains(operands.back(), earlier.result);
     };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Schedules for a nest that `sweeps`, and has no statements for whole rows.
+// Schedules for a nest that `scansOrSorts`, and has no statements for whole rows.
 
 #include "loopnest/analysis/reduction_nest.h"
 #include "loopnest/schedulers/common/scheduled_cluster.h"
@@ -10,8 +10,8 @@
 namespace fusewire {
 
 /// One kernel, by one of the schedules below.
-ScheduledGroup scheduleSweeps(const ReductionNest& nest, const Target& target,
-                              const Assumptions& assume);
+ScheduledCluster scheduleScansOrSorts(const ReductionNest& nest, const Target& target,
+                                      const Assumptions& assume);
 
 // These take a canonical nest.
 
@@ -25,7 +25,7 @@ Stmt scheduleCpuSorts(const ReductionNest& nest, const Target& target, const Ass
 Stmt scheduleGpuSorts(const ReductionNest& nest);
 
 /// Consecutive sorts by one key, such as those of values and of their positions.
-std::vector<std::vector<Fold>> groupByKey(const std::vector<Fold>& sorts);
+std::vector<std::vector<RowReduction>> groupByKey(const std::vector<RowReduction>& sorts);
 
 /// Whether `other`, a key at another position of a line, goes before `own`.
 Expr goesBefore(const Expr& other, const Expr& own, const Expr& otherIsEarlier);

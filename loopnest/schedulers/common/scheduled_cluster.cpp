@@ -2,7 +2,7 @@
 
 namespace fusewire {
 
-void ScheduledGroup::append(const ScheduledGroup& later, const Expr& condition) {
+void ScheduledCluster::append(const ScheduledCluster& later, const Expr& condition) {
   for (Variants variants : later.kernels) {
     for (Variant& variant : variants) {
       variant.condition = condition & variant.condition;

@@ -7,8 +7,8 @@
 
 namespace fusewire {
 
-/// What a scheduler makes of a group's nests.
-struct ScheduledGroup {
+/// What a scheduler makes of a cluster's nests.
+struct ScheduledCluster {
   struct Variant {
     Expr condition;  ///< Uniform.
     Stmt body;       ///< Over flat buffers.
@@ -20,7 +20,7 @@ struct ScheduledGroup {
   std::vector<Scratch> scratch;  ///< To come from the workspace.
 
   /// Adds the kernels of `later`, for the calls in which `condition` holds.
-  void append(const ScheduledGroup& later, const Expr& condition = boolConstant(true));
+  void append(const ScheduledCluster& later, const Expr& condition = boolConstant(true));
 };
 
 }  // namespace fusewire

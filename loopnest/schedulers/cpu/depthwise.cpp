@@ -44,11 +44,11 @@ Stmt repeat(const std::string& name, const Expr& extent,
 
 class DepthwiseScheduler {
  public:
-  DepthwiseScheduler(const Stage& stage, const LibraryCall& call, const Sliding& sliding,
+  DepthwiseScheduler(const Stage& stage, const LibraryCall& call, const ConvParams& conv,
                      const Target& target)
       : stage_(&stage),
         call_(&call),
-        sliding_(&sliding),
+        conv_(&conv),
         lanes_(lanesFor(target)),
         lane_(loopVariable("lane", indexConstant(lanes_))),
         width_(blockWidth(call.result.sizes[kWidth])),
@@ -85,8 +85,8 @@ class DepthwiseScheduler {
     return even.integer().value_or(kMaxBlockWidth);
   }
 
-  const StridedView& source() const { return call_->operands[Routine::kSource]; }
-  const StridedView& weights() const { return call_->operands[Routine::kWeights]; }
+  const StridedView& source() const { return call_->operands[ExternOp::kSource]; }
+  const StridedView& weights() const { return call_->operands[ExternOp::kWeights]; }
   int64_t taps() const { return weights().sizes[kWidth].integer().value_or(0); }
   Expr slot(const Expr& position) const { return position * lanes_ + lane_; }
 
@@ -98,9 +98,9 @@ class DepthwiseScheduler {
   }
 
   Stmt computeRow(const Expr& image, const Expr& row) const {
-    const int64_t step = width_ * sliding_->stride[1];
-    const int64_t reach = step - sliding_->stride[1] + (taps() - 1) * sliding_->dilation[1];
-    const int64_t padding = sliding_->padding[1];
+    const int64_t step = width_ * conv_->stride[1];
+    const int64_t reach = step - conv_->stride[1] + (taps() - 1) * conv_->dilation[1];
+    const int64_t padding = conv_->padding[1];
     const Expr count = ceilDiv(call_->result.sizes[kWidth], width_);
     const Expr interiorBegin = minOf(count, (padding + step - 1) / step);
     const Expr interiorEnd =
@@ -125,8 +125,8 @@ class DepthwiseScheduler {
   }
 
   Stmt startSums(const BlockStart& block) const {
-    const Expr start = call_->routine.hasBias
-                           ? elementOf(call_->operands[Routine::kBias], {block.channel + lane_})
+    const Expr start = call_->externOp.hasBias
+                           ? elementOf(call_->operands[ExternOp::kBias], {block.channel + lane_})
                            : constant(kSumType, 0);
     Stmts statements;
     for (int64_t position = 0; position < width_; ++position) {
@@ -138,7 +138,7 @@ class DepthwiseScheduler {
   Stmt addTaps(const BlockStart& block) const {
     return repeat("tap", weights().sizes[kHeight], [&](const Expr& tapRow) {
       const Expr row =
-          block.row * sliding_->stride[0] - sliding_->padding[0] + tapRow * sliding_->dilation[0];
+          block.row * conv_->stride[0] - conv_->padding[0] + tapRow * conv_->dilation[0];
       return If{ge(row, 0) & lt(row, source().sizes[kHeight]), addRowOfTaps(block, row, tapRow)};
     });
   }
@@ -148,7 +148,7 @@ class DepthwiseScheduler {
     std::multimap<int64_t, std::pair<int64_t, int64_t>> uses;
     for (int64_t position = 0; position < width_; ++position) {
       for (int64_t tap = 0; tap < taps(); ++tap) {
-        uses.emplace(position * sliding_->stride[1] + tap * sliding_->dilation[1],
+        uses.emplace(position * conv_->stride[1] + tap * conv_->dilation[1],
                      std::pair(position, tap));
       }
     }
@@ -156,7 +156,7 @@ class DepthwiseScheduler {
     const Expr zero = indexConstant(0);
     Stmts statements;
     for (const auto& [distance, use] : uses) {
-      const Expr column = block.column * sliding_->stride[1] - sliding_->padding[1] + distance;
+      const Expr column = block.column * conv_->stride[1] - conv_->padding[1] + distance;
       const Expr exists = block.isInterior ? boolConstant(true)
                                            : ge(column, 0) & lt(column, source().sizes[kWidth]);
       if (!exists.is(0)) {
@@ -201,7 +201,7 @@ class DepthwiseScheduler {
 
   const Stage* stage_;
   const LibraryCall* call_;
-  const Sliding* sliding_;
+  const ConvParams* conv_;
   int lanes_;
   Expr lane_;
   int64_t width_;
@@ -212,18 +212,17 @@ class DepthwiseScheduler {
 }  // namespace
 
 bool suitsDepthwiseKernel(const LibraryCall& call, const Target& target) {
-  const std::optional<Sliding>& sliding = call.routine.sliding;
-  const Exprs& kernel = call.operands[Routine::kWeights].sizes;
-  return !target.isGpu && sliding && sliding->pass == Pass::Forward && !sliding->isTransposed &&
-         kernel.size() == kWidth + 1 && kernel[0].is(sliding->groups) && kernel[1].is(1) &&
-         sliding->groups >= lanesFor(target) &&
+  const std::optional<ConvParams>& conv = call.externOp.conv;
+  const Exprs& kernel = call.operands[ExternOp::kWeights].sizes;
+  return !target.isGpu && conv && conv->pass == Pass::Forward && !conv->isTransposed &&
+         kernel.size() == kWidth + 1 && kernel[0].is(conv->groups) && kernel[1].is(1) &&
+         conv->groups >= lanesFor(target) &&
          kernel[kWidth].integer().value_or(kMaxTaps + 1) <= kMaxTaps;
 }
 
-ScheduledGroup scheduleDepthwise(const Stage& stage, const Target& target) {
+ScheduledCluster scheduleDepthwise(const Stage& stage, const Target& target) {
   const LibraryCall& call = stage.call.value();
-  const Stmt body =
-      DepthwiseScheduler(stage, call, call.routine.sliding.value(), target).schedule();
+  const Stmt body = DepthwiseScheduler(stage, call, call.externOp.conv.value(), target).schedule();
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
 }
 

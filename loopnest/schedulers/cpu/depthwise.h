@@ -23,6 +23,6 @@ namespace fusewire {
 bool suitsDepthwiseKernel(const LibraryCall& call, const Target& target);
 
 /// For a stage whose call is `Library::Generated`. Its weights have the channels innermost.
-ScheduledGroup scheduleDepthwise(const Stage& stage, const Target& target);
+ScheduledCluster scheduleDepthwise(const Stage& stage, const Target& target);
 
 }  // namespace fusewire

@@ -24,7 +24,7 @@ constexpr int64_t kMaxInterleavedRows = 4;
 /// A shorter row is better off without a cascade, and with one accumulator.
 constexpr int kShortRowVectors = 8;
 
-ScheduledGroup oneKernel(const Stmt& body) {
+ScheduledCluster oneKernel(const Stmt& body) {
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
 }
 
@@ -55,7 +55,7 @@ ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const Reducti
   return {chunk * (hasManyRows ? 16 : 4), chunk};
 }
 
-ScheduledGroup CpuReductionScheduler::scheduleRows(const Rows& rows) {
+ScheduledCluster CpuReductionScheduler::scheduleRows(const Rows& rows) {
   const auto schedule = [&](int64_t maxLength) {
     const CpuRowOptions options{target_, maxLength, freshName()};
     return oneKernel(rows.isOuter ? scheduleOuterReduction(rows.nest, options, assume())
@@ -67,13 +67,13 @@ ScheduledGroup CpuReductionScheduler::scheduleRows(const Rows& rows) {
   if (rows.isOuter || isShort.op() == Op::Constant || rows.maxLength == INT64_MAX) {
     return schedule(rows.maxLength);
   }
-  ScheduledGroup result;
+  ScheduledCluster result;
   result.append(schedule(shortRow), isShort);
   result.append(schedule(rows.maxLength), ~isShort);
   return result;
 }
 
-ScheduledGroup CpuReductionScheduler::schedulePointwise(const Stmts& nests) {
+ScheduledCluster CpuReductionScheduler::schedulePointwise(const Stmts& nests) {
   return scheduleForCpu(nests, target_, freshName(), assume());
 }
 

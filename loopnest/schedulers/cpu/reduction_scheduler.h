@@ -13,8 +13,8 @@ class CpuReductionScheduler final : public ReductionScheduler {
  private:
   bool choosesOuter(const ReductionNest& nest) const override;
   Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
-  ScheduledGroup scheduleRows(const Rows& rows) override;
-  ScheduledGroup schedulePointwise(const Stmts& nests) override;
+  ScheduledCluster scheduleRows(const Rows& rows) override;
+  ScheduledCluster schedulePointwise(const Stmts& nests) override;
 
   Target target_;
 };

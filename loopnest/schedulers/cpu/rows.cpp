@@ -53,8 +53,9 @@ Stmt shareRows(std::vector<For> loops, size_t depth, const Stmt& body, const Red
                const Assumptions& assume) {
   loops.insert(loops.end(), nest.columns.begin(), nest.columns.end());
   Exprs work = nest.expressions();
-  for (const Fold& fold : nest.folds) {
-    work.push_back(fold.reduction.combine(fold.result, fold.reduction.term()));
+  for (const RowReduction& rowReduction : nest.reductions) {
+    work.push_back(
+        rowReduction.reduction.combine(rowReduction.result, rowReduction.reduction.term()));
   }
   return shareAmongThreads(loops, depth, body, work, assume);
 }
@@ -86,8 +87,8 @@ class InnerScheduler {
   VectorShape chooseShape(const RowPass& pass) const {
     const Stmt work = pass.workPerElement();
     VectorShape shape = chooseVectorShape(work, {nest_->columns.back().variable}, options_->target);
-    if (!pass.folds.empty() && costOf(allNodesOf(work)) <= kMaxLatencyBoundCost) {
-      shape.lanes = shape.nativeLanes * (pass.folds.size() == 1 ? 4 : 2);
+    if (!pass.reductions.empty() && costOf(allNodesOf(work)) <= kMaxLatencyBoundCost) {
+      shape.lanes = shape.nativeLanes * (pass.reductions.size() == 1 ? 4 : 2);
     }
     const int64_t run = std::min(length_, nest_->columns.back().variable->limit->bounds.max);
     while (shape.lanes > shape.nativeLanes && shape.lanes * kMinStepsPerRow >= run) {
@@ -102,7 +103,7 @@ class InnerScheduler {
   Stmt schedulePass(const RowPass& pass) {
     const VectorShape shape = chooseShape(pass);
     const Expr lane = loopVariable("lane", indexConstant(shape.lanes));
-    const Cascade::Layout layout{
+    const CascadeSum::Layout layout{
         .slot = lane,
         .columnsPerStep = shape.lanes,
         .forEachSlot =
@@ -111,12 +112,12 @@ class InnerScheduler {
     const int64_t run = std::min(length_, nest_->columns.back().variable->limit->bounds.min);
     const bool isOneLoop = nest_->columns.size() == 1;
     const int64_t termsPerStep = isOneLoop ? shape.lanes : std::clamp<int64_t>(run, 1, shape.lanes);
-    const Cascade cascade(pass, layout, length_ / termsPerStep, freshName());
+    const CascadeSum cascade(pass, layout, length_ / termsPerStep, freshName());
 
     Block steps{{cascade.run(nest_->columns)}};
-    for (size_t position = 0; position < pass.folds.size(); ++position) {
+    for (size_t position = 0; position < pass.reductions.size(); ++position) {
       steps.statements.push_back(
-          combineLanes(pass.folds[position], cascade.total(position)->buffer, shape.lanes));
+          combineLanes(pass.reductions[position], cascade.total(position)->buffer, shape.lanes));
     }
     return allocateLocally(withElements(cascade.buffers(), shape.lanes), steps);
   }
@@ -140,18 +141,20 @@ class InnerScheduler {
   }
 
   /// Combines the two halves of `source` until one value is left.
-  Stmt combineLanes(const Fold& fold, const Buffer& source, int lanes) {
+  Stmt combineLanes(const RowReduction& rowReduction, const Buffer& source, int lanes) {
     if (lanes == 1) {
-      return assign(fold.result, cast(fold.result.dtype(), load(source, {indexConstant(0)})));
+      return assign(rowReduction.result,
+                    cast(rowReduction.result.dtype(), load(source, {indexConstant(0)})));
     }
     const int half = lanes / 2;
     const Expr lane = loopVariable("lane", indexConstant(half));
     const Buffer halved = Buffer::flat(freshName(), source.dtype);
-    const Expr value = fold.reduction.combine(load(source, {lane}), load(source, {lane + half}));
+    const Expr value =
+        rowReduction.reduction.combine(load(source, {lane}), load(source, {lane + half}));
     const Stmt loop = loopOver(lane, Store{halved, {lane}, value});
-    return Allocate{
-        halved, half,
-        Block{{half == 1 ? loop : vectorize(loop, half), combineLanes(fold, halved, half)}}};
+    return Allocate{halved, half,
+                    Block{{half == 1 ? loop : vectorize(loop, half),
+                           combineLanes(rowReduction, halved, half)}}};
   }
 
   std::string freshName() { return options_->name + "lanes" + std::to_string(names_++) + "_"; }
@@ -209,7 +212,7 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
     }
     return vectorizeLoop(Nest{{loop}, body}.toStmt(), shape);
   };
-  const Cascade::Layout layout{
+  const CascadeSum::Layout layout{
       .slot = slot, .forEachSlot = forEachRow, .innermostLoop = [&](const Stmt& loop) {
         return atDepth(loop, 1, forEachRow);
       }};
@@ -224,10 +227,10 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
       continue;
     }
     const std::string name = options.name + "pass" + std::to_string(steps.statements.size());
-    const Cascade cascade(pass, layout, length, name);
+    const CascadeSum cascade(pass, layout, length, name);
     Stmts finish;
-    for (size_t position = 0; position < pass.folds.size(); ++position) {
-      const Expr& result = pass.folds[position].result;
+    for (size_t position = 0; position < pass.reductions.size(); ++position) {
+      const Expr& result = pass.reductions[position].result;
       finish.emplace_back(assign(result, cast(result.dtype(), cascade.total(position))));
     }
     const Block whole{

@@ -36,7 +36,7 @@ class ScanScheduler {
     ExprMap places = {{columns.variable, blocks.variable * kBlockColumns + slot}};
     Block start;
     Block block;
-    for (const auto& [reduction, result] : nest_->folds) {
+    for (const auto& [reduction, result] : nest_->reductions) {
       const Expr carry = addLocal(result.dtype(), 1, indexConstant(0));
       const Expr line = addLocal(result.dtype(), kBlockColumns, slot);
       start.statements.emplace_back(assign(carry, reduction.identity()));
@@ -107,7 +107,7 @@ class ScanScheduler {
   /// them.
   Stmt takeColumn(ExprMap places, int64_t slots, const Expr& slot, Block& start) {
     Block step;
-    for (const auto& [reduction, result] : nest_->folds) {
+    for (const auto& [reduction, result] : nest_->reductions) {
       const Expr carry = addLocal(result.dtype(), slots, slot);
       const Expr term = substitute(reduction.term(), places);
       start.statements.emplace_back(assign(carry, reduction.identity()));
@@ -139,14 +139,15 @@ class ScanScheduler {
 };
 
 /// Then gathering from several rows is cheaper than combining one term at a time.
-bool combinesSlowly(const Fold& fold) {
-  return fold.reduction.reducer == Reducer::LogAddExp;
+bool combinesSlowly(const RowReduction& rowReduction) {
+  return rowReduction.reduction.reducer == Reducer::LogAddExp;
 }
 
 }  // namespace
 
 Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Assumptions& assume) {
-  const bool prefersLanes = !nest.rows.empty() && std::ranges::any_of(nest.folds, combinesSlowly);
+  const bool prefersLanes =
+      !nest.rows.empty() && std::ranges::any_of(nest.reductions, combinesSlowly);
   ScanScheduler scheduler(nest, target, assume);
   if (prefersLanes || isOuterReduction(nest, assume)) {
     return scheduler.acrossRows();

@@ -68,7 +68,7 @@ class ScatterScheduler {
         updateWork_(iterationsOf(nest_.columns) * workOf(nest_.expressions())),
         mostParts_(floorDiv(iterationsOf(nest_.rows) * updateWork_, kGrainWork)) {}
 
-  ScheduledGroup::Variants schedule() const {
+  ScheduledCluster::Variants schedule() const {
     const auto separatesUpdates = [&](const For& loop) {
       return separates(loop.variable, update_);
     };
@@ -79,7 +79,7 @@ class ScatterScheduler {
       return {{boolConstant(true), shareBatches(batches.size())}};
     }
 
-    ScheduledGroup::Variants variants;
+    ScheduledCluster::Variants variants;
     const bool isCheap = assume_->estimate(updateWork_) < kCheapUpdate;
     if (const Expr isLarge = ge(mostParts_, 2); !isLarge.is(0)) {
       const auto slice = std::find_if(firstUpdate, nest_.rows.end(), separatesUpdates);
@@ -131,7 +131,7 @@ class ScatterScheduler {
     return inParallel(loopOver(part, {}), scheduleUpdates(nest_, isOwn, target_, *assume_));
   }
 
-  /// Among those whose index is known before any fold, and does not vary along a row.
+  /// Among those whose index is known before any reduction, and does not vary along a row.
   std::optional<size_t> widestIndexedDimension() const {
     Exprs later = nest_.results();
     std::ranges::copy(variablesOf(nest_.columns), std::back_inserter(later));
@@ -163,13 +163,13 @@ class ScatterScheduler {
 
 }  // namespace
 
-ScheduledGroup scheduleCpuScatter(const ReductionNest& nest, const Exprs& sizes,
-                                  const Target& target, const Expr& threads,
-                                  const Assumptions& assume) {
-  if (!nest.folds.empty()) {
+ScheduledCluster scheduleCpuScatter(const ReductionNest& nest, const Exprs& sizes,
+                                    const Target& target, const Expr& threads,
+                                    const Assumptions& assume) {
+  if (!nest.reductions.empty()) {
     return {.kernels = {ScatterScheduler(nest, sizes, target, threads, assume).schedule()}};
   }
-  ScheduledGroup result;
+  ScheduledCluster result;
   for (const Stmt& stmt : nest.toPointwiseNests()) {
     const Nest parts = Nest::of(stmt);
     const ReductionNest rows{.rows = parts.loops, .perRow = statementsOf(parts.body)};

@@ -22,8 +22,8 @@
 namespace fusewire {
 
 /// `nest` has one atomic store, to a buffer of `sizes`, and any checks.
-ScheduledGroup scheduleCpuScatter(const ReductionNest& nest, const Exprs& sizes,
-                                  const Target& target, const Expr& threads,
-                                  const Assumptions& assume);
+ScheduledCluster scheduleCpuScatter(const ReductionNest& nest, const Exprs& sizes,
+                                    const Target& target, const Expr& threads,
+                                    const Assumptions& assume);
 
 }  // namespace fusewire

@@ -179,8 +179,8 @@ class CpuScheduler {
 
 }  // namespace
 
-ScheduledGroup scheduleForCpu(const Stmts& nests, const Target& target,
-                              const std::string& scratchPrefix, const Assumptions& assume) {
+ScheduledCluster scheduleForCpu(const Stmts& nests, const Target& target,
+                                const std::string& scratchPrefix, const Assumptions& assume) {
   CpuScheduler scheduler(target, scratchPrefix, assume);
   Stmts scheduled;
   for (const Stmt& nest : fuseAlike(nests)) {

@@ -8,10 +8,10 @@
 
 namespace fusewire {
 
-/// Makes one kernel of a group's nests. For each, it hoists broadcasts into scratch, tiles
+/// Makes one kernel of a cluster's nests. For each, it hoists broadcasts into scratch, tiles
 /// transposed loads, vectorises the innermost loop and shares the outer ones among threads.
 /// It makes no assumption: the kernel is right for all sizes.
-ScheduledGroup scheduleForCpu(const Stmts& nests, const Target& target,
-                              const std::string& scratchPrefix, const Assumptions& assume);
+ScheduledCluster scheduleForCpu(const Stmts& nests, const Target& target,
+                                const std::string& scratchPrefix, const Assumptions& assume);
 
 }  // namespace fusewire

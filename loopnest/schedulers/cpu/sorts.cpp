@@ -24,7 +24,7 @@ class SortScheduler {
 
   Stmt schedule() {
     Block row;
-    for (const std::vector<Fold>& sorts : groupByKey(nest_->folds)) {
+    for (const std::vector<RowReduction>& sorts : groupByKey(nest_->reductions)) {
       row.statements.push_back(sortByOneKey(sorts));
     }
     row.statements.push_back(forEachColumn(Block{nest_->perElement}));
@@ -64,7 +64,7 @@ class SortScheduler {
                       vector * kVectorsPerBlock);
   }
 
-  Stmt sortByOneKey(const std::vector<Fold>& sorts) {
+  Stmt sortByOneKey(const std::vector<RowReduction>& sorts) {
     const Expr& length = columns_.extent;
     const Expr& key = sorts.front().reduction.operands.front();
     const int64_t lanes = lanesFor(key.dtype());

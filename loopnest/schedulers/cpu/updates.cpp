@@ -38,7 +38,7 @@ Stmt withoutAtomics(const Stmt& root) {
 
 ReductionNest withFewColumnsUnrolled(ReductionNest nest) {
   const int64_t count = iterationsOf(nest.columns).integer().value_or(INT64_MAX);
-  if (!nest.folds.empty() || count > kMaxUnrolledColumns) {
+  if (!nest.reductions.empty() || count > kMaxUnrolledColumns) {
     return nest;
   }
   for (int64_t column = 0; column < count; ++column) {
@@ -100,7 +100,7 @@ class UpdateScheduler {
     }
     Rewriter toBlock(ExprMap{{row, first + offset}});
     nest_.rewrite(toBlock);
-    block.statements.push_back(nest_.folds.empty() ? stageAndUpdate() : foldAndUpdate());
+    block.statements.push_back(nest_.reductions.empty() ? stageAndUpdate() : reduceAndUpdate());
     return Nest{loops, allocateLocally(locals_, block)}.toStmt();
   }
 
@@ -134,7 +134,7 @@ class UpdateScheduler {
     return cast(DType::Index, listed);
   }
 
-  Stmt foldAndUpdate() {
+  Stmt reduceAndUpdate() {
     for (Stmts* statements : {&nest_.perElement, &nest_.perRow}) {
       std::ranges::transform(*statements, statements->begin(), withoutAtomics);
     }

@@ -125,8 +125,8 @@ bool rowsShareLoads(const ReductionNest& nest) {
 /// In an outer reduction, each lane of each thread may pass all its results through shared memory.
 int mostLanesAcrossRows(const ReductionNest& nest) {
   int64_t bytesPerLane = 0;
-  for (const Fold& fold : nest.folds) {
-    bytesPerLane += kThreads * byteSize(fold.result.dtype());
+  for (const RowReduction& rowReduction : nest.reductions) {
+    bytesPerLane += kThreads * byteSize(rowReduction.result.dtype());
   }
   return static_cast<int>(powerOfTwoUpTo(kMaxSharedBytes / bytesPerLane));
 }
@@ -155,13 +155,13 @@ Parts GpuReductionScheduler::partsOfOuterRows() const {
   return Parts::OutermostButStoredByRow;
 }
 
-ScheduledGroup GpuReductionScheduler::scheduleRows(const Rows& rows) {
+ScheduledCluster GpuReductionScheduler::scheduleRows(const Rows& rows) {
   const bool variesInLength = iterationsOf(rows.nest.columns).op() != Op::Constant;
   const bool hasClasses = !rows.isOuter && variesInLength && rows.maxLength != INT64_MAX;
   return {.kernels = {hasClasses ? scheduleByLength(rows) : scheduleAligned(rows)}};
 }
 
-ScheduledGroup GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
+ScheduledCluster GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
   return scheduleForGpu(nests, target_, *misalignments_, assume());
 }
 
@@ -177,17 +177,17 @@ GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const 
   return {lanes, lanes > 1 ? divides : boolConstant(false)};
 }
 
-ScheduledGroup::Variant GpuReductionScheduler::variantFor(const Rows& rows,
-                                                          const GpuRowShape& shape,
-                                                          const Expr& condition) const {
-  ScheduledGroup::Variant variant = scheduleGpuRows(rows.nest, shape, *misalignments_);
+ScheduledCluster::Variant GpuReductionScheduler::variantFor(const Rows& rows,
+                                                            const GpuRowShape& shape,
+                                                            const Expr& condition) const {
+  ScheduledCluster::Variant variant = scheduleGpuRows(rows.nest, shape, *misalignments_);
   variant.condition = variant.condition & condition;
   return variant;
 }
 
-ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
+ScheduledCluster::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows) const {
   const auto [lanes, divides] = chooseWideAccess(rows);
-  ScheduledGroup::Variants variants;
+  ScheduledCluster::Variants variants;
   if (!divides.is(0)) {
     variants.push_back(variantFor(rows, chooseShape(rows, lanes), divides));
   }
@@ -199,14 +199,14 @@ ScheduledGroup::Variants GpuReductionScheduler::scheduleAligned(const Rows& rows
 
 /// Wide accesses in every class would double the kernels to compile, so only the classes near the
 /// present length have them.
-ScheduledGroup::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
+ScheduledCluster::Variants GpuReductionScheduler::scheduleByLength(const Rows& rows) const {
   const Expr length = iterationsOf(rows.nest.columns);
   const int64_t present = assume().estimate(length);
   const size_t passes = countPasses(rows.nest);
   const bool holds = passes > 1 && passes <= kMaxHeldPasses &&
                      costOf(postOrder(rows.nest.expressions())) <= kMaxHeldCost;
   const auto [lanes, divides] = chooseWideAccess(rows);
-  ScheduledGroup::Variants variants;
+  ScheduledCluster::Variants variants;
   int64_t previous = 0;
   for (const int64_t longest : holds ? std::span<const int64_t>(kHeldClasses) : kLoopedClasses) {
     const Expr fits = longest >= rows.maxLength ? boolConstant(true) : le(length, longest);

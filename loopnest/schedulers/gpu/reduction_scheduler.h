@@ -18,8 +18,8 @@ class GpuReductionScheduler final : public ReductionScheduler {
  private:
   Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
   Parts partsOfOuterRows() const override;
-  ScheduledGroup scheduleRows(const Rows& rows) override;
-  ScheduledGroup schedulePointwise(const Stmts& nests) override;
+  ScheduledCluster scheduleRows(const Rows& rows) override;
+  ScheduledCluster schedulePointwise(const Stmts& nests) override;
 
   struct WideAccess {
     int lanes = 1;
@@ -27,11 +27,11 @@ class GpuReductionScheduler final : public ReductionScheduler {
   };
 
   WideAccess chooseWideAccess(const Rows& rows) const;
-  ScheduledGroup::Variant variantFor(const Rows& rows, const GpuRowShape& shape,
-                                     const Expr& condition) const;
+  ScheduledCluster::Variant variantFor(const Rows& rows, const GpuRowShape& shape,
+                                       const Expr& condition) const;
   /// With wide accesses if they can be aligned, and else or also without.
-  ScheduledGroup::Variants scheduleAligned(const Rows& rows) const;
-  ScheduledGroup::Variants scheduleByLength(const Rows& rows) const;
+  ScheduledCluster::Variants scheduleAligned(const Rows& rows) const;
+  ScheduledCluster::Variants scheduleByLength(const Rows& rows) const;
   GpuRowShape chooseShape(const Rows& rows, int lanes) const;
 
   Target target_;

@@ -51,7 +51,7 @@ class RowScheduler {
     }
   }
 
-  ScheduledGroup::Variant schedule() {
+  ScheduledCluster::Variant schedule() {
     for (const Buffer& buffer : row_.rowValues) {
       registers_.push_back({buffer, indexConstant(rowSlots())});
     }
@@ -149,8 +149,8 @@ class RowScheduler {
     return load(buffer, {lane_});
   }
 
-  /// The work for one column: the statements, and then a store of each fold's term. Loads past the
-  /// end of the row get a predicate, since a branch would keep them from starting together.
+  /// The work for one column: the statements, and then a store of each reduction's term. Loads past
+  /// the end of the row get a predicate, since a branch would keep them from starting together.
   Stmts workForOneColumn(const RowPass& pass) {
     Stmt work = pass.workPerElement();
     if (shape_.lanes > 1) {
@@ -167,10 +167,10 @@ class RowScheduler {
     return statementsOf(rewriteExprs(work, predicate));
   }
 
-  /// All turns of one round. Adds each fold's terms to its list in `terms`.
+  /// All turns of one round. Adds each reduction's terms to its list in `terms`.
   Stmt takeTurns(const RowPass& pass, std::vector<Exprs>& terms) {
     const Stmts work = workForOneColumn(pass);
-    const auto firstTerm = work.end() - std::ssize(pass.folds);
+    const auto firstTerm = work.end() - std::ssize(pass.reductions);
     const Stmt statements = guardGlobal(Stmts(work.begin(), firstTerm), isRow_ & isColumn_);
     const Expr round = shape_.isLooped ? round_ : indexConstant(0);
     Block turns;
@@ -185,7 +185,7 @@ class RowScheduler {
       turns.statements.push_back(rewriteExprs(statements, toTurn));
       for (size_t position = 0; position < terms.size(); ++position) {
         const Expr& term = firstTerm[static_cast<ptrdiff_t>(position)].as<Store>()->value;
-        const Expr identity = pass.folds[position].reduction.identity();
+        const Expr identity = pass.reductions[position].reduction.identity();
         terms[position].push_back(toTurn(select(isColumn_, term, identity)));
       }
     }
@@ -193,12 +193,12 @@ class RowScheduler {
   }
 
   void addPass(const RowPass& pass) {
-    std::vector<Exprs> terms(pass.folds.size());
+    std::vector<Exprs> terms(pass.reductions.size());
     Block start;
     Block round{{takeTurns(pass, terms)}};
     Exprs sums;
     for (size_t position = 0; position < terms.size(); ++position) {
-      const Reduction& reduction = pass.folds[position].reduction;
+      const Reduction& reduction = pass.reductions[position].reduction;
       const bool isWide = reduction.addsFloats() && round_->bounds.max >= kMaxNarrowRounds;
       const Expr sum = sums.emplace_back(addRegisters(isWide ? DType::Float64 : reduction.dtype()));
       const Expr value = cast(sum.dtype(), combineAll(reduction, terms[position]));
@@ -210,7 +210,7 @@ class RowScheduler {
     }
     addToThread(forEachLane(start));
     addToThread(shape_.isLooped ? loopOver(round_, forEachLane(round)) : forEachLane(round));
-    combineThreads(pass.folds, sums);
+    combineThreads(pass.reductions, sums);
   }
 
   /// Combines `value` among the `count` threads that are `distance` apart.
@@ -232,7 +232,7 @@ class RowScheduler {
     return shape_.isLooped ? share : reduction.combine(reduction.identity(), share);
   }
 
-  void combineThreads(const std::vector<Fold>& folds, const Exprs& sums) {
+  void combineThreads(const std::vector<RowReduction>& reductions, const Exprs& sums) {
     const int64_t distance = shape_.isOuter ? shape_.rowThreads : 1;
     const int64_t inWarp = std::clamp<int64_t>(kWarpSize / distance, 1, shape_.columnThreads);
     const int64_t warps = shape_.columnThreads / inWarp;
@@ -241,8 +241,8 @@ class RowScheduler {
     };
     Block before;
     Block after;
-    for (size_t position = 0; position < folds.size(); ++position) {
-      const auto& [reduction, result] = folds[position];
+    for (size_t position = 0; position < reductions.size(); ++position) {
+      const auto& [reduction, result] = reductions[position];
       const Expr share = shareOfThread(reduction, sums[position]);
       before.statements.emplace_back(
           assign(result, shuffleAmong(reduction, share, inWarp, distance)));
@@ -300,8 +300,8 @@ class RowScheduler {
 
 }  // namespace
 
-ScheduledGroup::Variant scheduleGpuRows(const ReductionNest& nest, const GpuRowShape& shape,
-                                        const Misalignments& misalignments) {
+ScheduledCluster::Variant scheduleGpuRows(const ReductionNest& nest, const GpuRowShape& shape,
+                                          const Misalignments& misalignments) {
   return RowScheduler(nest, shape, misalignments).schedule();
 }
 

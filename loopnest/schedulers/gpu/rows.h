@@ -24,7 +24,7 @@ struct GpuRowShape {
 };
 
 /// The condition is what the alignment of the lanes needs.
-ScheduledGroup::Variant scheduleGpuRows(const ReductionNest& nest, const GpuRowShape& shape,
-                                        const Misalignments& misalignments);
+ScheduledCluster::Variant scheduleGpuRows(const ReductionNest& nest, const GpuRowShape& shape,
+                                          const Misalignments& misalignments);
 
 }  // namespace fusewire

@@ -83,10 +83,10 @@ class WarpScan {
   Stmt schedule() {
     Block start;
     Block round;
-    for (const Fold& fold : nest_->folds) {
-      const Expr carry = threads_.addRegister(fold.result.dtype());
-      start.statements.emplace_back(assign(carry, fold.reduction.identity()));
-      round.statements.push_back(scanRound(fold, carry));
+    for (const RowReduction& rowReduction : nest_->reductions) {
+      const Expr carry = threads_.addRegister(rowReduction.result.dtype());
+      start.statements.emplace_back(assign(carry, rowReduction.reduction.identity()));
+      round.statements.push_back(scanRound(rowReduction, carry));
     }
     for (const Turn& turn : turns_) {
       round.statements.emplace_back(
@@ -102,8 +102,8 @@ class WarpScan {
   };
 
   /// `carry` enters once a round, so that a sum's rounding errors pile up slowly.
-  Stmt scanRound(const Fold& fold, const Expr& carry) {
-    const Reduction& reduction = fold.reduction;
+  Stmt scanRound(const RowReduction& rowReduction, const Expr& carry) {
+    const Reduction& reduction = rowReduction.reduction;
     Block steps;
     Expr inRound;
     for (Turn& turn : turns_) {
@@ -112,7 +112,7 @@ class WarpScan {
       inRound = apply(Op::Shuffle, {value, threads_.thread - threads_.inRow + (width_ - 1)});
       const Expr result = threads_.addRegister(value.dtype());
       steps.statements.emplace_back(assign(result, combineInOrder(reduction, value, carry)));
-      turn.places.emplace(fold.result, result);
+      turn.places.emplace(rowReduction.result, result);
     }
     steps.statements.emplace_back(assign(carry, combineInOrder(reduction, inRound, carry)));
     return steps;
@@ -139,7 +139,7 @@ Stmt scanWithOneThreadPerRow(const ReductionNest& nest) {
   RowThreads threads(nest, kThreads, indexConstant(1));
   Block start;
   Block step;
-  for (const auto& [reduction, result] : nest.folds) {
+  for (const auto& [reduction, result] : nest.reductions) {
     const Expr carry = threads.addRegister(result.dtype());
     const Expr term = substitute(reduction.term(), threads.places);
     start.statements.emplace_back(assign(carry, reduction.identity()));
@@ -182,7 +182,7 @@ Stmt scheduleGpuSorts(const ReductionNest& nest) {
     steps.statements.push_back(steps.statements.empty() ? Stmt() : Stmt(Barrier{}));
     steps.statements.push_back(threads.forEach(If{threads.hasRow, work}));
   };
-  for (const std::vector<Fold>& sorts : groupByKey(nest.folds)) {
+  for (const std::vector<RowReduction>& sorts : groupByKey(nest.reductions)) {
     const Expr formula = substitute(sorts.front().reduction.operands.front(), threads.places);
     const Expr key = addShared(formula.dtype());
     Block fill{{assign(key, formula)}};

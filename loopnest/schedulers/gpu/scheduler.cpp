@@ -118,7 +118,7 @@ class GpuScheduler {
     }
   }
 
-  ScheduledGroup::Variant result() const {
+  ScheduledCluster::Variant result() const {
     return {.condition = condition_, .body = bindToGpuBlocks(grid())};
   }
 
@@ -257,9 +257,9 @@ std::vector<Stmts> divideAmongKernels(const Stmts& nests, const Assumptions& ass
 
 }  // namespace
 
-ScheduledGroup scheduleForGpu(const Stmts& nests, const Target& target,
-                              const Misalignments& misalignments, const Assumptions& assume) {
-  ScheduledGroup result;
+ScheduledCluster scheduleForGpu(const Stmts& nests, const Target& target,
+                                const Misalignments& misalignments, const Assumptions& assume) {
+  ScheduledCluster result;
   for (const Stmts& kernelNests : divideAmongKernels(nests, assume)) {
     const auto schedule = [&](bool usesVectors) {
       GpuScheduler scheduler(target, misalignments, assume, usesVectors);
@@ -268,7 +268,8 @@ ScheduledGroup scheduleForGpu(const Stmts& nests, const Target& target,
       }
       return scheduler.result();
     };
-    ScheduledGroup::Variants variants = {readThroughWindows(schedule(true), misalignments, assume)};
+    ScheduledCluster::Variants variants = {
+        readThroughWindows(schedule(true), misalignments, assume)};
     if (!variants.front().condition.is(1)) {
       variants.push_back(schedule(false));
     }

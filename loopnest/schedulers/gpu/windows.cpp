@@ -194,9 +194,9 @@ UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume) {
   return {result, condition};
 }
 
-ScheduledGroup::Variant readThroughWindows(const ScheduledGroup::Variant& kernel,
-                                           const Misalignments& misalignments,
-                                           const Assumptions& assume) {
+ScheduledCluster::Variant readThroughWindows(const ScheduledCluster::Variant& kernel,
+                                             const Misalignments& misalignments,
+                                             const Assumptions& assume) {
   WindowPlacer placer(misalignments, assume);
   const auto placeInVectorLoop = [&](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();

@@ -24,8 +24,8 @@ UnclampedLoop dropIdleClamps(const For& loop, const Assumptions& assume);
 
 /// Reads through windows in a whole kernel, where the present call is aligned for it. The condition
 /// grows by what the copies need.
-ScheduledGroup::Variant readThroughWindows(const ScheduledGroup::Variant& kernel,
-                                           const Misalignments& misalignments,
-                                           const Assumptions& assume);
+ScheduledCluster::Variant readThroughWindows(const ScheduledCluster::Variant& kernel,
+                                             const Misalignments& misalignments,
+                                             const Assumptions& assume);
 
 }  // namespace fusewire

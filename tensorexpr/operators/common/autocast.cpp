@@ -15,7 +15,7 @@ Lower widenedByAutocastOn(Device::Kind kind, Lower lower) {
       }
       const auto& tensor = argument.value.as<Tensor>();
       return tensor.device().kind == kind && isReducedFloat(tensor.dtype()) &&
-             call.lowering().ambient().autocasts(tensor.device());
+             call.lowering().globalState().autocasts(tensor.device());
     };
     refuseUnless(std::ranges::none_of(call.arguments(), isWidened), "autocast changes its dtype");
     return lower(call);

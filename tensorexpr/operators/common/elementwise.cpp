@@ -56,7 +56,7 @@ Elementwise::Elementwise(Lowering& lowering, Promotion promotion, std::vector<Te
     : lowering_(&lowering),
       operands_(std::move(operands)),
       keepsPrecision_(operands_.size()),
-      dtype_(commonType(operands_, promotion, lowering.ambient().defaultFloat)),
+      dtype_(commonType(operands_, promotion, lowering.globalState().defaultFloat)),
       resultType_(promotion == Promotion::ToBool ? DType::Bool : dtype_),
       device_(commonDevice(operands_)),
       sizes_(broadcastSizes(lowering.assume(), operands_)) {

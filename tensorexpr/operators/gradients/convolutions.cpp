@@ -32,43 +32,43 @@ class Gradients {
   Tensor asImages(const Tensor& images) const;
   Tensor asWeights() const;
   /// For oneDNN. A transposed convolution is the gradient of this plain one's source.
-  Sliding plainSliding(Pass pass) const;
+  ConvParams plainConv(Pass pass) const;
   /// ATen gets the images in this `format`.
   Tensor byAten(Pass pass, MemoryFormat format) const;
 
   Lowering* lowering_;
-  Factors factors_;
+  MatmulOperands inputs_;
   Tensor gradient_;
-  Sliding sliding_;
+  ConvParams conv_;
   MemoryFormat format_;
   Library library_;
   Tensor laidOutGradient_;  ///< Which both calls read.
 };
 
-Factors checkedFactors(Call& call) {
-  Factors factors{call.tensor("input"), call.tensor("weight")};
-  checkTypes(factors);
-  refuseEmpty(call.assume(), factors);
-  refuseUnless(factors.source.rank() == factors.weights.rank(), "the input has the wrong rank");
-  return factors;
+MatmulOperands checkedOperands(Call& call) {
+  MatmulOperands inputs{call.tensor("input"), call.tensor("weight")};
+  checkTypes(inputs);
+  refuseEmpty(call.assume(), inputs);
+  refuseUnless(inputs.source.rank() == inputs.weights.rank(), "the input has the wrong rank");
+  return inputs;
 }
 
-Tensor checkedGradient(Call& call, const Factors& factors) {
-  Tensor gradient = sourceArgument(call, "grad_output", factors.source);
-  const Sliding sliding = slidingOf(call, factors.weights, call.flag("transposed"));
+Tensor checkedGradient(Call& call, const MatmulOperands& inputs) {
+  Tensor gradient = sourceArgument(call, "grad_output", inputs.source);
+  const ConvParams conv = convParamsOf(call, inputs.weights, call.flag("transposed"));
   refuseUnless(
-      sizesMatch(call.assume(), gradient.sizes(), resultSizes(call.assume(), factors, sliding)),
+      sizesMatch(call.assume(), gradient.sizes(), resultSizes(call.assume(), inputs, conv)),
       "the gradient has the wrong sizes");
   return gradient;
 }
 
 Gradients::Gradients(Call& call)
     : lowering_(&call.lowering()),
-      factors_(checkedFactors(call)),
-      gradient_(checkedGradient(call, factors_)),
-      sliding_(slidingOf(call, factors_.weights, call.flag("transposed"))),
-      format_(eagerFormat(*lowering_, factors_, std::nullopt)),
-      library_(libraryFor(*lowering_, factors_.source)),
+      inputs_(checkedOperands(call)),
+      gradient_(checkedGradient(call, inputs_)),
+      conv_(convParamsOf(call, inputs_.weights, call.flag("transposed"))),
+      format_(eagerFormat(*lowering_, inputs_, std::nullopt)),
+      library_(libraryFor(*lowering_, inputs_.source)),
       laidOutGradient_(asImages(gradient_)) {}
 
 TensorType Gradients::eagerTypeLike(const Tensor& operand) const {
@@ -88,13 +88,13 @@ Tensor Gradients::asImages(const Tensor& images) const {
 }
 
 Tensor Gradients::asWeights() const {
-  const Tensor& weights = factors_.weights;
+  const Tensor& weights = inputs_.weights;
   return laidOut(*lowering_, weights, laidOutGradient_.dtype(),
                  stridesLike(assume(), weights.layout()));
 }
 
-Sliding Gradients::plainSliding(Pass pass) const {
-  Sliding plain = sliding_;
+ConvParams Gradients::plainConv(Pass pass) const {
+  ConvParams plain = conv_;
   plain.isTransposed = false;
   std::ranges::fill(plain.outputPadding, 0);
   plain.pass = pass;
@@ -112,51 +112,49 @@ Tensor Gradients::byAten(Pass pass, MemoryFormat format) const {
   const Tensor gradient = library_ == Library::Aten ? laidOutGradient_ : inFormat(gradient_);
   const bool isOfSource = pass == Pass::SourceGradient;
   const std::vector operands = isOfSource
-                                   ? std::vector{gradient, asWeights(), inFormat(factors_.source)}
-                                   : std::vector{inFormat(factors_.source), gradient, asWeights()};
-  Sliding sliding = sliding_;
-  sliding.pass = pass;
-  const Tensor& own = isOfSource ? factors_.source : factors_.weights;
-  const Tensor result = lowering_->callLibrary(typeLike(own), {Library::Aten, sliding}, operands);
+                                   ? std::vector{gradient, asWeights(), inFormat(inputs_.source)}
+                                   : std::vector{inFormat(inputs_.source), gradient, asWeights()};
+  ConvParams conv = conv_;
+  conv.pass = pass;
+  const Tensor& own = isOfSource ? inputs_.source : inputs_.weights;
+  const Tensor result = lowering_->callLibrary(typeLike(own), {Library::Aten, conv}, operands);
   return laidOut(*lowering_, result, own.dtype(), eagerTypeLike(own).strides);
 }
 
 Tensor Gradients::ofSource() const {
-  const Tensor& source = factors_.source;
+  const Tensor& source = inputs_.source;
   if (library_ == Library::Aten) {
     return byAten(Pass::SourceGradient, format_);
   }
-  const Sliding sliding =
-      plainSliding(sliding_.isTransposed ? Pass::Forward : Pass::SourceGradient);
-  const std::optional<int64_t> parts = partsOfSum(assume(), factors_, sliding);
+  const ConvParams conv = plainConv(conv_.isTransposed ? Pass::Forward : Pass::SourceGradient);
+  const std::optional<int64_t> parts = partsOfSum(assume(), inputs_, conv);
   if (!parts) {
-    return byAten(Pass::SourceGradient, formatOfAccurateSum(assume(), factors_.weights, format_));
+    return byAten(Pass::SourceGradient, formatOfAccurateSum(assume(), inputs_.weights, format_));
   }
   Exprs sizes = source.sizes();
   sizes[1] = sizes[1] * *parts;
-  const Tensor sums =
-      lowering_->callLibrary(imagesType(sizes), {library_, inParts(sliding, *parts)},
-                             std::vector{laidOutGradient_, asWeights()});
+  const Tensor sums = lowering_->callLibrary(imagesType(sizes), {library_, inParts(conv, *parts)},
+                                             std::vector{laidOutGradient_, asWeights()});
   return lowering_->compute(eagerTypeLike(source),
                             [&](const Exprs& at) { return sumOfParts(sums, *parts, at); });
 }
 
 Tensor Gradients::ofWeights() const {
-  const Tensor& weights = factors_.weights;
+  const Tensor& weights = inputs_.weights;
   if (library_ == Library::Aten) {
     return byAten(Pass::WeightsGradient, format_);
   }
-  if (!isWeightsGradientAccurate(factors_, sliding_)) {
+  if (!isWeightsGradientAccurate(inputs_, conv_)) {
     return byAten(Pass::WeightsGradient, formatOfAccurateSum(assume(), weights, format_));
   }
-  std::vector operands = {asImages(factors_.source), laidOutGradient_};
-  if (sliding_.isTransposed) {
+  std::vector operands = {asImages(inputs_.source), laidOutGradient_};
+  if (conv_.isTransposed) {
     std::ranges::reverse(operands);
   }
   TensorType type = eagerTypeLike(weights);
   type.dtype = laidOutGradient_.dtype();
   const Tensor sums =
-      lowering_->callLibrary(type, {library_, plainSliding(Pass::WeightsGradient)}, operands);
+      lowering_->callLibrary(type, {library_, plainConv(Pass::WeightsGradient)}, operands);
   return laidOut(*lowering_, sums, weights.dtype(), type.strides);
 }
 

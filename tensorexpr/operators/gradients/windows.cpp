@@ -155,7 +155,7 @@ Value averagePoolGradient(Call& call) {
 
 Value adaptiveAveragePoolGradient(Call& call) {
   const Planes planes(call);
-  refuseUnless(planes.isCpu() || !call.lowering().ambient().isDeterministic,
+  refuseUnless(planes.isCpu() || !call.lowering().globalState().isDeterministic,
                "deterministic algorithms are asked for");
   Pooling pooling;
   for (int64_t axis = 0; axis < kAxes; ++axis) {
@@ -261,7 +261,7 @@ Value reflectionPaddingGradient(Call& call) {
   const Planes planes(call);
   const std::vector<int64_t> padding = call.integers("padding");
   refuseUnless(padding.size() == 2 * kAxes, "a list has the wrong length");
-  refuseUnless(planes.isCpu() || !call.lowering().ambient().isDeterministic,
+  refuseUnless(planes.isCpu() || !call.lowering().globalState().isDeterministic,
                "deterministic algorithms are asked for");
   std::vector<Reach> reaches;
   for (int64_t axis = 0; axis < kAxes; ++axis) {

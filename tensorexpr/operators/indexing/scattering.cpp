@@ -72,7 +72,7 @@ Combining Combining::named(Call& call) {
 Tensor scattered(Call& call, Exprs strides, const Updates& updates, Combining combining) {
   Lowering& lowering = call.lowering();
   const Tensor self = call.tensor("self");
-  refuseUnless(self.device().isCpu() || !lowering.ambient().isDeterministic,
+  refuseUnless(self.device().isCpu() || !lowering.globalState().isDeterministic,
                "deterministic algorithms are asked for");
   if (call.isInPlace()) {
     requireWorthDoingInPlace(call, self, updates);

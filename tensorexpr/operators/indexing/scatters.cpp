@@ -179,7 +179,8 @@ Value put(Call& call) {
   const Tensor self = call.tensor("self");
   const Tensor index = indexArgument(call, "index", self);
   const Tensor source = sourceArgument(call, "source", self);
-  refuseUnless(!lowering.ambient().isDeterministic, "eager may have no deterministic algorithm");
+  refuseUnless(!lowering.globalState().isDeterministic,
+               "eager may have no deterministic algorithm");
   refuseUnless(index.dtype() == DType::Int64, "the indices are not int64");
   refuseUnless(call.assume().match(source.numel(), index.numel()), "the source has another size");
 

@@ -70,7 +70,7 @@ Tensor search(Call& call, const Tensor& lines, bool isRight) {
                             sizesMatch(assume, leading(values.sizes()), leading(lines.sizes()))),
       "the leading sizes differ");
   const DType common =
-      resultType(std::array<Value, 2>{lines, values}, call.lowering().ambient().defaultFloat);
+      resultType(std::array<Value, 2>{lines, values}, call.lowering().globalState().defaultFloat);
   refuseUnless(common != DType::Bool, "it does not take bool");
   const std::optional<IndexTensor> sorter = readSorter(call, lines);
 

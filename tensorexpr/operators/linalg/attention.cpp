@@ -100,7 +100,7 @@ bool Attention::eagerUsesFlash() const {
   const auto hasDenseFeatures = [&](const Tensor& operand) {
     return assume().holds(eq(operand.strides()[kFeatures], 1));
   };
-  return lowering_->ambient().usesFlashAttention && (!mask_ || mask_->rank() != 3) &&
+  return lowering_->globalState().usesFlashAttention && (!mask_ || mask_->rank() != 3) &&
          assume().holds(eq(value_.sizes()[kFeatures], query_.sizes()[kFeatures])) &&
          std::ranges::all_of(std::vector{query_, key_, value_}, hasDenseFeatures);
 }

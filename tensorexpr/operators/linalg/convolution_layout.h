@@ -15,13 +15,13 @@ constexpr int64_t kLeadingDims = 2;
 Expr areaOf(const Tensor& tensor);
 
 /// By the call's arguments. Refuses those that are out of range.
-Sliding slidingOf(Call& call, const Tensor& weights, bool isTransposed);
+ConvParams convParamsOf(Call& call, const Tensor& weights, bool isTransposed);
 
 /// Refuses factors that do not fit together.
-Exprs resultSizes(Assumptions& assume, const Factors& factors, const Sliding& sliding);
+Exprs resultSizes(Assumptions& assume, const MatmulOperands& inputs, const ConvParams& conv);
 
 /// That of eager's result. Refuses where it depends on which of its kernels eager picks.
-MemoryFormat eagerFormat(Lowering& lowering, const Factors& factors,
+MemoryFormat eagerFormat(Lowering& lowering, const MatmulOperands& inputs,
                          const std::optional<CudnnSwitches>& cudnn);
 
 Exprs channelsLastStrides(const Exprs& sizes);

@@ -26,8 +26,8 @@ constexpr int64_t kTermsInProductsRun = 128;
 constexpr int64_t kMaxElementsForProduct = 20480;
 
 /// Whether each element of the images is spread over the result, as by a transposed convolution.
-bool spreads(const Sliding& sliding) {
-  return sliding.isTransposed || sliding.pass == Pass::SourceGradient;
+bool spreads(const ConvParams& conv) {
+  return conv.isTransposed || conv.pass == Pass::SourceGradient;
 }
 
 /// The terms of one element of the result.
@@ -64,70 +64,70 @@ bool isChannelsLast(Assumptions& assume, const Tensor& weights) {
   return suggestedFormat(assume, weights.layout()) != MemoryFormat::Contiguous;
 }
 
-bool hasChannelsInMultiplesOf(int64_t block, const Tensor& weights, const Sliding& sliding) {
-  return floorMod(weights.sizes()[0], block * sliding.groups).is(0) &&
+bool hasChannelsInMultiplesOf(int64_t block, const Tensor& weights, const ConvParams& conv) {
+  return floorMod(weights.sizes()[0], block * conv.groups).is(0) &&
          floorMod(weights.sizes()[1], block).is(0);
 }
 
-bool isDepthwise(const Tensor& weights, const Sliding& sliding) {
-  return sliding.groups > 1 && weights.sizes()[0].is(sliding.groups) && weights.sizes()[1].is(1);
+bool isDepthwise(const Tensor& weights, const ConvParams& conv) {
+  return conv.groups > 1 && weights.sizes()[0].is(conv.groups) && weights.sizes()[1].is(1);
 }
 
 /// Whether eager may multiply matrices. For a single tap that depends on its number of threads.
-bool mayBeProduct(const Factors& factors, const Sliding& sliding) {
+bool mayBeProduct(const MatmulOperands& inputs, const ConvParams& conv) {
   constexpr size_t kCountedDims = 4;
-  const Tensor& weights = factors.weights;
-  const std::span<const Expr> sizes = factors.source.sizes();
+  const Tensor& weights = inputs.weights;
+  const std::span<const Expr> sizes = inputs.source.sizes();
   const Expr elements = product(sizes.first(std::min(sizes.size(), kCountedDims)));
   const bool isSmall = sizes[0].is(1) && elements.integer().value_or(0) <= kMaxElementsForProduct;
   const auto isLong = [](const Expr& size) { return size.integer().value_or(0) > 3; };
   const bool hasLargeKernel =
       weights.rank() > 3 && std::ranges::all_of(std::span(weights.sizes()).last(2), isLong);
-  return areaOf(weights).is(1) || sliding.padding.back() > kMaxPaddingOfBlocks ||
-         (sliding.groups == 1 && !hasLargeKernel && isSmall);
+  return areaOf(weights).is(1) || conv.padding.back() > kMaxPaddingOfBlocks ||
+         (conv.groups == 1 && !hasLargeKernel && isSmall);
 }
 
 /// The length of a run in each of the kernels that eager may pick.
-std::vector<int64_t> eagersRuns(Assumptions& assume, const Sum& sum, const Factors& factors,
-                                const Sliding& sliding) {
-  const Tensor& weights = factors.weights;
-  const bool hasOddGroups = sliding.groups > 1 && !isDepthwise(weights, sliding) &&
-                            !hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, sliding);
+std::vector<int64_t> eagersRuns(Assumptions& assume, const Sum& sum, const MatmulOperands& inputs,
+                                const ConvParams& conv) {
+  const Tensor& weights = inputs.weights;
+  const bool hasOddGroups = conv.groups > 1 && !isDepthwise(weights, conv) &&
+                            !hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, conv);
   std::vector runs = {sum.terms()};
-  if ((sum.taps > 1 || sliding.groups > 1) && !isChannelsLast(assume, weights)) {
+  if ((sum.taps > 1 || conv.groups > 1) && !isChannelsLast(assume, weights)) {
     runs.push_back((hasOddGroups ? kChannelsInEagersSmallBlock : kChannelsInEagersBlock) *
                    sum.taps);
   }
   if (sum.taps == 1 || hasOddGroups ||
-      (!isDepthwise(weights, sliding) && mayBeProduct(factors, sliding))) {
+      (!isDepthwise(weights, conv) && mayBeProduct(inputs, conv))) {
     // The product that spreads an image sums over the channels alone.
-    runs.push_back(spreads(sliding) ? std::min(sum.channels, kTermsInProductsRun)
-                                    : kTermsInProductsRun);
+    runs.push_back(spreads(conv) ? std::min(sum.channels, kTermsInProductsRun)
+                                 : kTermsInProductsRun);
   }
   return runs;
 }
 
 }  // namespace
 
-std::optional<int64_t> partsOfSum(Assumptions& assume, const Factors& factors,
-                                  const Sliding& sliding) {
-  const Tensor& weights = factors.weights;
+std::optional<int64_t> partsOfSum(Assumptions& assume, const MatmulOperands& inputs,
+                                  const ConvParams& conv) {
+  const Tensor& weights = inputs.weights;
   const Exprs& sizes = weights.sizes();
-  const Expr channels = spreads(sliding) ? floorDiv(sizes[0], sliding.groups) : sizes[1];
+  const Expr channels = spreads(conv) ? floorDiv(sizes[0], conv.groups) : sizes[1];
   if (weights.dtype() != DType::Float32 ||
       assume.holds(le(channels * areaOf(weights), kTermsThatNeedNoParts))) {
     return 1;
   }
   Sum sum{.channels = assume.fix(channels).bits};
-  for (size_t dim = 0; dim < sliding.stride.size(); ++dim) {
+  for (size_t dim = 0; dim < conv.stride.size(); ++dim) {
     const int64_t taps = assume.fix(sizes[kLeadingDims + dim]).bits;
-    const int64_t step = spreads(sliding) && sliding.dilation[dim] == 1 ? sliding.stride[dim] : 1;
+    const int64_t step = spreads(conv) && conv.dilation[dim] == 1 ? conv.stride[dim] : 1;
     sum.taps *= (taps + step - 1) / step;
   }
 
-  const std::vector<int64_t> runs = eagersRuns(assume, sum, factors, sliding);
+  const std::vector<int64_t> runs = eagersRuns(assume, sum, inputs, conv);
   const int64_t maxParts =
-      sliding.groups == 1 ? std::max<int64_t>(sum.channels / kMinChannelsInPart, 1) : 1;
+      conv.groups == 1 ? std::max<int64_t>(sum.channels / kMinChannelsInPart, 1) : 1;
   for (int64_t parts = 1; parts <= maxParts; ++parts) {
     const auto matches = [&](int64_t run) { return sum.isWithinBound(sum.terms() / parts, run); };
     if (sum.channels % parts == 0 && std::ranges::all_of(runs, matches)) {
@@ -137,13 +137,13 @@ std::optional<int64_t> partsOfSum(Assumptions& assume, const Factors& factors,
   return std::nullopt;
 }
 
-Sliding inParts(Sliding sliding, int64_t parts) {
-  if (spreads(sliding)) {
-    sliding.groups *= parts;  // The weights' first dimension is then the one to divide.
+ConvParams inParts(ConvParams conv, int64_t parts) {
+  if (spreads(conv)) {
+    conv.groups *= parts;  // The weights' first dimension is then the one to divide.
   } else {
-    sliding.parts = parts;
+    conv.parts = parts;
   }
-  return sliding;
+  return conv;
 }
 
 Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
@@ -156,26 +156,26 @@ Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
   return sum;
 }
 
-bool isWeightsGradientAccurate(const Factors& factors, const Sliding& sliding) {
+bool isWeightsGradientAccurate(const MatmulOperands& inputs, const ConvParams& conv) {
   constexpr int64_t kColours = 3;
   constexpr int64_t kHalfBlock = kChannelsInEagersBlock / 2;
-  const Tensor& weights = factors.weights;
+  const Tensor& weights = inputs.weights;
   const Exprs& sizes = weights.sizes();
   if (weights.dtype() != DType::Float32) {
     return true;
   }
-  if (weights.rank() != kLeadingDims + 2 || factors.source.sizes()[0].is(1)) {
+  if (weights.rank() != kLeadingDims + 2 || inputs.source.sizes()[0].is(1)) {
     return false;
   }
-  if (isDepthwise(weights, sliding)) {
-    return !sliding.isTransposed && sizes[2].is(3) && sizes[3].is(3) &&
-           std::ranges::max(sliding.dilation) == 1;
+  if (isDepthwise(weights, conv)) {
+    return !conv.isTransposed && sizes[2].is(3) && sizes[3].is(3) &&
+           std::ranges::max(conv.dilation) == 1;
   }
-  if (sliding.groups > 1) {
-    return hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, sliding);
+  if (conv.groups > 1) {
+    return hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, conv);
   }
   const bool readsImage = sizes[1].is(1) || sizes[1].is(kColours);
-  return hasChannelsInMultiplesOf(kHalfBlock, weights, sliding) ||
+  return hasChannelsInMultiplesOf(kHalfBlock, weights, conv) ||
          (readsImage && floorMod(sizes[0], kHalfBlock).is(0));
 }
 

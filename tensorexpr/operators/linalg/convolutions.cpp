@@ -24,11 +24,11 @@ std::optional<CudnnSwitches> cudnnSwitchesOf(Call& call) {
 
 /// A transposed convolution may have results that no tap reaches, and some of oneDNN's kernels then
 /// leave out the bias.
-bool mayLeaveGaps(const Tensor& weights, const Sliding& sliding) {
-  for (size_t dim = 0; sliding.isTransposed && dim < sliding.stride.size(); ++dim) {
+bool mayLeaveGaps(const Tensor& weights, const ConvParams& conv) {
+  for (size_t dim = 0; conv.isTransposed && dim < conv.stride.size(); ++dim) {
     const int64_t taps = weights.sizes()[kLeadingDims + dim].integer().value_or(1);
-    if (sliding.stride[dim] > (sliding.dilation[dim] == 1 ? taps : 1) ||
-        sliding.outputPadding[dim] > sliding.padding[dim]) {
+    if (conv.stride[dim] > (conv.dilation[dim] == 1 ? taps : 1) ||
+        conv.outputPadding[dim] > conv.padding[dim]) {
       return true;
     }
   }
@@ -36,16 +36,16 @@ bool mayLeaveGaps(const Tensor& weights, const Sliding& sliding) {
 }
 
 /// `type` is that of eager's result, which has this `format`.
-Tensor calledConvolution(Lowering& lowering, const Factors& factors, const Sliding& sliding,
+Tensor calledConvolution(Lowering& lowering, const MatmulOperands& inputs, const ConvParams& conv,
                          const std::optional<CudnnSwitches>& cudnn, const TensorType& type,
                          MemoryFormat format) {
   Assumptions& assume = lowering.assume();
-  const Tensor& source = factors.source;
-  const Tensor& weights = factors.weights;
-  Library library = mayLeaveGaps(weights, sliding) ? Library::Aten : libraryFor(lowering, source);
+  const Tensor& source = inputs.source;
+  const Tensor& weights = inputs.weights;
+  Library library = mayLeaveGaps(weights, conv) ? Library::Aten : libraryFor(lowering, source);
   int64_t parts = 1;
   if (library == Library::OneDnn) {
-    if (const std::optional<int64_t> needed = partsOfSum(assume, factors, sliding)) {
+    if (const std::optional<int64_t> needed = partsOfSum(assume, inputs, conv)) {
       parts = *needed;
     } else {
       library = Library::Aten;
@@ -60,76 +60,76 @@ Tensor calledConvolution(Lowering& lowering, const Factors& factors, const Slidi
   std::vector operands = {laidOut(lowering, source, dtype, stridesOf(source.sizes())),
                           laidOut(lowering, weights, dtype, stridesLike(assume, weights.layout()))};
   // ATen's GPU kernels add the bias in a second pass, which the next operators can share.
-  const bool passesBias = factors.bias && type.device.isCpu() && parts == 1;
-  if (factors.bias && passesBias) {
-    operands.push_back(laidOut(lowering, *factors.bias, dtype, {indexConstant(1)}));
+  const bool passesBias = inputs.bias && type.device.isCpu() && parts == 1;
+  if (inputs.bias && passesBias) {
+    operands.push_back(laidOut(lowering, *inputs.bias, dtype, {indexConstant(1)}));
   }
   Exprs sizes = type.sizes;
   sizes[1] = sizes[1] * parts;
   const Tensor sums =
       lowering.callLibrary({dtype, type.device, sizes, stridesOf(sizes)},
-                           {library, inParts(sliding, parts), cudnn, passesBias}, operands);
+                           {library, inParts(conv, parts), cudnn, passesBias}, operands);
 
   return lowering.compute(type, [&](const Exprs& indices) {
     const Expr sum = sumOfParts(sums, parts, indices);
     const DType mathType = arithmeticType(dtype);
-    return factors.bias && !passesBias
-               ? cast(mathType, sum) + cast(mathType, factors.bias->at({indices[1]}))
+    return inputs.bias && !passesBias
+               ? cast(mathType, sum) + cast(mathType, inputs.bias->at({indices[1]}))
                : sum;
   });
 }
 
 /// Whether the kernel covers all of an image of one pixel, as in a squeeze-and-excite block.
-bool isLinearLayer(const Factors& factors, const Sliding& sliding) {
-  return factors.source.device().isCpu() && !sliding.isTransposed && sliding.groups == 1 &&
-         std::ranges::max(sliding.padding) == 0 && areaOf(factors.source).is(1) &&
-         areaOf(factors.weights).is(1);
+bool isLinearLayer(const MatmulOperands& inputs, const ConvParams& conv) {
+  return inputs.source.device().isCpu() && !conv.isTransposed && conv.groups == 1 &&
+         std::ranges::max(conv.padding) == 0 && areaOf(inputs.source).is(1) &&
+         areaOf(inputs.weights).is(1);
 }
 
-Tensor linearLayer(Lowering& lowering, const Factors& factors, const TensorType& type) {
-  const Tensor rows = matrixProduct(
-      lowering, {permuted(factors.source, std::vector<int64_t>{0, 1}),
-                 permuted(factors.weights, std::vector<int64_t>{1, 0}), factors.bias});
+Tensor linearLayer(Lowering& lowering, const MatmulOperands& inputs, const TensorType& type) {
+  const Tensor rows =
+      matrixProduct(lowering, {permuted(inputs.source, std::vector<int64_t>{0, 1}),
+                               permuted(inputs.weights, std::vector<int64_t>{1, 0}), inputs.bias});
   return lowering.compute(type, [&](const Exprs& at) { return rows.at({at[0], at[1]}); });
 }
 
-Tensor convolve(Call& call, const Factors& factors, bool isTransposed) {
-  refuseEmpty(call.assume(), factors);
+Tensor convolve(Call& call, const MatmulOperands& inputs, bool isTransposed) {
+  refuseEmpty(call.assume(), inputs);
   Lowering& lowering = call.lowering();
-  const Tensor& source = factors.source;
-  const Sliding sliding = slidingOf(call, factors.weights, isTransposed);
+  const Tensor& source = inputs.source;
+  const ConvParams conv = convParamsOf(call, inputs.weights, isTransposed);
   const std::optional<CudnnSwitches> cudnn = cudnnSwitchesOf(call);
-  const Exprs sizes = resultSizes(call.assume(), factors, sliding);
-  const MemoryFormat format = eagerFormat(lowering, factors, cudnn);
+  const Exprs sizes = resultSizes(call.assume(), inputs, conv);
+  const MemoryFormat format = eagerFormat(lowering, inputs, cudnn);
   const TensorType type{source.dtype(), source.device(), sizes,
                         stridesFor(call.assume(), sizes, format)};
-  return isLinearLayer(factors, sliding)
-             ? linearLayer(lowering, factors, type)
-             : calledConvolution(lowering, factors, sliding, cudnn, type, format);
+  return isLinearLayer(inputs, conv)
+             ? linearLayer(lowering, inputs, type)
+             : calledConvolution(lowering, inputs, conv, cudnn, type, format);
 }
 
 Value convolution(Call& call) {
-  return convolve(call, factorsOf(call, "input", "weight"), call.flag("transposed"));
+  return convolve(call, matmulOperandsOf(call, "input", "weight"), call.flag("transposed"));
 }
 
 /// Autocast does not know this spelling.
 Value convolutionWithNamedPadding(Call& call) {
-  const Ambient& ambient = call.lowering().ambient();
-  refuseUnless(!ambient.cpuAutocast && !ambient.cudaAutocast, "autocast changes its dtype");
-  return convolve(call, factorsOf(call, "input", "weight"), /*isTransposed=*/false);
+  const GlobalState& globalState = call.lowering().globalState();
+  refuseUnless(!globalState.cpuAutocast && !globalState.cudaAutocast, "autocast changes its dtype");
+  return convolve(call, matmulOperandsOf(call, "input", "weight"), /*isTransposed=*/false);
 }
 
 /// `conv2d` and the like, which also take an input without a batch dimension.
 Lower convolutionIn(int64_t spatialDims, bool isTransposed) {
   return [=](Call& call) {
-    Factors factors = factorsOf(call, "input", "weight");
-    refuseUnless(factors.weights.rank() == kLeadingDims + spatialDims,
+    MatmulOperands inputs = matmulOperandsOf(call, "input", "weight");
+    refuseUnless(inputs.weights.rank() == kLeadingDims + spatialDims,
                  "the weight has the wrong rank");
-    if (factors.source.rank() != 1 + spatialDims) {
-      return convolve(call, factors, isTransposed);
+    if (inputs.source.rank() != 1 + spatialDims) {
+      return convolve(call, inputs, isTransposed);
     }
-    factors.source = unsqueezed(factors.source, 0);
-    return selected(convolve(call, factors, isTransposed), 0, indexConstant(0));
+    inputs.source = unsqueezed(inputs.source, 0);
+    return selected(convolve(call, inputs, isTransposed), 0, indexConstant(0));
   };
 }
 

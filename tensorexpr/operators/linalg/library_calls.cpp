@@ -8,49 +8,48 @@ namespace fusewire {
 
 Tensor autocastOperand(Call& call, std::string_view name) {
   Tensor operand = call.tensor(name);
-  const Ambient& ambient = call.lowering().ambient();
+  const GlobalState& globalState = call.lowering().globalState();
   const bool isCpu = operand.device().isCpu();
-  if (!ambient.autocasts(operand.device()) || !isFloat(operand.dtype()) ||
+  if (!globalState.autocasts(operand.device()) || !isFloat(operand.dtype()) ||
       operand.dtype() == DType::Float64) {
     return operand;
   }
-  const DType dtype = isCpu ? ambient.cpuAutocastType : ambient.cudaAutocastType;
+  const DType dtype = isCpu ? globalState.cpuAutocastType : globalState.cudaAutocastType;
   refuseUnless(isReducedFloat(dtype), "autocast has an unsupported dtype");
   return converted(call.lowering(), operand, dtype);
 }
 
-void checkTypes(const Factors& factors) {
-  const Tensor& source = factors.source;
+void checkTypes(const MatmulOperands& inputs) {
+  const Tensor& source = inputs.source;
   refuseUnless(isFloat(source.dtype()), "it takes only floats");
-  for (const Tensor& each : {source, factors.weights, factors.bias.value_or(source)}) {
+  for (const Tensor& each : {source, inputs.weights, inputs.bias.value_or(source)}) {
     refuseUnless(each.dtype() == source.dtype() && each.device() == source.device(),
                  "the operands differ in dtype or device");
   }
 }
 
-void refuseEmpty(Assumptions& assume, const Factors& factors) {
-  for (const Tensor& each :
-       {factors.source, factors.weights, factors.bias.value_or(factors.source)}) {
+void refuseEmpty(Assumptions& assume, const MatmulOperands& inputs) {
+  for (const Tensor& each : {inputs.source, inputs.weights, inputs.bias.value_or(inputs.source)}) {
     refuseUnless(!hasNoElements(assume, each.sizes()), "an operand is empty");
   }
 }
 
-Factors factorsOf(Call& call, std::string_view source, std::string_view weights) {
-  Factors factors{autocastOperand(call, source), autocastOperand(call, weights)};
+MatmulOperands matmulOperandsOf(Call& call, std::string_view source, std::string_view weights) {
+  MatmulOperands inputs{autocastOperand(call, source), autocastOperand(call, weights)};
   if (call.has("bias")) {
-    factors.bias = autocastOperand(call, "bias");
+    inputs.bias = autocastOperand(call, "bias");
   }
-  checkTypes(factors);
-  return factors;
+  checkTypes(inputs);
+  return inputs;
 }
 
 Library libraryFor(const Lowering& lowering, const Tensor& source) {
   const bool suits = source.device().isCpu() && source.dtype() != DType::Float64;
-  return suits && lowering.ambient().usesOneDnn ? Library::OneDnn : Library::Aten;
+  return suits && lowering.globalState().usesOneDnn ? Library::OneDnn : Library::Aten;
 }
 
 DType workingType(const Lowering& lowering, Library library, const Tensor& source) {
-  const bool isNative = source.dtype() == DType::BFloat16 && lowering.ambient().cpuHasBFloat16;
+  const bool isNative = source.dtype() == DType::BFloat16 && lowering.globalState().cpuHasBFloat16;
   return library == Library::Aten || isNative ? source.dtype() : DType::Float32;
 }
 

@@ -9,7 +9,7 @@
 namespace fusewire {
 
 /// The two factors and the bias, which are floats of one dtype on one device.
-struct Factors {
+struct MatmulOperands {
   Tensor source;
   Tensor weights;
   std::optional<Tensor> bias;
@@ -18,13 +18,13 @@ struct Factors {
 /// The tensor argument `name`, in the dtype that autocast gives to an operand of a product.
 Tensor autocastOperand(Call& call, std::string_view name);
 
-/// Refuses tensors that are not as `Factors` must be.
-void checkTypes(const Factors& factors);
+/// Refuses tensors that are not as `MatmulOperands` must be.
+void checkTypes(const MatmulOperands& inputs);
 
-void refuseEmpty(Assumptions& assume, const Factors& factors);
+void refuseEmpty(Assumptions& assume, const MatmulOperands& inputs);
 
 /// The arguments with these names, and "bias" if there is one, after autocast and checked.
-Factors factorsOf(Call& call, std::string_view source, std::string_view weights);
+MatmulOperands matmulOperandsOf(Call& call, std::string_view source, std::string_view weights);
 
 /// Who computes products of tensors such as `source`.
 Library libraryFor(const Lowering& lowering, const Tensor& source);

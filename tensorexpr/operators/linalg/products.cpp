@@ -43,11 +43,11 @@ Exprs productSizes(Assumptions& assume, const Tensor& left, const Tensor& right)
       assume, std::vector{narrowed(left, last, zero, one), narrowed(right, last - 1, zero, one)});
 }
 
-Tensor generatedProduct(Lowering& lowering, const Factors& factors, TensorType type) {
+Tensor generatedProduct(Lowering& lowering, const MatmulOperands& inputs, TensorType type) {
   Assumptions& assume = lowering.assume();
   const DType mathType = arithmeticType(type.dtype);
   const size_t last = type.sizes.size() - 1;
-  const Expr depth = factors.source.sizes()[last];
+  const Expr depth = inputs.source.sizes()[last];
   const auto factor = [&](const Tensor& matrix, size_t dim, Exprs indices, const Expr& inner) {
     Exprs sizes = type.sizes;
     sizes[dim] = depth;
@@ -56,14 +56,14 @@ Tensor generatedProduct(Lowering& lowering, const Factors& factors, TensorType t
   };
   const auto terms = [&](const Exprs& kept, const Exprs& reduced) {
     return Reduction{Reducer::Sum,
-                     {factor(factors.source, last, kept, reduced[0]) *
-                      factor(factors.weights, last - 1, kept, reduced[0])}};
+                     {factor(inputs.source, last, kept, reduced[0]) *
+                      factor(inputs.weights, last - 1, kept, reduced[0])}};
   };
   const Tensor sums = lowering.reduce({mathType, type.device, type.sizes, type.strides}, {depth},
                                       terms, FewTerms::Unroll);
   return lowering.compute(type, [&](const Exprs& indices) {
     const Expr sum = sums.at(indices);
-    return factors.bias ? sum + cast(mathType, factors.bias->at({indices[last]})) : sum;
+    return inputs.bias ? sum + cast(mathType, inputs.bias->at({indices[last]})) : sum;
   });
 }
 
@@ -74,13 +74,13 @@ bool liesByColumns(Assumptions& assume, const Tensor& matrices) {
 
 /// Whether half-precision weights have a fast kernel that widens them as it reads them. With AVX2,
 /// oneDNN's needs rows of whole vectors, and dot products need a vector along the depth.
-bool isWidenedAsRead(Assumptions& assume, const Factors& factors) {
+bool isWidenedAsRead(Assumptions& assume, const MatmulOperands& inputs) {
   constexpr int64_t kLanes = 8;
-  const Tensor& weights = factors.weights;
+  const Tensor& weights = inputs.weights;
   if (weights.rank() != 2) {
     return false;
   }
-  const bool suitsDots = liesByColumns(assume, weights) && !liesByColumns(assume, factors.source) &&
+  const bool suitsDots = liesByColumns(assume, weights) && !liesByColumns(assume, inputs.source) &&
                          assume.estimate(weights.sizes()[0]) >= kLanes;
   return suitsDots || floorMod(weights.sizes()[1], kLanes).is(0);
 }
@@ -95,48 +95,48 @@ Tensor matrixOperand(Lowering& lowering, const Tensor& matrices, DType dtype) {
   return laidOut(lowering, matrices, dtype, denseStrides(matrices.sizes(), order));
 }
 
-Tensor calledProduct(Lowering& lowering, const Factors& factors, const TensorType& type) {
+Tensor calledProduct(Lowering& lowering, const MatmulOperands& inputs, const TensorType& type) {
   Assumptions& assume = lowering.assume();
-  const Routine routine{.library = libraryFor(lowering, factors.source),
-                        .hasBias = factors.bias.has_value()};
-  const DType dtype = workingType(lowering, routine.library, factors.source);
-  const DType weightsType = isWidenedAsRead(assume, factors) ? factors.weights.dtype() : dtype;
-  std::vector operands = {matrixOperand(lowering, factors.source, dtype),
-                          matrixOperand(lowering, factors.weights, weightsType)};
-  if (factors.bias) {
-    operands.push_back(laidOut(lowering, *factors.bias, dtype, {indexConstant(1)}));
+  const ExternOp externOp{.library = libraryFor(lowering, inputs.source),
+                          .hasBias = inputs.bias.has_value()};
+  const DType dtype = workingType(lowering, externOp.library, inputs.source);
+  const DType weightsType = isWidenedAsRead(assume, inputs) ? inputs.weights.dtype() : dtype;
+  std::vector operands = {matrixOperand(lowering, inputs.source, dtype),
+                          matrixOperand(lowering, inputs.weights, weightsType)};
+  if (inputs.bias) {
+    operands.push_back(laidOut(lowering, *inputs.bias, dtype, {indexConstant(1)}));
   }
   const Exprs strides =
-      routine.library == Library::OneDnn ? type.strides : stridesFor(assume, type.sizes);
+      externOp.library == Library::OneDnn ? type.strides : stridesFor(assume, type.sizes);
   const Tensor result =
-      lowering.callLibrary({dtype, type.device, type.sizes, strides}, routine, operands);
+      lowering.callLibrary({dtype, type.device, type.sizes, strides}, externOp, operands);
   return laidOut(lowering, result, type.dtype, type.strides);
 }
 
-bool isBestGenerated(Assumptions& assume, const Factors& factors, const Exprs& sizes) {
+bool isBestGenerated(Assumptions& assume, const MatmulOperands& inputs, const Exprs& sizes) {
   const size_t last = sizes.size() - 1;
-  const Expr& depth = factors.source.sizes()[last];
+  const Expr& depth = inputs.source.sizes()[last];
   const bool hasVector = sizes[last].is(1) || sizes[last - 1].is(1);
   const int64_t limit = hasVector ? kMaxGeneratedVectorProducts : kMaxGeneratedProducts;
-  return factors.source.device().isCpu() &&
+  return inputs.source.device().isCpu() &&
          (depth.is(1) || assume.holds(le(product(sizes) * depth, limit)));
 }
 
 /// Of operands of one rank. The result is contiguous unless there are `strides`.
-Tensor productOf(Lowering& lowering, const Factors& factors, Exprs strides = {}) {
+Tensor productOf(Lowering& lowering, const MatmulOperands& inputs, Exprs strides = {}) {
   Assumptions& assume = lowering.assume();
-  const Tensor& source = factors.source;
+  const Tensor& source = inputs.source;
   refuseUnless(source.rank() <= kMaxProductRank, "it has too many dimensions");
-  const Exprs sizes = productSizes(assume, source, factors.weights);
+  const Exprs sizes = productSizes(assume, source, inputs.weights);
   const TensorType type{source.dtype(), source.device(), sizes,
                         strides.empty() ? stridesFor(assume, sizes) : std::move(strides)};
-  if (hasNoElements(assume, source.sizes()) || hasNoElements(assume, factors.weights.sizes())) {
+  if (hasNoElements(assume, source.sizes()) || hasNoElements(assume, inputs.weights.sizes())) {
     return lowering.compute(type, [&](const Exprs& indices) {
-      return factors.bias ? factors.bias->at({indices.back()}) : constant(type.dtype, 0);
+      return inputs.bias ? inputs.bias->at({indices.back()}) : constant(type.dtype, 0);
     });
   }
-  return isBestGenerated(assume, factors, sizes) ? generatedProduct(lowering, factors, type)
-                                                 : calledProduct(lowering, factors, type);
+  return isBestGenerated(assume, inputs, sizes) ? generatedProduct(lowering, inputs, type)
+                                                : calledProduct(lowering, inputs, type);
 }
 
 /// `sums * alpha + self * beta`, in which a `beta` of 0 ignores `self`, NaN and all.
@@ -163,20 +163,20 @@ bool isBiasFor(Assumptions& assume, const Tensor& bias, const Tensor& weights) {
 }
 
 /// `mm`, `mv` and `bmm`, which broadcast nothing.
-Factors exactFactors(Call& call, std::string_view left, int64_t leftRank, std::string_view right,
-                     int64_t rightRank) {
-  Factors factors = factorsOf(call, left, right);
-  refuseUnless(factors.source.rank() == leftRank && factors.weights.rank() == rightRank,
+MatmulOperands exactOperands(Call& call, std::string_view left, int64_t leftRank,
+                             std::string_view right, int64_t rightRank) {
+  MatmulOperands inputs = matmulOperandsOf(call, left, right);
+  refuseUnless(inputs.source.rank() == leftRank && inputs.weights.rank() == rightRank,
                "an operand has the wrong rank");
   refuseUnless(
-      leftRank == 2 || call.assume().match(factors.source.sizes()[0], factors.weights.sizes()[0]),
+      leftRank == 2 || call.assume().match(inputs.source.sizes()[0], inputs.weights.sizes()[0]),
       "the batch sizes do not match");
-  return factors;
+  return inputs;
 }
 
 Lower exactProduct(int64_t leftRank, std::string_view right, int64_t rightRank) {
   return [=](Call& call) {
-    return matrixProduct(call.lowering(), exactFactors(call, "self", leftRank, right, rightRank));
+    return matrixProduct(call.lowering(), exactOperands(call, "self", leftRank, right, rightRank));
   };
 }
 
@@ -184,37 +184,37 @@ Lower exactProduct(int64_t leftRank, std::string_view right, int64_t rightRank) 
 Lower addedProduct(std::string_view left, std::string_view right, int64_t rank) {
   return [=](Call& call) {
     refuseUnless(!call.isInPlace(), "eager has other rules for the in-place form");
-    Factors factors = exactFactors(call, left, rank, right, rank);
+    MatmulOperands inputs = exactOperands(call, left, rank, right, rank);
     const Tensor self = autocastOperand(call, "self");
-    checkTypes({factors.source, factors.weights, self});
+    checkTypes({inputs.source, inputs.weights, self});
     const Expr isPlain = eq(call.scalar("alpha"), 1) & eq(call.scalar("beta"), 1);
-    if (rank == 2 && isBiasFor(call.assume(), self, factors.weights) &&
+    if (rank == 2 && isBiasFor(call.assume(), self, inputs.weights) &&
         call.assume().holds(isPlain)) {
-      factors.bias = self;
-      return matrixProduct(call.lowering(), factors);
+      inputs.bias = self;
+      return matrixProduct(call.lowering(), inputs);
     }
     refuseUnless(!isReducedFloat(self.dtype()), "eager does not round the product");
-    return scaledSum(call, matrixProduct(call.lowering(), factors), self);
+    return scaledSum(call, matrixProduct(call.lowering(), inputs), self);
   };
 }
 
 Value matmul(Call& call) {
-  return matrixProduct(call.lowering(), factorsOf(call, "self", "other"));
+  return matrixProduct(call.lowering(), matmulOperandsOf(call, "self", "other"));
 }
 
 Value linear(Call& call) {
-  Factors factors = factorsOf(call, "input", "weight");
-  refuseUnless(factors.weights.rank() == 2, "the weight is no matrix");
-  factors.weights = transposed(factors.weights, 0, 1);
-  refuseUnless(!factors.bias || isBiasFor(call.assume(), *factors.bias, factors.weights),
+  MatmulOperands inputs = matmulOperandsOf(call, "input", "weight");
+  refuseUnless(inputs.weights.rank() == 2, "the weight is no matrix");
+  inputs.weights = transposed(inputs.weights, 0, 1);
+  refuseUnless(!inputs.bias || isBiasFor(call.assume(), *inputs.bias, inputs.weights),
                "the bias does not have one element for each feature");
-  return matrixProduct(call.lowering(), factors);
+  return matrixProduct(call.lowering(), inputs);
 }
 
 }  // namespace
 
-Tensor matrixProduct(Lowering& lowering, const Factors& factors) {
-  Factors matrices = factors;
+Tensor matrixProduct(Lowering& lowering, const MatmulOperands& inputs) {
+  MatmulOperands matrices = inputs;
   Tensor& left = matrices.source;
   Tensor& right = matrices.weights;
   refuseUnless(left.rank() > 0 && right.rank() > 0, "an operand has no dimension");
@@ -232,11 +232,11 @@ Tensor matrixProduct(Lowering& lowering, const Factors& factors) {
     left = withRank(left, rank);
     right = withRank(right, rank);
     sizes = productSizes(lowering.assume(), left, right);
-    if (factors.source.rank() == 1) {
+    if (inputs.source.rank() == 1) {
       sizes.erase(sizes.end() - 2);
     }
   }
-  if (factors.weights.rank() == 1) {
+  if (inputs.weights.rank() == 1) {
     sizes.pop_back();
   }
   const Tensor result = viewWithSizes(lowering.assume(), productOf(lowering, matrices), sizes);

@@ -22,7 +22,7 @@ constexpr std::array<int64_t, 4> kSwapLast = {0, 1, 3, 2};
 Tensor operand(Call& call, std::string_view name, const Exprs& sizes) {
   const Tensor tensor = call.tensor(name);
   refuseUnless(tensor.dtype() == DType::Float32 && tensor.device().isCpu() &&
-                   !call.lowering().ambient().cpuAutocast,
+                   !call.lowering().globalState().cpuAutocast,
                "it is not in float32 on the CPU");
   refuseUnless(tensor.rank() == std::ssize(sizes), "an operand has the wrong rank");
   for (int64_t dim = 0; dim < tensor.rank(); ++dim) {

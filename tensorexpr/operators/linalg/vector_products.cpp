@@ -19,7 +19,8 @@ std::vector<Tensor> matchingOperands(Call& call) {
   const Tensor b = call.get(1).as<Tensor>();
   refuseUnless(a.dtype() == b.dtype() && a.device() == b.device(),
                "the operands differ in dtype or device");
-  refuseUnless(!call.lowering().ambient().autocasts(a.device()), "autocast may change its dtype");
+  refuseUnless(!call.lowering().globalState().autocasts(a.device()),
+               "autocast may change its dtype");
   return {a, b};
 }
 

@@ -89,7 +89,7 @@ Tensor crossEntropiesOfProbabilities(Call& call) {
   const Elementwise op = inputAndTarget(call);
   const Tensor& input = op.operand(0);
   const Tensor& target = op.operand(1);
-  refuseUnless(!lowering.ambient().autocasts(input.device()), "autocast may forbid it");
+  refuseUnless(!lowering.globalState().autocasts(input.device()), "autocast may forbid it");
   refuseUnless(
       input.dtype() == target.dtype() && sizesMatch(call.assume(), input.sizes(), target.sizes()),
       "the target differs in dtype or sizes");

@@ -45,8 +45,8 @@ Tensor slopesFor(Assumptions& assume, const Tensor& input, const Tensor& weight)
 Value prelu(Call& call) {
   const Tensor self = call.tensor("self");
   const Tensor weight = call.tensor("weight");
-  const Ambient& ambient = call.lowering().ambient();
-  refuseUnless(!ambient.autocasts(self.device()), "autocast changes its dtype");
+  const GlobalState& globalState = call.lowering().globalState();
+  refuseUnless(!globalState.autocasts(self.device()), "autocast changes its dtype");
   refuseUnless(weight.dtype() == self.dtype() && weight.device() == self.device(),
                "the weight differs in dtype or device");
   return Elementwise(call.lowering(), FloatOnly, {self, slopesFor(call.assume(), self, weight)})

@@ -69,8 +69,9 @@ ElementFormula limiter(Assumptions& assume, const Elementwise& op, const Expr& m
 Tensor clampToNumbers(Call& call, const Value::List& operands) {
   Lowering& lowering = call.lowering();
   const Tensor self = call.tensor("self");
-  const DType dtype =
-      isFloat(self.dtype()) ? self.dtype() : resultType(operands, lowering.ambient().defaultFloat);
+  const DType dtype = isFloat(self.dtype())
+                          ? self.dtype()
+                          : resultType(operands, lowering.globalState().defaultFloat);
   const Elementwise op(lowering, NotBool, {converted(lowering, self, dtype)});
   const auto bound = [&](const char* name) { return call.has(name) ? call.scalar(name) : Expr(); };
   return op.compute(limiter(call.assume(), op, bound("min"), bound("max")));

@@ -13,7 +13,7 @@ namespace fusewire {
 namespace {
 
 DType defaultFloat(const Call& call) {
-  return call.lowering().ambient().defaultFloat;
+  return call.lowering().globalState().defaultFloat;
 }
 
 Tensor filled(Call& call, const TensorType& type, const Expr& number) {
@@ -24,7 +24,7 @@ Tensor filled(Call& call, const TensorType& type, const Expr& number) {
 /// Eager leaves any values there, except that its deterministic mode gives NaN or the largest one.
 Tensor uninitialised(Call& call, const TensorType& type) {
   Expr element = constant(type.dtype, 0);
-  if (call.lowering().ambient().isDeterministic) {
+  if (call.lowering().globalState().isDeterministic) {
     element = isFloat(type.dtype) ? constant(type.dtype, std::numeric_limits<double>::quiet_NaN())
                                   : Reduction{Reducer::Min, {element}}.identity();
   }

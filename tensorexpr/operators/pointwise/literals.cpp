@@ -51,7 +51,7 @@ Tensor tensorOfNumbers(Call& call) {
   Exprs numbers = nestedNumbers(data, sizes);
   const DType given = numbers.front().dtype();
   const DType inferred =
-      isFloat(given) ? call.lowering().ambient().defaultFloat : wrappedType(numbers.front());
+      isFloat(given) ? call.lowering().globalState().defaultFloat : wrappedType(numbers.front());
   refuseUnless(!isReducedFloat(inferred), "the default dtype is a reduced float");
   const TensorType type = withSizes(call.assume(), requestedType(call, inferred), sizes);
   for (Expr& number : numbers) {

@@ -93,7 +93,7 @@ Value isClose(Call& call) {
   if (call.assume().holds(eq(relative, 0) & eq(absolute, 0))) {
     return close;
   }
-  const DType dtype = isFloat(self.dtype()) ? self.dtype() : lowering.ambient().defaultFloat;
+  const DType dtype = isFloat(self.dtype()) ? self.dtype() : lowering.globalState().defaultFloat;
   const Tensor reference = converted(lowering, other, dtype);
   const Tensor allowed = aten("add", aten("abs", aten("mul", reference, relative)), absolute);
   const Tensor error = aten("abs", aten("sub", converted(lowering, self, dtype), reference));

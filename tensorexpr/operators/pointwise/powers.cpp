@@ -81,7 +81,7 @@ Expr powerOfNumber(Assumptions& assume, const Elementwise& op, const Expr& base,
 
 Tensor raiseToNumber(Lowering& lowering, const Tensor& base, const Expr& exponent) {
   Assumptions& assume = lowering.assume();
-  const DType dtype = resultType(Value::List{base, exponent}, lowering.ambient().defaultFloat);
+  const DType dtype = resultType(Value::List{base, exponent}, lowering.globalState().defaultFloat);
   const Elementwise op(lowering, Any, {converted(lowering, base, dtype)});
   if (dtype == DType::Bool) {
     return op.compute([&](const Expr& x) { return x | ~exponent; });

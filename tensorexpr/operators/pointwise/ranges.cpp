@@ -63,7 +63,8 @@ void requireExactValues(Assumptions& assume, const Range& range, DType dtype) {
 Value arange(Call& call) {
   Assumptions& assume = call.assume();
   const Range range{boundOf(call, "start", 0), boundOf(call, "end", 0), boundOf(call, "step", 1)};
-  const DType inferred = range.isWhole() ? DType::Int64 : call.lowering().ambient().defaultFloat;
+  const DType inferred =
+      range.isWhole() ? DType::Int64 : call.lowering().globalState().defaultFloat;
   const TensorType type =
       withSizes(assume, requestedType(call, inferred), {countOf(assume, range)});
   refuseUnless(type.dtype != DType::Bool, "a range of bools does not exist");
@@ -99,7 +100,7 @@ Value linspace(Call& call) {
   Assumptions& assume = call.assume();
   const Expr steps = call.size("steps");
   const TensorType type =
-      withSizes(assume, requestedType(call, call.lowering().ambient().defaultFloat), {steps});
+      withSizes(assume, requestedType(call, call.lowering().globalState().defaultFloat), {steps});
   refuseUnless(type.dtype != DType::Bool, "a range of bools does not exist");
   refuseUnless(!isReducedFloat(type.dtype) || !isTorchAtLeast(2, 15),
                "from PyTorch 2.15 on, half precision rounds in another way");

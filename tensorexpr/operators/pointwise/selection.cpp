@@ -37,7 +37,7 @@ Tensor asSide(Lowering& lowering, const Value& side, DType dtype) {
 Value where(Call& call) {
   Lowering& lowering = call.lowering();
   const Value::List sides = {call.get("self"), call.get("other")};
-  const DType dtype = resultType(sides, lowering.ambient().defaultFloat);
+  const DType dtype = resultType(sides, lowering.globalState().defaultFloat);
   std::vector<Tensor> operands = {call.tensor("condition")};
   // Only here does eager let a number overflow to infinity.
   const bool saturates = isReducedFloat(dtype) && operands[0].device().isCpu();

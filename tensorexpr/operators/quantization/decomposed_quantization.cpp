@@ -174,13 +174,13 @@ Calibration calibrate(Call& call) {
   const Tensor zero = lowering.compute({input.dtype(), input.device()},
                                        [](const Exprs&) { return indexConstant(0); });
   const Exprs one = {indexConstant(1)};
-  return {
-      .low = aten("minimum", aten("min", input), zero),
-      .high = aten("maximum", aten("max", input), zero),
-      .least = least,
-      .greatest = greatest,
-      .leastScale = lowering.compute({lowering.ambient().defaultFloat, input.device(), one, one},
-                                     [&](const Exprs&) { return call.scalar("eps"); })};
+  return {.low = aten("minimum", aten("min", input), zero),
+          .high = aten("maximum", aten("max", input), zero),
+          .least = least,
+          .greatest = greatest,
+          .leastScale =
+              lowering.compute({lowering.globalState().defaultFloat, input.device(), one, one},
+                               [&](const Exprs&) { return call.scalar("eps"); })};
 }
 
 Value chooseAffine(Call& call) {

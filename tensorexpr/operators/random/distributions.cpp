@@ -101,7 +101,7 @@ Tensor generate(Lowering& lowering, const TensorType& type,
 }
 
 bool drawsInKernels(const Lowering& lowering) {
-  return lowering.ambient().drawsInKernels;
+  return lowering.globalState().drawsInKernels;
 }
 
 /// Rounding can take a value up to `to`, and then it wraps round to `from`.
@@ -142,7 +142,7 @@ Tensor drawUniform(Lowering& lowering, const TensorType& type, const Expr& from,
                                        le(to - from, largest)),
                "the bounds are out of order or out of range");
   if (!drawsInKernels(lowering)) {
-    return lowering.draw(type, Draw::Uniform, {from, to});
+    return lowering.callRng(type, RngCall::Uniform, {from, to});
   }
   return generate(lowering, type, [&](ElementBits& bits) {
     return stretched(bits.fraction(type.dtype), type.dtype, from, to);
@@ -157,7 +157,7 @@ Tensor drawIntegers(Lowering& lowering, const TensorType& type, const Expr& from
   const Expr count = cast(DType::Int64, to) - cast(DType::Int64, from);  // It may wrap.
   if (!drawsInKernels(lowering) ||
       !assume.holds(gt(count, 0) & le(count, int64_t{1} << kMagnitudeBits))) {
-    return lowering.draw(type, Draw::Integers, {from, to});
+    return lowering.callRng(type, RngCall::Integers, {from, to});
   }
   return generate(lowering, type, [&](ElementBits& bits) {
     return bits.integerBelow(count) + cast(DType::Int64, from);
@@ -169,7 +169,7 @@ Tensor drawNormal(Lowering& lowering, const TensorType& type, const Expr& mean,
   refuseUnless(isFloat(type.dtype), "it draws only floats");
   refuseUnless(lowering.assume().holds(ge(deviation, 0)), "the deviation is negative");
   if (!drawsInKernels(lowering)) {
-    return lowering.draw(type, Draw::Normal, {mean, deviation});
+    return lowering.callRng(type, RngCall::Normal, {mean, deviation});
   }
   const DType mathType = arithmeticType(type.dtype);
   return generate(lowering, type, [&](ElementBits& bits) {
@@ -181,7 +181,7 @@ Tensor drawNormal(Lowering& lowering, const TensorType& type, const Expr& mean,
 Tensor drawBernoulli(Lowering& lowering, const TensorType& type, const Expr& probability) {
   refuseUnless(isProbability(lowering.assume(), probability), "the probability is out of range");
   if (!drawsInKernels(lowering)) {
-    return lowering.draw(type, Draw::Bernoulli, {probability});
+    return lowering.callRng(type, RngCall::Bernoulli, {probability});
   }
   const Expr hits = apply(Op::Round, {probability * std::ldexp(1.0, kMagnitudeBits)});
   const Expr lastHit = cast(DType::Int32, hits - 1);
@@ -202,7 +202,7 @@ Tensor drawBernoulli(Lowering& lowering, const TensorType& type, const Tensor& p
                  "the probabilities overlap");
     const std::array operands = {
         laidOut(lowering, probabilities, dtype, stridesLike(assume, probabilities.layout()))};
-    return lowering.draw(type, Draw::Bernoulli, {}, operands);
+    return lowering.callRng(type, RngCall::Bernoulli, {}, operands);
   }
   const DType mathType = arithmeticType(dtype);
   lowering.check(type.device, type.sizes, [&](const Exprs& indices) {

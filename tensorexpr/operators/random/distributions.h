@@ -1,7 +1,7 @@
 #pragma once
 
 // Fresh tensors of random numbers. They are those that ATen's in-place operator would put in a
-// tensor of the same type, unless `Ambient::drawsInKernels`. Each refuses what that raises for.
+// tensor of the same type, unless `GlobalState::drawsInKernels`. Each refuses what that raises for.
 
 #include "tensorexpr/lowering/lowering.h"
 

@@ -53,17 +53,17 @@ Expr misalignmentOf(const Tensor& tensor) {
 Tensor gpuMask(Lowering& lowering, const Tensor& input, const Expr& p) {
   Assumptions& assume = lowering.assume();
   const TensorType type = typeLike(assume, input, DType::Bool);
-  if (lowering.ambient().drawsInKernels) {
+  if (lowering.globalState().drawsInKernels) {
     return drawBernoulli(lowering, type, 1 - p);
   }
   const bool isDense = isNonOverlappingAndDense(assume, input.layout());
   const Exprs scalars = {p, indexConstant(scalarTypeOf(input.dtype())), misalignmentOf(input),
                          boolConstant(isDense)};
   if (isDense) {
-    return lowering.draw(type, Draw::DropoutMask, scalars);
+    return lowering.callRng(type, RngCall::DropoutMask, scalars);
   }
   const TensorType rowMajor{type.dtype, type.device, type.sizes, stridesFor(assume, type.sizes)};
-  const Tensor mask = lowering.draw(rowMajor, Draw::DropoutMask, scalars);
+  const Tensor mask = lowering.callRng(rowMajor, RngCall::DropoutMask, scalars);
   return laidOut(lowering, mask, type.dtype, type.strides);
 }
 
@@ -83,7 +83,7 @@ Dropout dropByMask(Lowering& lowering, const Tensor& input, const Expr& p, Unit 
   const Tensor mask =
       drawBernoulli(lowering, noiseType(lowering.assume(), input, DType::Bool, unit), 1 - p);
   Expr scale = select(eq(p, 1), 0, 1 / (1 - p));
-  if (!lowering.ambient().drawsInKernels) {
+  if (!lowering.globalState().drawsInKernels) {
     scale = cast(DType::Float64, cast(input.dtype(), scale));  // As eager's CPU kernel rounds it.
   }
   return {aten("mul_", aten("mul", input, mask), scale), mask};
@@ -118,7 +118,7 @@ Tensor dropout(Call& call, Unit unit, Dropped dropped) {
     if (unit == Unit::Element && !input.device().isCpu() && !call.isInPlace()) {
       return dropOnGpu(lowering, input, p).result;
     }
-    if (lowering.ambient().drawsInKernels) {
+    if (lowering.globalState().drawsInKernels) {
       return dropByMask(lowering, input, p, unit).result;  // It divides no element.
     }
   }

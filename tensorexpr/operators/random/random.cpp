@@ -18,7 +18,7 @@ namespace {
 /// What `rand` and `rand_like` make, and their kin.
 TensorType typeToDraw(Call& call) {
   if (!call.has("self")) {
-    const TensorType type = requestedType(call, call.lowering().ambient().defaultFloat);
+    const TensorType type = requestedType(call, call.lowering().globalState().defaultFloat);
     return withSizes(call.assume(), type, call.sizes("size"));
   }
   const Tensor example = call.tensor("self");
@@ -31,7 +31,7 @@ TensorType typeToDraw(Call& call) {
 /// What `uniform_` and its kin fill, or their functional forms make.
 TensorType typeToRefill(Call& call) {
   const Tensor self = call.tensor("self");
-  refuseUnless(!call.isInPlace() || call.lowering().ambient().drawsInKernels ||
+  refuseUnless(!call.isInPlace() || call.lowering().globalState().drawsInKernels ||
                    isNonOverlappingAndDense(call.assume(), self.layout()),
                "ATen draws other numbers for a tensor with gaps");
   return typeLike(call.assume(), self, self.dtype());
@@ -104,10 +104,10 @@ Value rrelu(Call& call) {
     return op.compute(type.strides, [&](const Expr& x) { return leaky(x, slope); });
   }
   refuseUnless(!op.isCpu() || op.dtype() != DType::Float16, "it does not take float16");
-  if (!lowering.ambient().drawsInKernels) {
+  if (!lowering.globalState().drawsInKernels) {
     // On the CPU it draws only for the elements that are not positive.
     const std::array operands = {laidOut(lowering, self, type.dtype, type.strides)};
-    return lowering.draw(type, Draw::Rrelu, {lower, upper}, operands);
+    return lowering.callRng(type, RngCall::Rrelu, {lower, upper}, operands);
   }
   const Tensor slopes =
       drawUniform(lowering, {op.mathType(), type.device, type.sizes, type.strides}, lower, upper);

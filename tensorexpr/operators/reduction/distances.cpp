@@ -131,8 +131,8 @@ Tensor unitVectors(Lowering& lowering, const Tensor& self, int64_t dim, const Ex
 Value cosineSimilarity(Call& call) {
   Lowering& lowering = call.lowering();
   const std::vector<Tensor> operands = {call.tensor("x1"), call.tensor("x2")};
-  const DType common =
-      resultType(Value::List(operands.begin(), operands.end()), lowering.ambient().defaultFloat);
+  const DType common = resultType(Value::List(operands.begin(), operands.end()),
+                                  lowering.globalState().defaultFloat);
   const Exprs sizes = broadcastSizes(call.assume(), operands);
   const int64_t dim = call.dim("dim", std::ssize(sizes));
   const Expr eps = call.scalar("eps");

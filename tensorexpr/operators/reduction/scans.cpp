@@ -79,7 +79,7 @@ Tensor scanOf(Lowering& lowering, TensorType type, int64_t dim, Reducer reducer,
                  "ATen scans a few long lines faster");
   }
   const DType dtype = type.dtype;
-  return lowering.sweep(std::move(type), dim, [&](const Exprs& indices) {
+  return lowering.scanOrSort(std::move(type), dim, [&](const Exprs& indices) {
     return Reduction{reducer, {cast(dtype, value(indices))}};
   });
 }

@@ -87,7 +87,8 @@ Lower alongDim(decltype(&softmax) function) {
 Value logSumExp(Call& call) {
   const Tensor self = call.tensor("self");
   refuseUnless(!call.integers("dim").empty(), "it names no dimension");
-  const DType dtype = isFloat(self.dtype()) ? self.dtype() : call.lowering().ambient().defaultFloat;
+  const DType dtype =
+      isFloat(self.dtype()) ? self.dtype() : call.lowering().globalState().defaultFloat;
   const Rows rows(call, self);
   const Exponentials exponentials(rows, self, dtype);
   // The sum cannot tell +infinity from NaN.

@@ -67,15 +67,15 @@ class Sort {
     return converted(*lowering_, narrow, DType::Int64);
   }
 
-  /// For the first `count` of each line. The CPU bets that none ties with the next. A GPU cannot go
-  /// back, so it takes only the dtypes in which few elements tie.
+  /// For the first `count` of each line. The CPU speculates that none ties with the next. A GPU
+  /// cannot go back, so it takes only the dtypes in which few elements tie.
   void allowTiesOnlyIfRare(const Expr& count) const {
     if (!self_.device().isCpu()) {
       refuseUnless(isFloat(self_.dtype()) && !isReducedFloat(self_.dtype()),
                    "CUDA may order equal elements otherwise");
     } else if (self_.rank() > 0 && !hasNoElements(lowering_->assume(), self_.sizes())) {
       const Exprs sizes = replaced(self_.sizes(), dim_, minOf(count, length() - 1));
-      lowering_->bet(sizes, [&](const Exprs& indices) {
+      lowering_->speculate(sizes, [&](const Exprs& indices) {
         const Exprs next = replaced(indices, dim_, indices[dim_] + 1);
         return ne(keyOf(values_.at(indices)), keyOf(values_.at(next)));
       });
@@ -85,7 +85,7 @@ class Sort {
  private:
   Tensor arrange(DType dtype, const Formula& item) const {
     const Exprs strides = stridesLike(lowering_->assume(), self_.layout());
-    return lowering_->sweep(
+    return lowering_->scanOrSort(
         {dtype, self_.device(), self_.sizes(), strides}, dim_, [&](const Exprs& indices) {
           const Expr key = keyOf(self_.at(indices));
           return Reduction{Reducer::Sorted, {isDescending_ ? ~key : key, item(indices)}};

@@ -38,9 +38,9 @@ Value deviceType(Call& call) {
   return std::string(call.get(size_t{0}).as<Device>().isCpu() ? "cpu" : "cuda");
 }
 
-/// An operator that tells whether one of the ambient modes is on.
-Operator mode(std::string_view name, bool Ambient::* isOn) {
-  return {name, [isOn](Call& call) { return boolConstant(call.lowering().ambient().*isOn); },
+/// An operator that tells whether one of torch's modes is on.
+Operator mode(std::string_view name, bool GlobalState::* isOn) {
+  return {name, [isOn](Call& call) { return boolConstant(call.lowering().globalState().*isOn); },
           OperatorKind::Scalar};
 }
 
@@ -196,8 +196,8 @@ Operators queryOperators() {
       foreignProperty("prim::is_quantized"),
       foreignProperty("prim::is_sparse"),
       {"prim::type", deviceType, OperatorKind::Scalar},
-      mode("aten::is_autocast_enabled", &Ambient::cudaAutocast),
-      mode("aten::is_autocast_cpu_enabled", &Ambient::cpuAutocast),
+      mode("aten::is_autocast_enabled", &GlobalState::cudaAutocast),
+      mode("aten::is_autocast_cpu_enabled", &GlobalState::cpuAutocast),
       {"prim::NumToTensor", numToTensor, kQuery},
       {"aten::item", itemOf, kQuery},
       {"aten::ScalarImplicit", itemOf, kQuery},

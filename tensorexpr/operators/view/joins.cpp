@@ -31,13 +31,13 @@ Tensors partsOf(Call& call) {
 
 /// The dtype and the device of a join of `parts`.
 TensorType commonType(const Lowering& lowering, const Tensors& parts) {
-  const Ambient& ambient = lowering.ambient();
+  const GlobalState& globalState = lowering.globalState();
   TensorType type{parts.front().dtype(), parts.front().device()};
   for (const Tensor& part : parts) {
     refuseUnless(part.device() == type.device, "the tensors are on different devices");
-    const bool isAutocast = ambient.cpuAutocast && type.device.isCpu();
+    const bool isAutocast = globalState.cpuAutocast && type.device.isCpu();
     refuseUnless(
-        !isAutocast || !isReducedFloat(part.dtype()) || part.dtype() == ambient.cpuAutocastType,
+        !isAutocast || !isReducedFloat(part.dtype()) || part.dtype() == globalState.cpuAutocastType,
         "autocast does not join this dtype");
     type.dtype = promoteTypes(type.dtype, part.dtype());
   }

@@ -55,7 +55,7 @@ Exprs inferSizes(Assumptions& assume, Exprs from, Exprs requested) {
 }
 
 /// A place between two dimensions of the old sizes and between two of the new ones.
-struct Cut {
+struct GraphBreak {
   size_t from = 0;
   size_t to = 0;
 };
@@ -78,10 +78,10 @@ struct PartialProducts {
 /// Cuts both lists into groups that hold equally many elements, from {0, 0} to their ends.
 ///
 /// The totals are known to be equal, so it is enough that either side of a cut provably is.
-std::vector<Cut> cutIntoGroups(const Exprs& from, const Exprs& to) {
+std::vector<GraphBreak> cutIntoGroups(const Exprs& from, const Exprs& to) {
   const PartialProducts old(from);
   const PartialProducts fresh(to);
-  std::vector<Cut> cuts = {{}};
+  std::vector<GraphBreak> cuts = {{}};
   for (size_t i = 1; i < from.size(); ++i) {
     for (size_t j = cuts.back().to; j <= to.size(); ++j) {
       if (old.before[i] == fresh.before[j] || old.after[i] == fresh.after[j]) {
@@ -100,8 +100,8 @@ Tensor::IndexMap reshapeMap(const Exprs& from, const Exprs& to) {
   return [from, to, cuts = cutIntoGroups(from, to)](const Exprs& at) {
     Exprs indices(from.size());
     for (size_t group = 1; group < cuts.size(); ++group) {
-      const Cut& begin = cuts[group - 1];
-      const Cut& end = cuts[group];
+      const GraphBreak& begin = cuts[group - 1];
+      const GraphBreak& end = cuts[group];
       const size_t joined = end.to - begin.to;
       const Expr position = joinIndices(std::span(at).subspan(begin.to, joined),
                                         std::span(to).subspan(begin.to, joined));

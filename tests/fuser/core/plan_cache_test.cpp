@@ -20,7 +20,7 @@ using ::testing::ExitedWithCode;
 using ::testing::SizeIs;
 
 /// Negates a vector `count` times.
-std::shared_ptr<Routes> routesOfNegations(ValueId count) {
+std::shared_ptr<PlanCache> cacheOfNegations(ValueId count) {
   auto program = std::make_shared<Program>(Program{.inputCount = 1, .outputs = {count}});
   for (ValueId id = 0; id < count; ++id) {
     program->instructions.push_back({.kind = Instruction::Kind::Operator,
@@ -32,8 +32,8 @@ std::shared_ptr<Routes> routesOfNegations(ValueId count) {
                                      .inputNames = {"self"}});
   }
   program->findLastUses(count + 1);
-  return std::make_shared<Routes>(program, 0, Options(), /*startsStatic=*/true,
-                                  std::make_shared<OperandVariety>());
+  return std::make_shared<PlanCache>(program, 0, Options(), /*startsStatic=*/true,
+                                     std::make_shared<OperandVariety>());
 }
 
 CallSnapshot callWithVector(int64_t size) {
@@ -44,22 +44,22 @@ CallSnapshot callWithVector(int64_t size) {
           .frame = {{0, 1}}};
 }
 
-/// What the one kernel of a route makes of `size` ones. Empty if no route serves them.
-std::vector<float> runOnOnes(const Routes& routes, int64_t size) {
+/// What the one kernel of an entry makes of `size` ones. Empty if no entry serves them.
+std::vector<float> runOnOnes(const PlanCache& cache, int64_t size) {
   const CallSnapshot call = callWithVector(size);
   SnapshotReader reader(call);
   std::vector<Scalar> host;
-  const Route* route = routes.find([&](const Route& candidate) {
-    reader.performAll(*candidate.reads);
+  const CacheEntry* entry = cache.find([&](const CacheEntry& candidate) {
+    reader.performAll(*candidate.sources);
     host.resize(candidate.plan.host.resultCount());
-    return candidate.plan.host.run(reader.description().numbers.data(), host.data());
+    return candidate.plan.host.run(reader.metadata().numbers.data(), host.data());
   });
-  if (route == nullptr || route->failure) {
+  if (entry == nullptr || entry->failure) {
     return {};
   }
   std::array<std::vector<float>, 2> memory = {std::vector<float>(size, 1),
                                               std::vector<float>(size)};
-  for (const auto& variant : std::get<PlannedLaunch>(route->plan.steps.at(0).work).variants) {
+  for (const auto& variant : std::get<PlannedLaunch>(entry->plan.steps.at(0).work).variants) {
     if (host[variant.condition].bits != 0) {
       const std::array<void*, 2> buffers = {memory.at(variant.buffers.at(0)).data(),
                                             memory.at(variant.buffers.at(1)).data()};
@@ -78,64 +78,64 @@ void onSixteenThreads(const std::function<void(int)>& work) {
   }
 }
 
-TEST(Routes, SixteenThreadsWithMixedSizesShareFewPlans) {
-  const std::shared_ptr<Routes> routes = routesOfNegations(3);
+TEST(PlanCache, SixteenThreadsWithMixedSizesShareFewPlans) {
+  const std::shared_ptr<PlanCache> cache = cacheOfNegations(3);
   onSixteenThreads([&](int thread) {
     for (int64_t size = 2 + thread; size < 200; size += 7) {
-      routes->add(callWithVector(size));
-      EXPECT_THAT(runOnOnes(*routes, size), AllOf(SizeIs(size), Each(-1)));
+      cache->add(callWithVector(size));
+      EXPECT_THAT(runOnOnes(*cache, size), AllOf(SizeIs(size), Each(-1)));
     }
   });
-  EXPECT_THAT(routes->all(), SizeIs(2));
+  EXPECT_THAT(cache->all(), SizeIs(2));
 }
 
-TEST(Routes, ThreadsWithProgramsOfTheirOwnCompileEachKernelOnce) {
+TEST(PlanCache, ThreadsWithProgramsOfTheirOwnCompileEachKernelOnce) {
   const int64_t before = counters.kernelsCompiled.value();
   onSixteenThreads([](int thread) {
-    const std::shared_ptr<Routes> routes = routesOfNegations(1);
+    const std::shared_ptr<PlanCache> cache = cacheOfNegations(1);
     const int64_t size = 1000 + thread % 4;
-    routes->add(callWithVector(size));
-    EXPECT_THAT(runOnOnes(*routes, size), AllOf(SizeIs(size), Each(-1)));
+    cache->add(callWithVector(size));
+    EXPECT_THAT(runOnOnes(*cache, size), AllOf(SizeIs(size), Each(-1)));
   });
   EXPECT_EQ(counters.kernelsCompiled.value() - before, 4);
 }
 
-TEST(Routes, ThreadsFindWhatTheBackgroundAdds) {
-  const std::shared_ptr<Routes> routes = routesOfNegations(5);
+TEST(PlanCache, ThreadsFindWhatTheBackgroundAdds) {
+  const std::shared_ptr<PlanCache> cache = cacheOfNegations(5);
   onSixteenThreads([&](int thread) {
     const int64_t size = 300 + thread;
-    while (runOnOnes(*routes, size).empty()) {
-      routes->addLater(callWithVector(size));
+    while (runOnOnes(*cache, size).empty()) {
+      cache->addLater(callWithVector(size));
       std::this_thread::yield();
     }
-    EXPECT_THAT(runOnOnes(*routes, size), Each(-1));
+    EXPECT_THAT(runOnOnes(*cache, size), Each(-1));
   });
   finishBackgroundJobs();
-  EXPECT_THAT(routes->all(), SizeIs(2));
+  EXPECT_THAT(cache->all(), SizeIs(2));
 }
 
-TEST(Routes, MayBeDroppedWhileTheBackgroundPlans) {
+TEST(PlanCache, MayBeDroppedWhileTheBackgroundPlans) {
   for (int64_t size = 400; size < 440; ++size) {
-    const std::shared_ptr<Routes> routes = routesOfNegations(1);
-    routes->addLater(callWithVector(size));
+    const std::shared_ptr<PlanCache> cache = cacheOfNegations(1);
+    cache->addLater(callWithVector(size));
     std::this_thread::sleep_for(std::chrono::microseconds(size % 4 * 300));
   }
-  const std::shared_ptr<Routes> kept = routesOfNegations(1);
+  const std::shared_ptr<PlanCache> kept = cacheOfNegations(1);
   kept->addLater(callWithVector(440));
   finishBackgroundJobs();
   EXPECT_THAT(runOnOnes(*kept, 440), SizeIs(440));
 }
 
-TEST(Routes, TheChildOfAForkFinishesWhatWasQueued) {
-  std::vector<std::shared_ptr<Routes>> all;
+TEST(PlanCache, TheChildOfAForkFinishesWhatWasQueued) {
+  std::vector<std::shared_ptr<PlanCache>> all;
   for (int64_t size = 500; size < 510; ++size) {
-    all.push_back(routesOfNegations(1));
+    all.push_back(cacheOfNegations(1));
     all.back()->addLater(callWithVector(size));
   }
   const pid_t child = fork();
   finishBackgroundJobs();
   const bool allAreDone =
-      std::ranges::all_of(all, [](const auto& routes) { return routes->all().size() == 1; });
+      std::ranges::all_of(all, [](const auto& cache) { return cache->all().size() == 1; });
   if (child == 0) {
     _exit(allAreDone ? 0 : 1);
   }
@@ -146,9 +146,9 @@ TEST(Routes, TheChildOfAForkFinishesWhatWasQueued) {
 }
 
 void exitWhileCompiling() {
-  std::vector<std::shared_ptr<Routes>> all;
+  std::vector<std::shared_ptr<PlanCache>> all;
   for (int64_t size = 600; size < 700; ++size) {
-    all.push_back(routesOfNegations(1));
+    all.push_back(cacheOfNegations(1));
     all.back()->addLater(callWithVector(size));
   }
   while (all[1]->all().empty()) {
@@ -157,7 +157,7 @@ void exitWhileCompiling() {
   std::exit(7);
 }
 
-TEST(Routes, TheProcessExitsWhileTheBackgroundCompiles) {
+TEST(PlanCache, TheProcessExitsWhileTheBackgroundCompiles) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(exitWhileCompiling(), ExitedWithCode(7), "^$");
 }

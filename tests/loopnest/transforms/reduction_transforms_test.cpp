@@ -14,8 +14,9 @@ std::string toString(const ReductionNest& nest) {
     return text;
   };
   std::string text = "rows: " + headers(nest.rows) + "columns: " + headers(nest.columns);
-  for (const Fold& fold : nest.folds) {
-    text += toString(fold.result) + " folds " + toString(fold.reduction.term()) + "; ";
+  for (const RowReduction& rowReduction : nest.reductions) {
+    text +=
+        toString(rowReduction.result) + " folds " + toString(rowReduction.reduction.term()) + "; ";
   }
   return text + toString(Block{nest.perElement}) + toString(Block{nest.perRow});
 }
@@ -35,10 +36,10 @@ class ReductionTransforms : public LoopTest {
   }
 
   /// b[i, j] = a[i, j] / divisor
-  ReductionNest dividedBy(const Expr& divisor, std::vector<Fold> folds = {}) const {
+  ReductionNest dividedBy(const Expr& divisor, std::vector<RowReduction> reductions = {}) const {
     return {.rows = {loopOver(i, {})},
             .columns = {loopOver(j, {})},
-            .folds = std::move(folds),
+            .reductions = std::move(reductions),
             .perElement = {Store{b, {i, j}, element / divisor}}};
   }
 
@@ -82,8 +83,8 @@ TEST_F(ReductionTransforms, RfactorTakesAReductionWithItsCentreOrShift) {
     const ReductionNest nest =
         dividedBy(second, {{{base, {element}}, first}, {{reducer, {element, first}}, second}});
     const Factored factored = rfactorChunks(nest, 0, eight, Parts::Innermost, "p");
-    EXPECT_EQ(factored.merge.folds.size(), 2);
-    EXPECT_TRUE(factored.rest.folds.empty());
+    EXPECT_EQ(factored.merge.reductions.size(), 2);
+    EXPECT_TRUE(factored.rest.reductions.empty());
   }
 }
 
