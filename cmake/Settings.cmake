@@ -41,5 +41,10 @@ function(fusewire_stage name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PUBLIC ${ARGN})
+  target_link_libraries(${name} PUBLIC fmt::fmt-header-only ${ARGN})
+  add_dependencies(${name} layers)
 endfunction()
+
+# Both are used as headers alone, so the library needs neither at run time.
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)

@@ -55,13 +55,15 @@ endfunction()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/torch_headers.cpp CONTENT "")
 add_library(torch_headers OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/torch_headers.cpp)
 _fusewire_match_precompiled_header(torch_headers)
-target_precompile_headers(torch_headers PRIVATE
-  <ATen/ATen.h>
-  <torch/csrc/jit/api/module.h>
-  <torch/csrc/jit/ir/alias_analysis.h>
-  <torch/csrc/jit/ir/ir.h>
-  <torch/csrc/jit/runtime/custom_operator.h>
-  <torch/csrc/jit/runtime/interpreter.h>)
+target_precompile_headers(torch_headers PRIVATE <ATen/ATen.h> <ATen/core/dispatch/Dispatcher.h>)
+if(FUSEWIRE_TORCHSCRIPT)
+  target_precompile_headers(torch_headers PRIVATE
+    <torch/csrc/jit/api/module.h>
+    <torch/csrc/jit/ir/alias_analysis.h>
+    <torch/csrc/jit/ir/ir.h>
+    <torch/csrc/jit/runtime/custom_operator.h>
+    <torch/csrc/jit/runtime/interpreter.h>)
+endif()
 
 # Links `target` to PyTorch and gives it the JIT headers precompiled, which cuts a file's build time
 # from 17 s to 5 s. A file with flags of its own (-fopenmp) must set SKIP_PRECOMPILE_HEADERS.

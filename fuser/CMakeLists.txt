@@ -1,6 +1,6 @@
 # Options, records, caches and planning, which see no torch header.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  cache/*.cpp planning/*.cpp program/*.cpp specialize/*.cpp support/*.cpp)
+  cache/*.cpp planning/*.cpp program/*.cpp specialize/*.cpp support/*.cpp testing/simulated_gpu.cpp)
 add_library(fuser_core OBJECT ${core_sources})
 target_include_directories(fuser_core PUBLIC include)
 target_link_libraries(fuser_core PUBLIC loopnest cuda_codegen)
@@ -27,24 +27,44 @@ if(NOT FUSEWIRE_TORCH)
   return()
 endif()
 
-file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
-  bindings/*.cpp explain/*.cpp frontend/*.cpp library/aten/*.cpp runtime/*.cpp)
-add_library(fusewire SHARED ${runtime_sources})
-fusewire_use_torch(fusewire)
-target_include_directories(fusewire PUBLIC include)
-target_link_libraries(fusewire PRIVATE fuser_core passes)
+# Sources that see PyTorch. Its templates cost more to compile and to lint than all of this code, so
+# each such target is compiled as one file.
+function(fusewire_torch_objects name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} OBJECT ${sources})
+  fusewire_use_torch(${name})
+  target_link_libraries(${name} PRIVATE fuser_core nlohmann_json::nlohmann_json)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
 
+fusewire_torch_objects(fuser_runtime library/aten/*.cpp library/extern_kernel.cpp runtime/*.cpp)
+fusewire_torch_objects(fuser_python
+  bindings/*.cpp explain/*.cpp frontend/common/*.cpp frontend/fx/*.cpp testing/hooks.cpp)
 # at::parallel_for is a template over OpenMP, and runs on one thread in a file built without it.
 set_source_files_properties(runtime/executors/thread_pool.cpp PROPERTIES
   COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_options(fusewire PRIVATE -fopenmp
-  LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--no-undefined
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:-z,nodelete) # PyTorch cannot forget a pass or an operator, so their code must stay.
 
-set_target_properties(fusewire PROPERTIES
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib"
-  # PyTorch's templates cost more to compile and to lint than all of this code, so pay for them once.
-  UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 0)
+# A library of all that, and of the front ends in ARGN.
+function(fusewire_library name)
+  add_library(${name} SHARED)
+  target_include_directories(${name} PUBLIC include)
+  target_link_libraries(${name} PRIVATE fuser_core fuser_runtime fuser_python ${ARGN} fusewire_torch)
+  target_link_options(${name} PRIVATE -fopenmp
+    LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--no-undefined
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+    LINKER:-z,nodelete) # PyTorch cannot forget a pass or an operator, so their code must stay.
+  set_target_properties(${name} PROPERTIES
+    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
+endfunction()
+
+if(NOT FUSEWIRE_TORCHSCRIPT)
+  fusewire_library(fusewire)
+  return()
+endif()
+fusewire_torch_objects(fuser_torchscript frontend/torchscript/*.cpp)
+fusewire_library(fusewire fuser_torchscript passes)
+if(FUSEWIRE_TESTS)
+  # What FUSEWIRE_TORCHSCRIPT=OFF builds, at the cost of one more link.
+  fusewire_library(fusewire_without_torchscript)
+endif()

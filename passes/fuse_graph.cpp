@@ -17,12 +17,6 @@ size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& 
   torch::jit::RemoveTensorTypeSpecializations(graph);
   torch::jit::LowerSimpleTuples(graph);
   sinkMessages(graph->block());
-  const size_t groupCount = outlineRuns(graph, policy);
-  enforceStrictFusion(graph->block(), policy);
-  return groupCount;
-}
-
-size_t outlineRuns(const std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy) {
   // Alias analysis goes stale with the first change, so all decisions come before it.
   const Effects effects(graph);
   const std::vector<Run> runs = findRuns(graph->block(), policy, effects);
@@ -30,6 +24,8 @@ size_t outlineRuns(const std::shared_ptr<torch::jit::Graph>& graph, const Fusion
   for (const Run& run : runs) {
     outline(run, exposedConstants);
   }
+
+  enforceStrictFusion(graph->block(), policy);
   return runs.size();
 }
 

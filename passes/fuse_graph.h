@@ -21,8 +21,4 @@ namespace fusewire {
 /// not become one group. After any other exception the graph still computes what it did.
 size_t fuseGraph(std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy);
 
-/// Only the step of `fuseGraph` that makes groups, for a graph that is not from TorchScript's
-/// executor. The other steps remove nodes whose results have no use, checks and draws among them.
-size_t outlineRuns(const std::shared_ptr<torch::jit::Graph>& graph, const FusionPolicy& policy);
-
 }  // namespace fusewire

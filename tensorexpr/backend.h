@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,12 @@ using ParallelTask = void (*)(void* context, int64_t begin, int64_t end);
 /// Covers [0, extent) with calls of `task`, each of `grain` iterations or more, and waits.
 using ParallelFor = void (*)(int64_t extent, int64_t grain, ParallelTask task, void* context);
 
+/// The threads of one launch on a GPU.
+struct LaunchGeometry {
+  int64_t blocks = 0;
+  unsigned threadsPerBlock = 0;
+};
+
 /// The arguments of one run of a kernel, in the order of its parameters.
 struct Launch {
   void* const* buffers = nullptr;
@@ -24,6 +31,8 @@ struct Launch {
 
   ParallelFor parallelFor = nullptr;  ///< CPU. If null, the calling thread does everything.
   void* stream = nullptr;             ///< GPU: a `CUstream`.
+  /// GPU: what `geometryFor` gives for these scalars, if that has been asked.
+  std::optional<LaunchGeometry> geometry;
 };
 
 /// Generated code at one stage, for people to read.
@@ -36,6 +45,11 @@ struct Listing {
 class CompiledKernel {
  public:
   virtual ~CompiledKernel() = default;
+
+  /// Nothing on the CPU.
+  virtual std::optional<LaunchGeometry> geometryFor(const Scalar* /*scalars*/) const {
+    return std::nullopt;
+  }
 
   /// Returns false if a `Check` failed. A GPU kernel is only queued, and returns true.
   virtual bool run(const Launch& launch) const = 0;

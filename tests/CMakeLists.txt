@@ -45,7 +45,7 @@ if(FUSEWIRE_TORCH)
 endif()
 
 # For the linter. A test builds it as users do.
-if(FUSEWIRE_TORCH)
+if(TARGET passes)
   add_executable(run_model EXCLUDE_FROM_ALL ../examples/cpp/run_model.cpp)
   fusewire_use_torch(run_model)
 endif()
@@ -57,7 +57,7 @@ if(TARGET passes)
   add_test(NAME passes COMMAND passes_test --gtest_brief=1)
 endif()
 
-if(TARGET fusewire AND FUSEWIRE_LLVM)
+if(TARGET passes AND FUSEWIRE_LLVM)
   add_executable(fuser_test fuser/public_interface_test.cpp)
   fusewire_use_torch(fuser_test)
   target_link_libraries(fuser_test PRIVATE fusewire GTest::gmock GTest::gtest_main)

@@ -31,14 +31,20 @@ class LoadedKernel final : public CompiledKernel {
     driver().check(driver().kernelGetFunction(&inContext, kernel_), "put a kernel on the device");
   }
 
-  bool run(const Launch& launch) const override {
+  std::optional<LaunchGeometry> geometryFor(const Scalar* scalars) const override {
     Scalar blocks;
-    blockCount_.run(launch.scalars, &blocks);
-    if (blocks.bits <= 0) {
-      return true;
-    }
+    blockCount_.run(scalars, &blocks);
     if (blocks.bits > kMaxBlocks) {
       throw InternalError("CUDA cannot launch " + std::to_string(blocks.bits) + " blocks");
+    }
+    return LaunchGeometry{blocks.bits, threads_};
+  }
+
+  bool run(const Launch& launch) const override {
+    const auto [blocks, threads] =
+        *(launch.geometry ? launch.geometry : geometryFor(launch.scalars));
+    if (blocks <= 0) {
+      return true;
     }
 
     std::array<const void*, kMaxParameters> parameters;  // Not cleared, as that would be slow.
@@ -53,8 +59,8 @@ class LoadedKernel final : public CompiledKernel {
     if (Graph graph = device_.capturedGraph(launch.stream)) {
       device_.shareWithGraph(library_, graph);
     }
-    driver().check(driver().launchKernel(kernel_, blocks.bits, 1, 1, threads_, 1, 1, 0,
-                                         launch.stream, parameters.data(), nullptr),
+    driver().check(driver().launchKernel(kernel_, blocks, 1, 1, threads, 1, 1, 0, launch.stream,
+                                         parameters.data(), nullptr),
                    "launch a kernel");
     return true;
   }

@@ -1,7 +1,7 @@
 #include "fuser/explain/explanation.h"
 
 #include <algorithm>
-#include <functional>
+#include <nlohmann/json.hpp>
 
 #include "fuser/support/compiler_thread.h"
 #include "tensorexpr/ir/printer.h"
@@ -9,56 +9,63 @@
 namespace fusewire {
 namespace {
 
-Json sourceToJson(const Explanation::SourceLine& source) {
-  return Json::object({{"file", source.file}, {"line", source.line}, {"text", source.text}});
-}
+using nlohmann::json;
 
-Json operatorToJson(const Explanation::Operator& op) {
-  return Json::object({{"name", op.name},
-                       {"is_input", op.isInput},
-                       {"sources", Json::array(op.sources, sourceToJson)},
-                       {"producers", Json::array(op.producers, std::identity())},
-                       {"group", op.group ? Json(*op.group) : Json()},
-                       {"why_outside", op.whyOutside}});
-}
-
-Json kernelToJson(const std::shared_ptr<const SharedKernel>& shared) {
-  std::vector<Json::Member> listings = {{"loops", toString(shared->kernel)}};
-  const std::vector<Listing> code =
-      runOnCompilerThread([&] { return shared->backend->listings(shared->kernel); });
-  for (const Listing& listing : code) {
-    listings.emplace_back(listing.kind, listing.text);
+json operatorToJson(const Explanation::Operator& op) {
+  json sources = json::array();
+  for (const SourceLine& source : op.sources) {
+    sources.push_back({{"file", source.file}, {"line", source.line}, {"text", source.text}});
   }
-  return Json::object({{"name", shared->kernel.name}, {"listings", Json::object(listings)}});
+  return {{"name", op.name},
+          {"is_input", op.isInput},
+          {"sources", sources},
+          {"producers", op.producers},
+          {"group", op.group ? json(*op.group) : json()},
+          {"why_outside", op.whyOutside}};
 }
 
-Json storedToJson(const Explanation::Step::Stored& stored) {
-  return Json::object({{"producer", stored.producer}, {"reason", stored.reason}});
+json kernelToJson(const SharedKernel& shared) {
+  json listings = json::array({json::array({"loops", toString(shared.kernel)})});
+  for (const Listing& listing :
+       runOnCompilerThread([&] { return shared.backend->listings(shared.kernel); })) {
+    listings.push_back(json::array({listing.kind, listing.text}));
+  }
+  return {{"name", shared.kernel.name}, {"listings", listings}};
+}
+
+/// Many steps may share a kernel, so each is listed once in `kernels`, and they give its position.
+json stepToJson(const Explanation::Step& step, std::vector<const SharedKernel*>& kernels) {
+  std::vector<size_t> positions;
+  for (const std::shared_ptr<const SharedKernel>& kernel : step.kernels) {
+    positions.push_back(std::ranges::find(kernels, kernel.get()) - kernels.begin());
+    if (positions.back() == kernels.size()) {
+      kernels.push_back(kernel.get());
+    }
+  }
+  json stored = json::array();
+  for (const auto& [producer, reason] : step.stored) {
+    stored.push_back({{"producer", producer}, {"reason", reason}});
+  }
+  return {{"group", step.group},           {"operators", step.operators}, {"kernels", positions},
+          {"library_call", step.externOp}, {"refusal", step.refusal},     {"stored", stored}};
 }
 
 }  // namespace
 
-Json toJson(const Explanation& explanation) {
-  // Many steps may share a kernel, so each is listed once, and they give its position.
-  std::vector<std::shared_ptr<const SharedKernel>> kernels;
-  const auto positionOf = [&](const std::shared_ptr<const SharedKernel>& kernel) {
-    const size_t position = std::ranges::find(kernels, kernel) - kernels.begin();
-    if (position == kernels.size()) {
-      kernels.push_back(kernel);
-    }
-    return position;
-  };
-  const Json steps = Json::array(explanation.steps, [&](const Explanation::Step& step) {
-    return Json::object({{"group", step.group},
-                         {"operators", Json::array(step.operators, std::identity())},
-                         {"kernels", Json::array(step.kernels, positionOf)},
-                         {"routine", step.externOp},
-                         {"refusal", step.refusal},
-                         {"stored", Json::array(step.stored, storedToJson)}});
-  });
-  return Json::object({{"operators", Json::array(explanation.operators, operatorToJson)},
-                       {"steps", steps},
-                       {"kernels", Json::array(kernels, kernelToJson)}});
+json toJson(const Explanation& explanation) {
+  json result = {
+      {"operators", json::array()}, {"steps", json::array()}, {"kernels", json::array()}};
+  for (const Explanation::Operator& op : explanation.operators) {
+    result["operators"].push_back(operatorToJson(op));
+  }
+  std::vector<const SharedKernel*> kernels;
+  for (const Explanation::Step& step : explanation.steps) {
+    result["steps"].push_back(stepToJson(step, kernels));
+  }
+  for (const SharedKernel* kernel : kernels) {
+    result["kernels"].push_back(kernelToJson(*kernel));
+  }
+  return result;
 }
 
 }  // namespace fusewire

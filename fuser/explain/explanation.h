@@ -3,12 +3,13 @@
 // What one call of a model did, in plain values, for `fusewire.explain`.
 
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "fuser/cache/kernel_cache.h"
-#include "fuser/support/json.h"
+#include "fuser/program/source_line.h"
 
 namespace fusewire {
 
@@ -16,13 +17,7 @@ struct Explanation {
   /// A position in `operators`.
   using OperatorId = size_t;
 
-  struct SourceLine {
-    std::string file;
-    size_t line = 0;
-    std::string text;  ///< Of a traced node, Python's whole stack.
-  };
-
-  /// A node, or an input of a graph.
+  /// An instruction, a node of TorchScript outside all groups, or an input.
   struct Operator {
     std::string name;
     bool isInput = false;
@@ -58,6 +53,6 @@ struct Explanation {
 };
 
 /// It generates each kernel's code again, to list it.
-Json toJson(const Explanation& explanation);
+nlohmann::json toJson(const Explanation& explanation);
 
 }  // namespace fusewire

@@ -1,52 +1,50 @@
 #include "fuser/explain/recorder.h"
 
-#include <torch/csrc/jit/runtime/graph_executor.h>
-
 #include <algorithm>
-
-#include "passes/nodes.h"
+#include <atomic>
 
 namespace fusewire {
 namespace {
 
 thread_local Recorder* activeRecorder = nullptr;
+constinit std::atomic<Recorder::ObserverMaker> observerMaker = nullptr;
 
-/// Those that ATen runs for the instruction at `position`.
-std::vector<torch::jit::Node*> nodesAt(const Subgraph& subgraph, size_t position) {
-  torch::jit::Node* const node = subgraph.nodes[position];
-  if (node->kind() != c10::prim::Return) {
-    return withNestedNodes(node);
+/// `step`, with operators in place of positions.
+Explanation::Step resolved(Explanation::Step step, const std::vector<Survey::Entry>& entries) {
+  // Of several instructions that ATen ran, views and the like are not worth a line.
+  const bool isSelective = !step.refusal.empty() && step.operators.size() > 1;
+  std::vector<Explanation::OperatorId> operators;
+  for (const size_t position : step.operators) {
+    const Survey::Entry& entry = entries[position];
+    const bool isShown = entry.id && entry.group && (entry.worksOnTensors || !isSelective);
+    if (isShown && (operators.empty() || operators.back() != *entry.id)) {
+      operators.push_back(*entry.id);
+    }
   }
-  if (subgraph.program->instructions[position].kind == Instruction::Kind::Unknown) {
-    return allNodesIn(node->owningBlock());
+  step.operators = std::move(operators);
+  std::erase_if(step.stored, [&](const auto& stored) { return !entries[stored.producer].id; });
+  for (Explanation::Step::Stored& stored : step.stored) {
+    stored.producer = *entries[stored.producer].id;
   }
-  return {};
-}
-
-/// Such a node notes the graph that it is in, of which the executor has only a copy.
-bool holdsNodesOfOurs(torch::jit::Graph& graph) {
-  const auto isOurs = [](const torch::jit::Node* node) {
-    return node->kind().ns() == pureGroupKind().ns();
-  };
-  return std::ranges::any_of(allNodesIn(graph.block()), isOurs);
-}
-
-/// Runs a graph that is gone at once.
-void forgetLastExecutedGraph() {
-  torch::jit::Stack nothing;
-  torch::jit::GraphExecutor(std::make_shared<torch::jit::Graph>(), "").run(nothing);
+  return step;
 }
 
 }  // namespace
 
 Recorder::Recorder()
-    : observer_(at::addThreadLocalCallback(at::RecordFunctionCallback(noteDispatch))) {
-  forgetLastExecutedGraph();
+    : callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(noteDispatch))) {
+  if (const ObserverMaker maker = observerMaker) {
+    observer_ = maker(*this);
+  }
 }
 
 Recorder::~Recorder() {
   activeRecorder = nullptr;
-  at::removeCallback(observer_);
+  at::removeCallback(callback_);
+}
+
+void Recorder::setObserverMaker(ObserverMaker maker) {
+  observerMaker = maker;
 }
 
 void Recorder::start() {
@@ -63,9 +61,28 @@ Recorder* Recorder::current() {
   return activeRecorder;
 }
 
-void Recorder::notePlan(const Subgraph& subgraph, const Plan& plan) {
+void Recorder::noteGraph(const void* graph, std::function<void(Survey&)> list) {
+  if (graphs_.insert(graph).second) {
+    listers_.push_back(std::move(list));
+  }
+}
+
+void Recorder::noteWholeProgram(const std::shared_ptr<const Module>& module) {
+  noteGraph(module.get(), [module](Survey& survey) {
+    const Program& program = *module->program;
+    std::vector<Survey::Producers> inputs(program.inputCount);
+    for (ValueId id = 0; id < inputs.size(); ++id) {
+      if (program.types[id].holdsTensors()) {
+        inputs[id] = survey.addInput(program.inputNames[id]);
+      }
+    }
+    survey.addProgram(*module, std::move(inputs));
+  });
+}
+
+void Recorder::notePlan(const std::shared_ptr<const Program>& program, const Plan& plan) {
   for (const PlannedStep& planned : plan.steps) {
-    Explanation::Step step;
+    Explanation::Step step{.operators = planned.provenance.instructions};
     if (const auto* call = std::get_if<PlannedCall>(&planned.work)) {
       step.externOp = nameOf(call->externOp);
     } else {
@@ -73,82 +90,70 @@ void Recorder::notePlan(const Subgraph& subgraph, const Plan& plan) {
         step.kernels.push_back(variant.kernel);
       }
     }
-    for (const size_t position : planned.provenance.instructions) {
-      const std::optional<Explanation::OperatorId> id = operatorAt(subgraph, position);
-      if (id && (step.operators.empty() || step.operators.back() != *id)) {
-        step.operators.push_back(*id);
-      }
-    }
     for (const auto& [position, reason] : planned.provenance.stored) {
-      if (const std::optional<Explanation::OperatorId> id = operatorAt(subgraph, position)) {
-        step.stored.push_back({*id, reason});
-      }
+      step.stored.push_back({position, reason});
     }
-    add(subgraph, std::move(step));
+    add({program, plan.compiled.begin, std::move(step)});
   }
 }
 
-void Recorder::noteAten(const Subgraph& subgraph, Program::Range range, const std::string& reason) {
-  const Options options = currentOptions();
+void Recorder::noteAten(const std::shared_ptr<const Program>& program, Program::Range range,
+                        const std::string& reason) {
   Explanation::Step step{.refusal = reason};
-  for (size_t position = range.begin; position < range.end;
-       position = subgraph.program->instructions[position].end) {
-    for (const torch::jit::Node* node : nodesAt(subgraph, position)) {
-      const std::optional<Explanation::OperatorId> id = survey_.idOf(node);
-      if (id && (worksOnTensors(node, options) || range.end == range.begin + 1)) {
-        step.operators.push_back(*id);
-      }
+  for (size_t position = range.begin; position < range.end;) {
+    const Instruction& instruction = program->instructions[position];
+    const size_t last = instruction.regions.empty() ? position : instruction.regions.back().end - 1;
+    for (; position <= last; ++position) {
+      step.operators.push_back(position);
+    }
+    position = instruction.end;
+  }
+  add({program, range.begin, std::move(step)});
+}
+
+std::unique_ptr<at::ObserverContext> Recorder::noteDispatch(const at::RecordFunction& call) {
+  if (activeRecorder != nullptr) {  // Other threads may inherit the callback.
+    activeRecorder->dispatched_.insert(call.name());
+    if (activeRecorder->observer_) {
+      activeRecorder->observer_->noteDispatch();
     }
   }
-  if (!step.operators.empty()) {
-    add(subgraph, std::move(step));
+  return nullptr;
+}
+
+/// Once, however often a loop repeats it.
+void Recorder::add(NotedStep noted) {
+  if (std::ranges::find(steps_, noted) == steps_.end()) {
+    steps_.push_back(std::move(noted));
   }
 }
 
 Explanation Recorder::finish() {
-  noteLastGraph(/*evenWithGroups=*/survey_.operators().empty());
-  Explanation result{survey_.operators(), steps_};
+  if (observer_) {
+    observer_->noteEndOfCall();
+  }
+  Survey survey;
+  for (const std::function<void(Survey&)>& list : listers_) {
+    list(survey);
+  }
+  Explanation result{survey.operators()};
+  for (const auto& [program, begin, noted] : steps_) {
+    const std::vector<Survey::Entry>* entries = survey.entriesOf(*program);
+    if (entries == nullptr || begin == entries->size()) {
+      continue;
+    }
+    Explanation::Step step = resolved(noted, *entries);
+    step.group = (*entries)[begin].group.value();
+    if (step.refusal.empty() || !step.operators.empty()) {
+      result.steps.push_back(std::move(step));
+    }
+  }
   for (Explanation::Operator& op : result.operators) {
     if (op.mayBeSkipped && !dispatched_.contains(op.name)) {
       op.whyOutside.clear();
     }
   }
   return result;
-}
-
-std::unique_ptr<at::ObserverContext> Recorder::noteDispatch(const at::RecordFunction& call) {
-  if (activeRecorder != nullptr) {  // Other threads may inherit the callback.
-    activeRecorder->dispatched_.insert(call.name());
-    activeRecorder->noteLastGraph(/*evenWithGroups=*/false);
-  }
-  return nullptr;
-}
-
-void Recorder::noteLastGraph(bool evenWithGroups) {
-  const std::shared_ptr<torch::jit::Graph> last = torch::jit::lastExecutedOptimizedGraph();
-  if (last && (evenWithGroups || (last != lastSeen_ && !holdsNodesOfOurs(*last)))) {
-    noteGraph(last);
-  }
-  lastSeen_ = last;
-}
-
-/// An instruction of a user's definition counts as the operator that it defines.
-std::optional<Explanation::OperatorId> Recorder::operatorAt(const Subgraph& subgraph,
-                                                            size_t position) const {
-  while (position > 0 && subgraph.nodes[position]->owningGraph() != subgraph.graph.get()) {
-    --position;
-  }
-  return survey_.idOf(subgraph.nodes[position]);
-}
-
-/// Once, however often a loop repeats it.
-void Recorder::add(const Subgraph& subgraph, Explanation::Step step) {
-  if (const std::optional<size_t> group = survey_.groupOf(*subgraph.graph)) {
-    step.group = *group;
-    if (std::ranges::find(steps_, step) == steps_.end()) {
-      steps_.push_back(std::move(step));
-    }
-  }
 }
 
 }  // namespace fusewire

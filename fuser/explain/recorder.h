@@ -2,8 +2,11 @@
 
 #include <ATen/record_function.h>
 
-#include "fuser/frontend/torchscript/graph_reader.h"
-#include "fuser/frontend/torchscript/graph_survey.h"
+#include <functional>
+#include <memory>
+#include <unordered_set>
+
+#include "fuser/explain/survey.h"
 #include "fuser/planning/plan.h"
 
 namespace fusewire {
@@ -11,9 +14,22 @@ namespace fusewire {
 /// Notes what this thread's groups do while `fusewire.explain` calls a model.
 class Recorder {
  public:
+  /// Follows the graphs of a front end that runs operators outside its programs.
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    /// ATen is about to run an operator.
+    virtual void noteDispatch() = 0;
+    virtual void noteEndOfCall() = 0;
+  };
+  using ObserverMaker = std::unique_ptr<Observer> (*)(Recorder&);
+
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
+
+  /// Each later recording gets an observer from `maker`.
+  static void setObserverMaker(ObserverMaker maker);
 
   /// Starts recording on this thread. A recording that is under way is dropped.
   static void start();
@@ -23,28 +39,42 @@ class Recorder {
   /// Null unless this thread is recording.
   static Recorder* current();
 
-  /// For a graph that is running, or has run.
-  void noteGraph(const std::shared_ptr<torch::jit::Graph>& graph) { survey_.add(graph); }
+  Observer* observer() const { return observer_.get(); }
 
-  /// The graph that holds the group must have been noted.
-  void notePlan(const Subgraph& subgraph, const Plan& plan);
-  void noteAten(const Subgraph& subgraph, Program::Range range, const std::string& reason);
+  /// For a graph that is running, or has run. Once the call is over, `list` lists its operators. It
+  /// must keep the graph alive, since the address `graph` tells a repeated call from a new one.
+  void noteGraph(const void* graph, std::function<void(Survey&)> list);
+  /// The same for a program that is a whole graph.
+  void noteWholeProgram(const std::shared_ptr<const Module>& module);
+  bool hasNotedGraph() const { return !graphs_.empty(); }
+
+  // These count only for a program that a noted graph lists.
+  void notePlan(const std::shared_ptr<const Program>& program, const Plan& plan);
+  void noteAten(const std::shared_ptr<const Program>& program, Program::Range range,
+                const std::string& reason);
 
  private:
+  /// A step whose operators are still positions in `program`.
+  struct NotedStep {
+    std::shared_ptr<const Program> program;
+    size_t begin = 0;  ///< Of the plan, or of what ATen ran.
+    Explanation::Step step;
+
+    bool operator==(const NotedStep&) const = default;
+  };
+
   Recorder();
 
-  Explanation finish();
   static std::unique_ptr<at::ObserverContext> noteDispatch(const at::RecordFunction& call);
-  void noteLastGraph(bool evenWithGroups);
-  std::optional<Explanation::OperatorId> operatorAt(const Subgraph& subgraph,
-                                                    size_t position) const;
-  void add(const Subgraph& subgraph, Explanation::Step step);
+  void add(NotedStep noted);
+  Explanation finish();
 
-  at::CallbackHandle observer_;
+  at::CallbackHandle callback_;
+  std::unique_ptr<Observer> observer_;
   std::unordered_set<std::string> dispatched_;  ///< The names of the operators that ATen has run.
-  std::shared_ptr<torch::jit::Graph> lastSeen_;
-  GraphSurvey survey_;
-  std::vector<Explanation::Step> steps_;
+  std::unordered_set<const void*> graphs_;
+  std::vector<std::function<void(Survey&)>> listers_;
+  std::vector<NotedStep> steps_;
 };
 
 }  // namespace fusewire

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cuda_codegen/cuda_backend.h"
-#include "cuda_codegen/driver/library_lookup.h"
+#include "fuser/testing/simulated_gpu.h"
 #include "tensorexpr/interpreter/interpreter.h"
 #include "tensorexpr/support/errors.h"
 #include "tensorexpr/support/mutex.h"
@@ -14,8 +14,6 @@
 
 namespace fusewire {
 namespace {
-
-constexpr ComputeCapability kSimulatedCapability = {.major = 9, .minor = 0};
 
 Target gpuTargetOf(ComputeCapability capability) {
   return {.isGpu = true, .vectorBytes = 16, .addsVectorsAtomically = capability.major >= 9};
@@ -72,43 +70,12 @@ std::unique_ptr<Backend> makeCpuBackend(CpuTarget /*target*/) {
 
 #endif
 
-/// Shows without a GPU that a kernel compiles for one, and that its schedule is right.
-class NvrtcThenInterpreter final : public Backend {
- public:
-  std::string generate(const Kernel& kernel) const override {
-    return compileCuda(generateCuda(kernel), kSimulatedCapability, kernel.allowContraction);
-  }
-
-  std::unique_ptr<CompiledKernel> load(const Kernel& kernel,
-                                       const std::string& /*code*/) const override {
-    return interpreter_->compile(kernel);
-  }
-
-  std::string identity() const override { return ""; }
-
-  std::vector<Listing> listings(const Kernel& kernel) const override {
-    return {{"cuda", generateCuda(kernel)}};
-  }
-
- private:
-  std::unique_ptr<Backend> interpreter_ = makeInterpreter();
-};
-
-bool hasNvrtc() {
-  try {
-    cuda::findNvrtc();
-    return true;
-  } catch (const InternalError&) {
-    return false;
-  }
-}
-
 std::unique_ptr<Backend> makeBackend(Device device, const Options& options) {
   if (!device.isCpu()) {
     return makeCudaBackend(device.index);
   }
   if (options.cpuTarget == CpuTarget::SimulatedGpuNvrtc) {
-    return std::make_unique<NvrtcThenInterpreter>();
+    return makeNvrtcThenInterpreter();
   }
   return isInterpreted(device, options) ? makeInterpreter() : makeCpuBackend(options.cpuTarget);
 }

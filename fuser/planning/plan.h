@@ -2,6 +2,7 @@
 
 // How to run some of a group's instructions, for all calls of one kind.
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -95,6 +96,9 @@ struct PlannedCall {
 
 struct PlannedStep {
   std::variant<PlannedLaunch, PlannedCall> work;
+  // What it may touch. A block that it writes is not among those that it reads.
+  std::vector<MemoryId> reads;
+  std::vector<MemoryId> writes;
   std::vector<MemoryId> released;  ///< The allocations that nothing needs afterwards.
   bool writesInput = false;
   Provenance provenance;
@@ -147,6 +151,7 @@ struct Plan {
   HostSlot inputBytes = 0;  ///< For each input tensor, if there are writes.
   std::vector<PlannedWorkspace> workspaces;
   std::vector<PlannedStep> steps;
+  size_t argumentCount = 0;  ///< The most buffers and operands that all steps take together.
   std::vector<PlannedView> views;
   /// Those whose generators a step advances, if a step may also fail. ATen then draws again.
   std::vector<Device> rngDevicesToRestore;
@@ -155,6 +160,16 @@ struct Plan {
   std::vector<ValueId> resultIds;
   std::vector<PlannedResult> results;
   OutputSpec outputSpec;
+
+  /// Whether its guards hold for `call`, which is described at least as far as the plan looks. If
+  /// so, `hostValues` starts with the results of `host`. It is never shrunk.
+  bool serves(const InputMetadata& call, std::vector<Scalar>& hostValues) const {
+    if (!call.signature.startsWith(signature)) {
+      return false;
+    }
+    hostValues.resize(std::max(hostValues.size(), host.resultCount()));
+    return host.run(call.numbers.data(), hostValues.data());
+  }
 };
 
 }  // namespace fusewire

@@ -55,6 +55,40 @@ std::vector<Device> findRngDevicesToRestore(const std::vector<PlannedStep>& step
   return !devices.empty() && std::ranges::any_of(steps, mayFail) ? devices : std::vector<Device>();
 }
 
+void addAccesses(const PlannedLaunch::Variant& variant, PlannedStep& step) {
+  const Kernel& kernel = variant.kernel->kernel;
+  std::unordered_set<std::string> stored;
+  forEachStmt(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* store = stmt.as<Store>()) {
+      stored.insert(store->buffer.name);
+    }
+  });
+  for (size_t position = 0; position < kernel.buffers.size(); ++position) {
+    const bool isStored = stored.contains(kernel.buffers[position].name);
+    (isStored ? step.writes : step.reads).push_back(variant.buffers[position]);
+  }
+}
+
+/// Fills in what `step` reads and writes. Returns how many arguments it takes at most.
+size_t findAccesses(PlannedStep& step) {
+  if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
+    step.writes.push_back(call->result.memory);
+    std::ranges::transform(call->operands, std::back_inserter(step.reads), &PlannedOperand::memory);
+  } else {
+    for (const PlannedLaunch::Variant& variant : std::get<PlannedLaunch>(step.work).variants) {
+      addAccesses(variant, step);
+    }
+  }
+  const size_t arguments = step.reads.size() + step.writes.size();
+  for (std::vector<MemoryId>* blocks : {&step.writes, &step.reads}) {
+    std::ranges::sort(*blocks);
+    blocks->erase(std::ranges::unique(*blocks).begin(), blocks->end());
+  }
+  std::erase_if(step.reads,
+                [&](MemoryId id) { return std::ranges::binary_search(step.writes, id); });
+  return arguments;
+}
+
 std::vector<KernelRequest> requestsOf(const Schedule& schedule, const Options& options) {
   std::vector<KernelRequest> requests;
   for (const Step& step : schedule.steps) {
@@ -121,7 +155,6 @@ void PlanBuilder::addWrite(const Stage& stage, const InputWrite& write) {
   plan_->writes.push_back(
       {memoryIds_.at(write.input), onHost(write.offset * size), onHost(elements * size)});
   writtenBuffers_.emplace_back(stage.buffer.name, elements);
-  writtenNames_.insert(stage.buffer.name);
   outputBuffers_.insert(stage.buffer.name);
 }
 
@@ -144,10 +177,11 @@ void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance>
     plan_->steps.push_back({std::move(launch)});
   }
   for (size_t position = 0; position < schedule.steps.size(); ++position) {
-    plan_->steps[position].provenance = std::move(provenances[position]);
-    plan_->steps[position].writesInput = std::ranges::any_of(
-        schedule.purposes[position].stored,
-        [&](const std::string& stage) { return writtenNames_.contains(stage); });
+    PlannedStep& step = plan_->steps[position];
+    step.provenance = std::move(provenances[position]);
+    plan_->argumentCount += findAccesses(step);
+    step.writesInput =
+        std::ranges::any_of(step.writes, [&](MemoryId id) { return isInputPart(id); });
   }
   for (const Temporary& temporary : schedule.madeByAten) {
     plan_->steps[temporary.lastStep].released.push_back(memoryIds_.at(temporary.buffer.name));
@@ -172,6 +206,11 @@ void PlanBuilder::addTemporaries(const Schedule& schedule) {
     }
     plan_->workspaces.push_back(std::move(planned));
   }
+}
+
+bool PlanBuilder::isInputPart(MemoryId memory) const {
+  const size_t first = plan_->inputTensorCount + plan_->allocations.size();
+  return memory >= first && memory < first + plan_->writes.size();
 }
 
 PlannedOperand PlanBuilder::plannedOperand(const StridedView& view) {

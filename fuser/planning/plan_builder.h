@@ -39,6 +39,8 @@ class PlanBuilder {
   MemoryId memoryOf(const Storage& storage);
   uint32_t viewFor(const Tensor& tensor);
   void addTemporaries(const Schedule& schedule);
+  /// Whether a block is a written part of an input.
+  bool isInputPart(MemoryId memory) const;
   PlannedOperand plannedOperand(const StridedView& view);
   PlannedCall plannedCall(const CallStep& step);
   PlannedLaunch::Variant plannedVariant(const KernelStep::Variant& variant, Device device,
@@ -52,7 +54,6 @@ class PlanBuilder {
   std::unordered_set<std::string> constantBuffers_;
   Exprs inputBytes_;
   std::vector<std::pair<std::string, Expr>> writtenBuffers_;  ///< With their elements.
-  std::unordered_set<std::string> writtenNames_;
   std::vector<Tensor> views_;
 };
 

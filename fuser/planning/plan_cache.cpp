@@ -8,31 +8,22 @@
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
-namespace {
-
-bool serves(const Plan& plan, const InputMetadata& call) {
-  std::vector<Scalar> results(plan.host.resultCount());
-  return call.signature.startsWith(plan.signature) &&
-         plan.host.run(call.numbers.data(), results.data());
-}
-
-}  // namespace
 
 PlanCache::PlanCache(std::shared_ptr<const Program> program, size_t begin, Options options,
-                     bool startsStatic, std::shared_ptr<OperandVariety> operands)
+                     std::shared_ptr<OperandVariety> operands)
     : program_(std::move(program)),
       begin_(begin),
       options_(std::move(options)),
-      startsStatic_(startsStatic),
       branchProfile_(std::move(operands)) {}
 
 void PlanCache::add(const CallSnapshot& call) {
   guardForkAndExit();
   const std::scoped_lock lock(planning_);
   SnapshotReader reader(call);
+  std::vector<Scalar> hostValues;
   const auto servesCall = [&](const CacheEntry& entry) {
     reader.performAll(*entry.sources);
-    return serves(entry.plan, reader.metadata());
+    return entry.plan.serves(reader.metadata(), hostValues);
   };
   if (isExiting() || count_ == kMax || find(servesCall) != nullptr) {
     return;
@@ -91,13 +82,14 @@ PlanCache::SpecializationFamily& PlanCache::familyOf(SnapshotReader& call) {
   }
   call.restart();
   return families_.emplace_back(
-      SpecializationFamily{.shapeProfile = ShapeProfile(startsStatic_, branchProfile_)});
+      SpecializationFamily{.shapeProfile = ShapeProfile(options_.startsStatic, branchProfile_)});
 }
 
 CacheEntry PlanCache::plan(SnapshotReader& call, ShapeProfile& shapeProfile) const {
   try {
     Plan made = makePlan(*program_, begin_, call, shapeProfile, options_);
-    ensure(serves(made, call.metadata()), "a plan serves the call that it was made for");
+    std::vector<Scalar> hostValues;
+    ensure(made.serves(call.metadata(), hostValues), "a plan serves the call that it was made for");
     return {.plan = std::move(made)};
   } catch (const std::exception& failure) {
     const std::string reason = std::string("Fusewire failed: ") + failure.what();

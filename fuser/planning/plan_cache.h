@@ -31,7 +31,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   static constexpr size_t kMax = 128;
 
   PlanCache(std::shared_ptr<const Program> program, size_t begin, Options options,
-            bool startsStatic, std::shared_ptr<OperandVariety> operands);
+            std::shared_ptr<OperandVariety> operands);
 
   /// So far, oldest first. It takes no lock.
   std::span<const std::unique_ptr<const CacheEntry>> all() const {
@@ -86,7 +86,6 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   std::shared_ptr<const Program> program_;
   size_t begin_;
   Options options_;
-  bool startsStatic_;
 
   std::array<std::unique_ptr<const CacheEntry>, kMax> entries_;
   std::atomic<size_t> count_ = 0;

@@ -1,26 +1,44 @@
 #pragma once
 
-// A group's graph, in plain values.
+// What every front end builds, and all later phases work on: operators on typed values.
 //
-// The blocks that plans follow are laid out in line, so that a plan can end, and the next begin,
-// anywhere in a branch:
+// An instruction may own regions, which nest. All instructions are stored in one list, each before
+// those of its regions. So a position names a point anywhere in the nesting, and a plan can end,
+// and the next begin, in the middle of a branch:
 //
-//     0  Branch c      otherwise: 3, end: 5        y = -x if c else x.roll(1)
-//     1  a = neg(x)
-//     2  y = Forward a               end: 5
-//     3  b = roll(x, 1)
-//     4  y = Forward b               end: 5
+//     0  %y = prim::If(%c)        end: 5            y = -x if c else x.roll(1)
+//          region:
+//     1      %a = aten::neg(%x)
+//     2      yield %a             end: 5
+//          region:
+//     3      %b = aten::roll(%x, 1)
+//     4      yield %b             end: 5
 
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
+#include "fuser/program/type.h"
 #include "tensorexpr/operators/table.h"
 
 namespace fusewire {
 
 /// Values are numbered in order: the inputs, the constants, then what the instructions define.
 using ValueId = uint32_t;
+
+struct Program;
+
+/// The instructions at positions [begin, end). The last that is not nested deeper is its exit: a
+/// `Yield`, or for a branch an `Unknown` that stands for the whole region.
+struct Region {
+  size_t begin = 0;
+  size_t end = 0;
+  std::vector<ValueId> parameters;
+
+  /// Whether its exit is an `Unknown`, and so its first instruction.
+  bool isUnknownIn(const Program& program) const;
+};
 
 struct Instruction {
   enum class Kind : uint8_t {
@@ -41,32 +59,45 @@ struct Instruction {
     ZeroGradient,
     AnyGradient,   ///< Whether any input is defined.
     AddGradients,  ///< Either may be undefined.
-    Forward,       ///< The outputs are the inputs: a cast, or the end of a block.
-    Branch,        ///< Its first block follows it.
-    Loop,          ///< Its body follows it. No plan ends within that.
-    Decomposed,    ///< An operator whose definition follows it. No plan ends within that either.
-    Unknown,       ///< A node, or a whole block of a `Branch`, that only ATen runs.
+    Forward,       ///< The outputs are the inputs, as after a cast.
+    Yield,         ///< Gives a region's results. In a branch, its outputs are the branch's.
+    Branch,        ///< Takes the first of its two regions if its input is true.
+    /// Its inputs are a count, a condition and the carried values. Its region takes a counter and
+    /// those values, and yields a condition and them. No plan ends within that.
+    Loop,
+    Decomposed,  ///< An operator whose region is its definition. No plan ends within that either.
+    Unknown,     ///< Only the fallback runs it. Its regions are there to be shown.
   };
 
   Kind kind = Kind::Unknown;
-  std::string name;
-  /// Its own, and then for an `Unknown` all that its blocks take from outside.
+  std::string name;      ///< Such as "aten::add".
+  std::string overload;  ///< Such as "Tensor".
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  /// The position at which to go on, once it is done with any blocks that it has.
+  std::vector<Region> regions;
+  /// The position at which to go on afterwards: past its regions, and for the exit of a branch's
+  /// region past the branch.
   size_t end = 0;
+  /// Set if it is in no group, so that the fallback runs it without a plan being sought.
+  const char* whyOutside = nullptr;
 
   // Of an `Operator`:
   OperatorForm op;
   std::vector<std::string> inputNames;
-  std::vector<Argument> attributes;  ///< Arguments that are part of the node.
+  std::vector<Argument> attributes;  ///< Arguments that are part of the instruction.
   bool unpacksResult = false;
 
-  uint32_t slot = 0;                ///< Of a `Member`.
-  size_t otherwise = 0;             ///< Where the second block of a `Branch` starts.
-  std::vector<ValueId> parameters;  ///< Of a `Loop`'s body, or of a definition.
+  // Of a `Member`:
+  uint32_t slot = 0;
+  std::string attribute;  ///< Empty for the item of a tuple.
+
+  /// Whether it passes over tensor data, if a plan compiles it.
+  bool isWork() const {
+    return kind == Kind::AddGradients || (kind == Kind::Operator && op.touchesData());
+  }
 };
 
+/// Made by a `ProgramBuilder`.
 struct Program {
   /// The instructions on the way from position `begin` to position `end`.
   struct Range {
@@ -78,13 +109,20 @@ struct Program {
   };
 
   size_t inputCount = 0;
+  std::vector<std::string> inputNames;
+  std::vector<Type> types;  ///< By value.
   /// One for each constant. Those without a value here are bound as inputs are: a tensor's memory
   /// may change, and so may the GPU that "cuda" stands for.
   std::vector<std::optional<Value>> literals;
   std::vector<Instruction> instructions;
   std::vector<ValueId> outputs;
+
+  // These follow from the rest.
   /// By value: the last instruction to use it, `size()` for an output, or 0 if nothing does.
   std::vector<size_t> lastUse;
+  std::unordered_set<std::string> attributeNames;  ///< Those that `Member`s read.
+  /// Whether an instruction asks if a value is another, neither of which is `None`.
+  bool comparesIdentities = false;
 
   size_t size() const { return instructions.size(); }
   bool isConstant(ValueId id) const {
@@ -95,9 +133,10 @@ struct Program {
 
   /// Whether anything from `position` on may use the value.
   bool isLiveAt(ValueId id, size_t position) const { return lastUse[id] >= position; }
-
-  /// Fills `lastUse`, once all else is there.
-  void findLastUses(size_t valueCount);
+  /// Whether the instruction at `position`, which may be `size()`, is in no group.
+  bool isOutsideAt(size_t position) const {
+    return position < size() && instructions[position].whyOutside != nullptr;
+  }
 };
 
 }  // namespace fusewire

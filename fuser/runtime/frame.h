@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "fuser/frontend/torchscript/graph_reader.h"
+#include "fuser/runtime/module.h"
 
 namespace fusewire {
 
@@ -13,14 +13,14 @@ namespace fusewire {
 /// allocated for a call that one plan serves from start to end.
 class Frame {
  public:
-  Frame(const Subgraph& subgraph, torch::jit::Stack& stack)
-      : subgraph_(&subgraph), stack_(&stack), base_(stack.size() - subgraph.program->inputCount) {}
+  Frame(const Module& module, torch::jit::Stack& stack)
+      : module_(&module), stack_(&stack), base_(stack.size() - module.program->inputCount) {}
 
   const c10::IValue& operator[](ValueId id) const {
     if (id < inputCount()) {
       return (*stack_)[base_ + id];
     }
-    return id < firstLocal() ? subgraph_->constants[id - inputCount()] : locals_[id - firstLocal()];
+    return id < firstLocal() ? module_->constants[id - inputCount()] : locals_[id - firstLocal()];
   }
 
   /// Each `ValueId` below this may be looked up.
@@ -31,7 +31,7 @@ class Frame {
 
   /// Takes the values of instructions' outputs.
   void define(std::span<const ValueId> ids, std::span<c10::IValue> values) {
-    locals_.resize(subgraph_->values.size() - firstLocal());
+    locals_.resize(module_->program->types.size() - firstLocal());
     for (size_t position = 0; position < ids.size(); ++position) {
       locals_[ids[position] - firstLocal()] = std::move(values[position]);
     }
@@ -40,7 +40,7 @@ class Frame {
   /// Lets go of those of `ids` that nothing from `position` on uses, as TorchScript would.
   void releaseDead(std::span<const ValueId> ids, size_t position) {
     for (const ValueId id : ids) {
-      if (!subgraph_->program->isLiveAt(id, position) && !subgraph_->program->isConstant(id)) {
+      if (!module_->program->isLiveAt(id, position) && !module_->program->isConstant(id)) {
         (id < inputCount() ? (*stack_)[base_ + id] : locals_[id - firstLocal()]) = c10::IValue();
       }
     }
@@ -61,10 +61,10 @@ class Frame {
   }
 
  private:
-  size_t inputCount() const { return subgraph_->program->inputCount; }
-  size_t firstLocal() const { return inputCount() + subgraph_->constants.size(); }
+  size_t inputCount() const { return module_->program->inputCount; }
+  size_t firstLocal() const { return inputCount() + module_->constants.size(); }
 
-  const Subgraph* subgraph_;
+  const Module* module_;
   torch::jit::Stack* stack_;
   size_t base_;
   std::vector<c10::IValue> locals_;

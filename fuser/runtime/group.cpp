@@ -4,6 +4,7 @@
 
 #include "fuser/explain/recorder.h"
 #include "fuser/planning/dumps.h"
+#include "fuser/program/printer.h"
 #include "fuser/runtime/failures.h"
 #include "fuser/runtime/outputs/output_builder.h"
 #include "fuser/support/activity.h"
@@ -13,7 +14,7 @@
 namespace fusewire {
 namespace {
 
-/// Those that `kernels` lacks.
+/// Adds the kernels of `plan` that are not yet in `kernels`.
 void addKernels(const Plan& plan, std::vector<std::shared_ptr<const SharedKernel>>& kernels) {
   for (const PlannedStep& step : plan.steps) {
     if (const auto* launch = std::get_if<PlannedLaunch>(&step.work)) {
@@ -68,27 +69,37 @@ struct Group::Call {
   const PreallocatedOutputs* preallocated = nullptr;
   BorrowedScratch scratch;
   Recorder* recorder = Recorder::current();
+  bool enteredGroup = false;
   bool ranKernel = false;
   bool ranAten = false;
 };
 
-Group::Group(std::shared_ptr<torch::jit::Graph> graph, Options options)
+Group::Group(Module module, Options options)
     : options_(std::move(options)),
-      subgraph_(readGraph(std::move(graph), options_)),
-      atenRunners_(subgraph_),
-      segments_(subgraph_.program->size() + 1) {
+      module_(std::make_shared<const Module>(std::move(module))),
+      program_(module_->program.get()),
+      segments_(program_->size() + 1) {
   if (options_.dumps.contains("graph")) {
-    dump(options_, "graph", subgraph_.graph->toString(/*print_source_locations=*/false));
+    dump(options_, "graph", toString(*program_));
   }
 }
 
 void Group::run(torch::jit::Stack& stack, const PreallocatedOutputs* preallocated) {
-  Call call{.frame = Frame(subgraph_, stack), .preallocated = preallocated};
-  size_t position = runSegment(0, call);
-  while (position < subgraph_.program->size()) {
-    position = runSegment(position, call);
+  Call call{.frame = Frame(*module_, stack), .preallocated = preallocated};
+  size_t position = 0;
+  do {
+    if (program_->isOutsideAt(position)) {
+      const RangeRunner& runner = segmentAt(position).outside();
+      runner.run(call.frame);
+      position = runner.range().end;
+    } else {
+      call.enteredGroup = true;
+      position = runSegment(position, call);
+    }
+  } while (position < program_->size());
+  if (call.enteredGroup) {
+    (call.ranAten && !call.ranKernel ? counters.fallbackCalls : counters.fusedCalls).add();
   }
-  (call.ranAten && !call.ranKernel ? counters.fallbackCalls : counters.fusedCalls).add();
 }
 
 std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
@@ -107,25 +118,28 @@ size_t Group::runSegment(size_t begin, Call& call) {
   const auto [entry, reason] = lookUp(segment, call);
   if (entry == nullptr) {
     call.scratch->inputs.release();
-    const size_t end = subgraph_.program->size();
-    runInAten(segment.restInAten(), {begin, end}, reason, call);
-    return end;
+    runInAten(segment.restInAten(), reason, call);
+    return program_->size();
   }
   const Plan& plan = entry->plan;
   if (!plan.compiled.isEmpty() || plan.refused.isEmpty()) {
-    if (runKernels(plan, call)) {
-      deliverOutputs(*entry, call.scratch->runner.results(plan, subgraph_), call);
+    const PlanRunner::Outcome outcome = runCompiled(plan, call);
+    if (outcome == PlanRunner::Outcome::Done) {
+      deliverOutputs(*entry, call.scratch->runner.results(plan, *program_), call);
     } else {
-      runInAten(atenRunners_.runnerFor(plan.compiled), plan.compiled,
-                "an input that it writes overlaps another, or a check or a step failed", call);
-      if (plan.speculates) {  // ATen would have raised for any other check.
+      const bool checkFailed = outcome == PlanRunner::Outcome::CheckFailed;
+      runInAten(module_->fallback->runnerFor(plan.compiled),
+                checkFailed ? "a check failed"
+                            : "an input that it writes overlaps another, or a step could not run",
+                call);
+      if (checkFailed && plan.speculates) {  // ATen would have raised for any other check.
         segment.cache().deoptimize();
       }
     }
   }
   call.scratch->inputs.release();
   if (!plan.refused.isEmpty()) {
-    runInAten(segment.refusedBy(*entry), plan.refused, plan.refusal.c_str(), call);
+    runInAten(segment.refusedBy(*entry), plan.refusal.c_str(), call);
   }
   return plan.refused.end;
 }
@@ -143,29 +157,29 @@ Segment::Lookup Group::lookUp(Segment& segment, Call& call) const {
   return segment.entryFor(call.scratch->inputs, call.scratch->runner);
 }
 
-void Group::runInAten(const AtenRunner& runner, Program::Range range, const char* reason,
-                      Call& call) const {
+void Group::runInAten(const RangeRunner& runner, const char* reason, Call& call) const {
   if (call.recorder != nullptr) {
-    call.recorder->noteAten(subgraph_, range, reason);
+    call.recorder->noteAten(module_->program, runner.range(), reason);
   }
   runner.run(call.frame);
   call.ranAten = true;
 }
 
-bool Group::runKernels(const Plan& plan, Call& call) const {
-  const bool givesOutputs =
-      plan.compiled.end == subgraph_.program->size() && plan.outputSpec.isDirect;
+PlanRunner::Outcome Group::runCompiled(const Plan& plan, Call& call) const {
+  const bool givesOutputs = plan.compiled.end == program_->size() && plan.outputSpec.isDirect;
   try {
-    const bool passed = call.scratch->runner.run(plan, call.scratch->inputs.collector(),
-                                                 givesOutputs ? call.preallocated : nullptr);
-    call.ranKernel = call.ranKernel || (passed && !plan.steps.empty());
-    if (passed && call.recorder != nullptr) {
-      call.recorder->notePlan(subgraph_, plan);
+    const PlanRunner::Outcome outcome = call.scratch->runner.run(
+        plan, call.scratch->inputs.collector(), givesOutputs ? call.preallocated : nullptr);
+    if (outcome == PlanRunner::Outcome::Done) {
+      call.ranKernel = call.ranKernel || !plan.steps.empty();
+      if (call.recorder != nullptr) {
+        call.recorder->notePlan(module_->program, plan);
+      }
     }
-    return passed;
+    return outcome;
   } catch (const InternalError& failure) {
     reportInternalFailure(failure, options_);
-    return false;
+    return PlanRunner::Outcome::CannotRun;
   }
 }
 
@@ -175,8 +189,8 @@ void Group::deliverOutputs(const CacheEntry& entry, std::span<c10::IValue> resul
   const std::span<c10::IValue> values =
       plan.outputSpec.isDirect ? results
                                : call.scratch->outputBuilder.build(plan.outputSpec, results,
-                                                                   call.scratch->inputs, subgraph_);
-  if (plan.compiled.end == subgraph_.program->size()) {
+                                                                   call.scratch->inputs, *module_);
+  if (plan.compiled.end == program_->size()) {
     call.frame.finish(values);
   } else {
     call.frame.define(plan.outputSpec.ids, values);
@@ -190,8 +204,7 @@ Segment& Group::segmentAt(size_t begin) {
   }
   const std::scoped_lock lock(mutex_);
   if (segments_[begin] == nullptr) {
-    ownedSegments_.push_back(
-        std::make_unique<Segment>(subgraph_, begin, options_, atenRunners_, operands_));
+    ownedSegments_.push_back(std::make_unique<Segment>(*module_, begin, options_, operands_));
     segments_[begin].store(ownedSegments_.back().get(), std::memory_order_release);
   }
   return *segments_[begin];

@@ -1,7 +1,5 @@
 #include "fuser/runtime/segment.h"
 
-#include <torch/csrc/jit/api/module.h>
-
 #include <bit>
 
 #include "fuser/explain/recorder.h"
@@ -20,25 +18,14 @@ namespace {
 constexpr const char* kPending = "it is being compiled in the background";
 constexpr const char* kInterrupted = "a signal interrupted the wait for its plan";
 
-bool strategyStartsStatic() {
-  for (const auto& [behaviour, depth] : torch::jit::getFusionStrategy()) {
-    if (depth > 0) {
-      return behaviour == torch::jit::FusionBehavior::STATIC;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
-Segment::Segment(const Subgraph& subgraph, size_t begin, const Options& options,
-                 AtenRunners& atenRunners, std::shared_ptr<OperandVariety> operands)
-    : subgraph_(&subgraph),
+Segment::Segment(const Module& module, size_t begin, const Options& options,
+                 std::shared_ptr<OperandVariety> operands)
+    : module_(&module),
       begin_(begin),
       options_(&options),
-      atenRunners_(&atenRunners),
-      cache_(std::make_shared<PlanCache>(subgraph.program, begin, options, strategyStartsStatic(),
-                                         std::move(operands))) {}
+      cache_(std::make_shared<PlanCache>(module.program, begin, options, std::move(operands))) {}
 
 Segment::Lookup Segment::entryFor(InputReader& inputs, PlanRunner& runner) {
   const auto serves = [&](const CacheEntry& entry) {
@@ -64,12 +51,23 @@ Segment::Lookup Segment::entryFor(InputReader& inputs, PlanRunner& runner) {
   return {.entry = failed};
 }
 
-const AtenRunner& Segment::refusedBy(const CacheEntry& entry) {
+const RangeRunner& Segment::refusedBy(const CacheEntry& entry) {
   return runnerFor(entry.plan.refused, refused_[entry.position]);
 }
 
-const AtenRunner& Segment::restInAten() {
-  return runnerFor({begin_, subgraph_->program->size()}, restInAten_);
+const RangeRunner& Segment::restInAten() {
+  return runnerFor({begin_, module_->program->size()}, restInAten_);
+}
+
+const RangeRunner& Segment::outside() {
+  if (const RangeRunner* runner = outside_.load(std::memory_order_acquire)) {
+    return *runner;
+  }
+  size_t end = begin_;
+  while (module_->program->isOutsideAt(end)) {
+    end = module_->program->instructions[end].end;
+  }
+  return runnerFor({begin_, end}, outside_);
 }
 
 /// A failure may pass, as a shortage of memory does. Doubling the wait keeps a lasting one cheap.
@@ -81,7 +79,7 @@ const char* Segment::tryToAddEntry(const InputReader& inputs) {
   constexpr const char* kFull = "it has too many plans";
   if (cache_->all().size() == PlanCache::kMax) {
     if (!hasOverflowed_.exchange(true)) {
-      recordRefusal({subgraph_->program->instructions.at(begin_).name, kFull});
+      recordRefusal({module_->program->instructions.at(begin_).name, kFull});
     }
     return kFull;
   }
@@ -107,7 +105,7 @@ const char* Segment::tryToAddEntry(const InputReader& inputs) {
 }
 
 const char* Segment::addEntry(const InputReader& inputs, bool waits) {
-  CallSnapshot call = takeSnapshot(*subgraph_, begin_, inputs.frame(), inputs.globalState());
+  CallSnapshot call = takeSnapshot(*module_->program, begin_, inputs.frame(), inputs.globalState());
   if (isCapturing(call.gpus())) {
     return "nothing is compiled while a CUDA graph is being captured";
   }
@@ -135,10 +133,10 @@ void Segment::reportFailureOf(const CacheEntry& entry) {
   }
 }
 
-const AtenRunner& Segment::runnerFor(Program::Range range, RunnerMemo& memo) {
-  const AtenRunner* runner = memo.load(std::memory_order_acquire);
+const RangeRunner& Segment::runnerFor(Program::Range range, RunnerMemo& memo) {
+  const RangeRunner* runner = memo.load(std::memory_order_acquire);
   if (runner == nullptr) {
-    runner = &atenRunners_->runnerFor(range);
+    runner = &module_->fallback->runnerFor(range);
     memo.store(runner, std::memory_order_release);
   }
   return *runner;

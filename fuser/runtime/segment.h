@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
-#include "fuser/frontend/torchscript/aten_runner.h"
 #include "fuser/planning/plan_cache.h"
 #include "fuser/runtime/executors/plan_runner.h"
+#include "fuser/runtime/fallback/fallback.h"
 #include "fuser/runtime/inputs/input_reader.h"
 
 namespace fusewire {
@@ -20,22 +20,24 @@ class Segment {
     const char* reason = nullptr;
   };
 
-  Segment(const Subgraph& subgraph, size_t begin, const Options& options, AtenRunners& atenRunners,
+  Segment(const Module& module, size_t begin, const Options& options,
           std::shared_ptr<OperandVariety> operands);
 
   /// For the call that `inputs` has started on. An entry is made if there is none yet. With an
-  /// entry, `inputs` has performed its reads and `runner` has accepted it.
+  /// entry, `inputs` has evaluated its sources and `runner` has accepted it.
   Lookup entryFor(InputReader& inputs, PlanRunner& runner);
 
   PlanCache& cache() { return *cache_; }
 
   /// Runs the instructions that `entry` refuses.
-  const AtenRunner& refusedBy(const CacheEntry& entry);
+  const RangeRunner& refusedBy(const CacheEntry& entry);
   /// Runs all instructions from here on.
-  const AtenRunner& restInAten();
+  const RangeRunner& restInAten();
+  /// Runs the instructions from here on that are in no group.
+  const RangeRunner& outside();
 
  private:
-  using RunnerMemo = std::atomic<const AtenRunner*>;
+  using RunnerMemo = std::atomic<const RangeRunner*>;
 
   /// Counts a call that `failed` would serve.
   bool isDueForRetry(const CacheEntry& failed);
@@ -43,15 +45,15 @@ class Segment {
   const char* tryToAddEntry(const InputReader& inputs);
   const char* addEntry(const InputReader& inputs, bool waits);
   void reportFailureOf(const CacheEntry& entry);
-  const AtenRunner& runnerFor(Program::Range range, RunnerMemo& memo);
+  const RangeRunner& runnerFor(Program::Range range, RunnerMemo& memo);
 
-  const Subgraph* subgraph_;
+  const Module* module_;
   size_t begin_;
   const Options* options_;
-  AtenRunners* atenRunners_;
   std::shared_ptr<PlanCache> cache_;
 
   RunnerMemo restInAten_ = nullptr;
+  RunnerMemo outside_ = nullptr;
   // By entry:
   std::array<RunnerMemo, PlanCache::kMax> refused_{};
   std::array<std::atomic<bool>, PlanCache::kMax> hasReportedFailure_{};

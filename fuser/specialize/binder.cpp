@@ -33,15 +33,15 @@ Value Binder::bindNext() {
       return bindList(token);
     case Token::Kind::String: {
       std::string text;
-      while (std::ssize(text) < token.count) {
-        text += static_cast<char>(call_->signature.tokens.at(nextToken_++).count);
+      while (std::ssize(text) < token.length) {
+        text += call_->signature.tokens.at(nextToken_++).character;
       }
       return text;
     }
     case Token::Kind::Device:
       return token.device;
     default:
-      return unsupported(static_cast<FallbackReason>(token.count));
+      return unsupported(token.reason);
   }
 }
 
@@ -71,7 +71,7 @@ Expr Binder::bindScalar(const Token& token, size_t position) {
 
 Value Binder::bindList(const Token& token) {
   Value::List items;
-  while (std::ssize(items) < token.count) {
+  while (std::ssize(items) < token.length) {
     items.push_back(bindNext());
   }
   const auto unsuitable = std::ranges::find_if(items, &Value::is<Value::Unsupported>);
@@ -79,7 +79,7 @@ Value Binder::bindList(const Token& token) {
 }
 
 Value Binder::bindTensor(const Token& token) {
-  const TensorNumbers where{nextNumber_, static_cast<size_t>(token.count)};
+  const TensorNumbers where{nextNumber_, static_cast<size_t>(token.rank)};
   nextNumber_ = where.end();
 
   auto storage = std::make_shared<Storage>();

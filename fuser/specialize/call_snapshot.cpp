@@ -44,10 +44,7 @@ void SnapshotReader::restart() {
 }
 
 SourceId SnapshotReader::perform(const GuardSource& source) {
-  if (source.kind == GuardSource::Kind::Describe) {
-    describe(source);
-  }
-  results_.push_back(resultOf(source));
+  results_.push_back(evaluate(source, *this));
   sources_.push_back(source);
   return sources_.size() - 1;
 }
@@ -59,40 +56,13 @@ void SnapshotReader::performAll(const GuardSources& sources) {
   }
 }
 
-SnapshotReader::Result SnapshotReader::resultOf(const GuardSource& source) const {
-  const auto truth = [](bool value) { return Result{.dtype = DType::Bool, .number = {value}}; };
-  switch (source.kind) {
-    case GuardSource::Kind::Frame: {
-      const auto found = call_->frame.find(source.id);
-      return found == call_->frame.end() ? Result() : Result{found->second};
-    }
-    case GuardSource::Kind::Member: {
-      const std::vector<CallSnapshot::ObjectId>& members = objectAt(source.subject).members;
-      return source.detail < members.size() ? Result{members[source.detail]} : Result();
-    }
-    case GuardSource::Kind::Item:
-      return {itemFor(source)};
-    case GuardSource::Kind::Length:
-      return {.dtype = DType::Index, .number = {std::ssize(objectAt(source.subject).items)}};
-    case GuardSource::Kind::Identity:
-      return truth(areSame(source.subject, source.detail));
-    case GuardSource::Kind::GradMode:
-      return truth(call_->isGradEnabled);
-    case GuardSource::Kind::Defined:
-      return truth(objectAt(source.subject).hasDefinedTensor);
-    default:
-      return {};
-  }
+SnapshotReader::Result SnapshotReader::inFrame(ValueId id) const {
+  const auto found = call_->frame.find(id);
+  return found == call_->frame.end() ? none() : hold(found->second);
 }
 
 const Object& SnapshotReader::objectAt(SourceId source) const {
   return call_->objects[results_[source].object];
-}
-
-CallSnapshot::ObjectId SnapshotReader::itemFor(const GuardSource& source) const {
-  const std::vector<CallSnapshot::ObjectId>& items = objectAt(source.subject).items;
-  const std::optional<size_t> position = source.positionAmong(items.size(), metadata_);
-  return position ? items[*position] : CallSnapshot::kNone;
 }
 
 bool SnapshotReader::areSame(SourceId a, SourceId b) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "fuser/specialize/guard_sources.h"
@@ -39,7 +40,8 @@ struct CallSnapshot {
   std::vector<Device> gpus() const;
 };
 
-/// Performs reads on a snapshot, with the results that `InputReader` would have had on the call.
+/// Evaluates guard sources on a snapshot, with the results that `InputReader` would have had on the
+/// call.
 class SnapshotReader final : public CallReader {
  public:
   explicit SnapshotReader(const CallSnapshot& call);
@@ -53,18 +55,31 @@ class SnapshotReader final : public CallReader {
   const InputMetadata& metadata() const override { return metadata_; }
 
  private:
-  /// An object of the call, or else a number that a read made.
+  /// An object of the call, or else a number that a source gave.
   struct Result {
     CallSnapshot::ObjectId object = CallSnapshot::kNone;
     std::optional<DType> dtype;
     Scalar number;
   };
 
-  Result resultOf(const GuardSource& source) const;
-  const CallSnapshot::Object& objectAt(SourceId source) const;
-  CallSnapshot::ObjectId itemFor(const GuardSource& source) const;
+  template <typename Call>
+  friend auto evaluate(const GuardSource& source, Call& call);
+
+  using Parts = std::span<const CallSnapshot::ObjectId>;
+
+  static Result none() { return {}; }
+  static Result hold(CallSnapshot::ObjectId object) { return {object}; }
+  static Result hold(int64_t number) { return {.dtype = DType::Index, .number = {number}}; }
+  static Result hold(bool truth) { return {.dtype = DType::Bool, .number = {truth}}; }
+  Result inFrame(ValueId id) const;
+  Parts membersAt(SourceId owner) const { return objectAt(owner).members; }
+  Parts itemsAt(SourceId list) const { return objectAt(list).items; }
   bool areSame(SourceId a, SourceId b) const;
+  bool isGradEnabled() const { return call_->isGradEnabled; }
+  bool hasDefinedTensorAt(SourceId source) const { return objectAt(source).hasDefinedTensor; }
   void describe(const GuardSource& source);
+
+  const CallSnapshot::Object& objectAt(SourceId source) const;
 
   const CallSnapshot* call_;
   GuardSources sources_;

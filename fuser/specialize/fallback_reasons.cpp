@@ -16,8 +16,7 @@ bool isTensorInMemory(const Token& token) {
 bool hasTensor(std::span<const Token> tokens) {
   return std::ranges::any_of(tokens, [](const Token& token) {
     return isTensorInMemory(token) ||
-           (token.kind == Token::Kind::Unsupported &&
-            static_cast<FallbackReason>(token.count) != FallbackReason::Type);
+           (token.kind == Token::Kind::Unsupported && token.reason != FallbackReason::Type);
   });
 }
 
@@ -46,10 +45,10 @@ bool findsSupportedTensor(const Program& program, size_t begin, CallReader& call
         return true;
       }
     }
-    for (const auto* defined : {&instruction.outputs, &instruction.parameters}) {
-      for (const ValueId id : *defined) {
-        seen[id] = std::nullopt;
-      }
+    const auto markComputed = [&](ValueId id) { seen[id] = std::nullopt; };
+    std::ranges::for_each(instruction.outputs, markComputed);
+    for (const Region& region : instruction.regions) {
+      std::ranges::for_each(region.parameters, markComputed);
     }
     if (instruction.kind == Instruction::Kind::Member) {
       const std::optional<SourceId> owner = seen.at(instruction.inputs.front());
@@ -68,8 +67,7 @@ bool findsSupportedTensor(const Program& program, size_t begin, CallReader& call
 
 bool needsGradient(const Signature& signature) {
   return std::ranges::any_of(signature.tokens, [](const Token& token) {
-    return token.kind == Token::Kind::Unsupported &&
-           static_cast<FallbackReason>(token.count) == FallbackReason::Gradient;
+    return token.kind == Token::Kind::Unsupported && token.reason == FallbackReason::Gradient;
   });
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// How a plan gets at its inputs. Before anything runs, each call repeats the reads that were needed
-// to make the plan. So a plan sees a module's attributes as they are now, takes one item of a long
-// list without looking at the others, and assumes nothing about what only other branches use.
+// How a plan gets at its inputs. Before anything runs, each call evaluates the sources that were
+// needed to make the plan. So a plan sees a module's attributes as they are now, takes one item of
+// a long list without looking at the others, and assumes nothing about what only other branches
+// use.
 
 #include <memory>
 #include <optional>
@@ -14,20 +15,21 @@
 
 namespace fusewire {
 
-/// A position among the reads of a plan.
+/// A position among the sources of a plan.
 using SourceId = uint32_t;
 
-/// It has no effect and never fails. Where a call has nothing of the kind, it gives `None`.
+/// Where a value comes from that a plan's guards look at. Evaluating it has no effect and never
+/// fails. Where a call has nothing of the kind, it gives `None`.
 struct GuardSource {
   enum class Kind : uint8_t {
     Frame,     ///< The value `id`: an input, a constant, or what ran before the plan defined.
     Member,    ///< The attribute or tuple item `detail` of `subject`.
     Item,      ///< Of the list `subject`. A negative index counts from the back.
     Length,    ///< Of the list `subject`.
-    Identity,  ///< Whether `subject` is the very value that the read `detail` gave.
+    Identity,  ///< Whether `subject` is the very value that the source `detail` gave.
     GradMode,  ///< Whether gradients are enabled.
     Defined,   ///< Whether `subject` is, or is a list with, a defined tensor.
-    Describe,  ///< Adds `subject` to the description, with the key `detail`.
+    Describe,  ///< Adds `subject` to the metadata, with the key `detail`.
   };
 
   Kind kind = Kind::Frame;
@@ -62,7 +64,7 @@ struct GuardSource {
 
 using GuardSources = std::vector<GuardSource>;
 
-/// The read that describes what `source`, at position `subject`, gives.
+/// The source that describes what `source`, at position `subject`, gives.
 inline GuardSource describing(SourceId subject, const GuardSource& source) {
   constexpr uint32_t kKinds = static_cast<uint32_t>(GuardSource::Kind::Describe);
   return {.kind = GuardSource::Kind::Describe,
@@ -72,12 +74,44 @@ inline GuardSource describing(SourceId subject, const GuardSource& source) {
           .detail = source.id * kKinds + static_cast<uint32_t>(source.kind)};
 }
 
+/// The meaning of each kind of source, for a live call and for a snapshot of one alike. `Call`
+/// remembers the values of the earlier sources, and its `hold` makes a result of a part or a
+/// number.
+template <typename Call>
+auto evaluate(const GuardSource& source, Call& call) {
+  using Kind = GuardSource::Kind;
+  const auto partAt = [&](const auto& parts, std::optional<size_t> position) {
+    return position && *position < parts.size() ? call.hold(parts[*position]) : call.none();
+  };
+  switch (source.kind) {
+    case Kind::Frame:
+      return call.inFrame(source.id);
+    case Kind::Member:
+      return partAt(call.membersAt(source.subject), source.detail);
+    case Kind::Item: {
+      const auto items = call.itemsAt(source.subject);
+      return partAt(items, source.positionAmong(std::ssize(items), call.metadata()));
+    }
+    case Kind::Length:
+      return call.hold(int64_t{std::ssize(call.itemsAt(source.subject))});
+    case Kind::Identity:
+      return call.hold(call.areSame(source.subject, source.detail));
+    case Kind::GradMode:
+      return call.hold(call.isGradEnabled());
+    case Kind::Defined:
+      return call.hold(call.hasDefinedTensorAt(source.subject));
+    default:
+      call.describe(source);
+      return call.none();
+  }
+}
+
 /// The call for which a plan is being made.
 class CallReader {
  public:
   virtual ~CallReader() = default;
 
-  /// Forgets all reads, and what they described.
+  /// Forgets all sources, and what they described.
   virtual void restart() = 0;
   virtual SourceId perform(const GuardSource& source) = 0;
 

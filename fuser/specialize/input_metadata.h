@@ -22,12 +22,12 @@ struct Token {
   enum class Kind : uint8_t {
     None,
     Number,     ///< Has one number.
-    Tensor,     ///< Of rank `count`. Has the numbers of `TensorNumbers`.
-    List,       ///< The next `count` tokens are its items: numbers or tensors.
-    String,     ///< The next `count` tokens are its characters.
-    Character,  ///< Its code is `count`.
+    Tensor,     ///< Has a `rank`, and the numbers of `TensorNumbers`.
+    List,       ///< The next `length` tokens are its items: numbers or tensors.
+    String,     ///< The next `length` tokens are its characters.
+    Character,  ///< Has a `character`.
     Device,
-    Unsupported,  ///< `count` is the `FallbackReason`.
+    Unsupported,  ///< Has a `reason`.
   };
 
   Kind kind = Kind::None;
@@ -35,11 +35,14 @@ struct Token {
   bool isWrappedNumber = false;
   bool isConstant = false;   ///< Of the graph.
   bool isAttribute = false;  ///< Such as a weight. It may change, but its sizes rarely do.
+  char character = 0;
+  FallbackReason reason = FallbackReason::Type;
   Device device;
-  int32_t count = 0;
+  int32_t rank = 0;
+  int32_t length = 0;
 
   /// A 0-dim CPU tensor is passed to kernels by value.
-  bool hasHostValue() const { return count == 0 && device.isCpu(); }
+  bool hasHostValue() const { return rank == 0 && device.isCpu(); }
 
   Token from(Origin origin) const {
     Token token = *this;

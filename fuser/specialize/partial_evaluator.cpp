@@ -96,7 +96,7 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
 }
 
 bool PartialEvaluator::shouldEndAt(size_t position) const {
-  return position == program_->size() ||
+  return position == program_->size() || program_->isOutsideAt(position) ||
          (program_->instructions[position].kind == Kind::Branch && position != range_.begin &&
           branchProfile_->multipliesPaths(position));
 }
@@ -151,17 +151,16 @@ size_t PartialEvaluator::lower(size_t position) {
 size_t PartialEvaluator::followBranch(size_t position) {
   const Instruction& branch = program_->instructions[position];
   const bool holds = lowering_.assume().holds(valuesOf(branch.inputs).front().as<Expr>());
-  const size_t next = holds ? position + 1 : branch.otherwise;
+  const size_t next = branch.regions[holds ? 0 : 1].begin;
   branchProfile_->noteBranch(position, next);
   path_ = followedBy(path_, next);
   return next;
 }
 
-/// A loop's inputs and its body's parameters start with a count or a counter, and its inputs and
-/// its body's results then have a condition. The carried values follow.
 void PartialEvaluator::followLoop(size_t position) {
   const Instruction& loop = program_->instructions[position];
-  const size_t bodyEnd = loop.end - 1;
+  const Region& body = loop.regions.front();
+  const size_t bodyEnd = body.end - 1;
   Assumptions& assume = lowering_.assume();
 
   refuseUnless(!branchProfile_->operands().keepsChanging(position),
@@ -175,9 +174,9 @@ void PartialEvaluator::followLoop(size_t position) {
   state.erase(state.begin());
   const auto goesOn = [&] { return assume.holds(heap_.valueOf(state.front()).as<Expr>()); };
   for (int64_t done = 0; done < count && goesOn(); ++done) {
-    state.front() = heap_.make(loop.parameters.front(), indexConstant(done));
-    nameObjects(loop.parameters, state);
-    for (size_t next = position + 1; next != bodyEnd;) {
+    state.front() = heap_.make(body.parameters.front(), indexConstant(done));
+    nameObjects(body.parameters, state);
+    for (size_t next = body.begin; next != bodyEnd;) {
       next = lower(next);
     }
     state = objectsOf(program_->instructions[bodyEnd].inputs);
@@ -188,15 +187,16 @@ void PartialEvaluator::followLoop(size_t position) {
 /// If any of the definition is refused, the operator is.
 void PartialEvaluator::followDefinition(size_t position) {
   const Instruction& call = program_->instructions[position];
-  const size_t bodyEnd = call.end - 1;
+  const Region& body = call.regions.front();
+  const size_t bodyEnd = body.end - 1;
   refuseUnless(!lowering_.globalState().cpuAutocast && !lowering_.globalState().cudaAutocast,
                "the operator may have an autocast rule of its own");
   // Even an argument that the definition leaves alone may need a gradient.
   const Value::List arguments = valuesOf(call.inputs);
-  nameObjects(call.parameters, objectsOf(call.inputs));
+  nameObjects(body.parameters, objectsOf(call.inputs));
 
   const size_t stagesBefore = lowering_.stages().size();
-  size_t next = position + 1;
+  size_t next = body.begin;
   try {
     while (next != bodyEnd) {
       next = lower(next);

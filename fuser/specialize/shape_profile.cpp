@@ -31,7 +31,7 @@ void forEachInput(const InputMetadata& call, const std::function<void(TensorNumb
       }
       ++next;
     } else if (token.kind == Token::Kind::Tensor) {
-      const TensorNumbers where{next, static_cast<size_t>(token.count)};
+      const TensorNumbers where{next, static_cast<size_t>(token.rank)};
       onTensor(where);
       next = where.end();
     }

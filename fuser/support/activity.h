@@ -25,7 +25,8 @@ struct Counters {
   Counter kernelsCompiled;
   Counter diskCacheHits;
   Counter kernelLaunches;
-  Counter libraryCalls;
+  Counter oneDnnCalls;
+  Counter atenCalls;  ///< As steps of plans.
   Counter weightsPacked;
   Counter fusedCalls;
   Counter fallbackCalls;

@@ -18,6 +18,7 @@ struct Settings {
   Mutex mutex;
   Options options;
   std::vector<std::string> warnings;
+  bool (*startsStatic)() = [] { return true; };
 };
 
 Settings& settings() {
@@ -116,7 +117,9 @@ Options readOptions(Environment& environment) {
 
 Options currentOptions() {
   const std::scoped_lock lock(settings().mutex);
-  return settings().options;
+  Options options = settings().options;
+  options.startsStatic = settings().startsStatic();
+  return options;
 }
 
 void readEnvironment() {
@@ -133,6 +136,11 @@ void readEnvironment() {
 std::vector<std::string> takeEnvironmentWarnings() {
   const std::scoped_lock lock(settings().mutex);
   return std::exchange(settings().warnings, {});
+}
+
+void setSourceOfStartsStatic(bool (*source)()) {
+  const std::scoped_lock lock(settings().mutex);
+  settings().startsStatic = source;
 }
 
 void setCpuTarget(CpuTarget target) {

@@ -36,6 +36,7 @@ struct Options {
   std::set<std::string> dumps;
   std::optional<std::string> cacheFolder;  ///< An absolute path.
   bool compilesInBackground = false;
+  bool startsStatic = true;  ///< The first plan takes sizes as constants.
   CpuTarget cpuTarget = CpuTarget::Native;
 };
 
@@ -47,6 +48,9 @@ void readEnvironment();
 /// One line for each value that made no sense when the environment was last read. Each is given
 /// out once.
 std::vector<std::string> takeEnvironmentWarnings();
+
+/// For a front end whose users choose `Options::startsStatic` by a setting of its own.
+void setSourceOfStartsStatic(bool (*source)());
 
 void setCpuTarget(CpuTarget target);
 

@@ -1,7 +1,8 @@
 """`fusewire cache`."""
 
 import argparse
-from typing import TypedDict
+import os
+from typing import TypedDict, cast
 
 from _fusewire_command import CommandError
 from fusewire._library import ask, library
@@ -19,8 +20,10 @@ class State(TypedDict):
 
 
 def state() -> State | None:
-    answer: State | None = ask("fusewire_describe_cache")
-    return answer
+    answer = ask("fusewire_describe_cache")
+    if answer is None:
+        return None
+    return cast(State, answer | {"folder": os.fsdecode(bytes(answer["folder"]))})
 
 
 def summary(of: State) -> str:

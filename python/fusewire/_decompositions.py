@@ -1,5 +1,6 @@
 """Lets users' own operators fuse."""
 
+import ctypes
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,8 @@ def register_decomposition(op: str | Callable[..., Any], fn: Callable[..., Any])
     Raises `ValueError` if `fn` does not fit the schema, leads back to `op` or writes to an
     argument, or if `op` itself writes to an argument or returns an alias.
     """
+    if not hasattr(library, "fusewire_register_decomposition"):
+        raise RuntimeError("fn must be scripted, and this build has FUSEWIRE_TORCHSCRIPT off")
     name = _name_of(op)
     if not (inspect.isfunction(fn) or isinstance(fn, torch.jit.ScriptFunction)):
         raise TypeError(f"fn must be a Python function or a ScriptFunction, not {type(fn)}")
@@ -29,7 +32,9 @@ def register_decomposition(op: str | Callable[..., Any], fn: Callable[..., Any])
     if not isinstance(scripted, torch.jit.ScriptFunction):
         return  # PYTORCH_JIT=0, under which nothing fuses.
     saved = scripted.save_to_buffer({})
-    error = library.fusewire_register_decomposition(name.encode(), saved, len(saved))
+    register = library.fusewire_register_decomposition
+    register.restype = ctypes.c_char_p
+    error = register(name.encode(), saved, ctypes.c_size_t(len(saved)))
     if error is not None:
         raise ValueError(error.decode(errors="replace"))
 

@@ -31,23 +31,16 @@ def _check_torch_version() -> None:
 def _load() -> ctypes.CDLL:
     _check_torch_version()
     try:
-        loaded = ctypes.CDLL(str(_FOLDER / "libfusewire.so"))
+        return ctypes.CDLL(str(_FOLDER / "libfusewire.so"))
     except OSError as error:
         raise ImportError(f"Fusewire's library did not load: {error}. {_HOW_TO_REBUILD}") from error
-    loaded.fusewire_register_decomposition.argtypes = (
-        ctypes.c_char_p,
-        ctypes.c_char_p,
-        ctypes.c_size_t,
-    )
-    loaded.fusewire_register_decomposition.restype = ctypes.c_char_p
-    return loaded
 
 
-def ask(name: str, *arguments: int) -> Any:
+def ask(name: str, *arguments: int | bytes) -> Any:
     """Calls a function of the library that answers in JSON."""
     function = getattr(library, name)
     function.restype = ctypes.c_char_p
-    return json.loads(function(*arguments).decode(errors="surrogateescape"))
+    return json.loads(function(*arguments))
 
 
 def read_environment() -> None:

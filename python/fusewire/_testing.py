@@ -45,6 +45,7 @@ class Log(TypedDict):
     refusals: list[Refusal]
     kernel_launches: int
     library_calls: int
+    onednn_calls: int  # Of those.
     weights_packed: int
     plans: int
 

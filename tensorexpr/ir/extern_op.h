@@ -11,7 +11,7 @@ namespace fusewire {
 
 enum class Library : uint8_t {
   OneDnn,     ///< Writes where it is told to.
-  Aten,       ///< Allocates its result, unless it is a draw that fills one.
+  Aten,       ///< Likewise, unless the operator `allocatesResult`.
   Generated,  ///< A kernel of our own, from a scheduler that knows the routine.
 };
 
@@ -90,8 +90,9 @@ struct ExternOp {
   static constexpr size_t kBias = 2;
 
   size_t channelDim(size_t rank) const { return conv ? 1 : rank - 1; }
+  /// ATen has no form of these that writes to given memory without a copy.
   bool allocatesResult() const {
-    return library == Library::Aten && (!rng || *rng >= RngCall::DropoutMask);
+    return library == Library::Aten && (rng ? *rng >= RngCall::DropoutMask : conv.has_value());
   }
 };
 

@@ -13,7 +13,9 @@
 #include <optional>
 #include <vector>
 
+#include "fuser/frontend/torchscript/graph_reader.h"
 #include "passes/effects.h"
+#include "passes/nodes.h"
 #include "passes/sink_messages.h"
 
 namespace fusewire {
@@ -145,7 +147,13 @@ Definition makeDefinition(const std::string& op, torch::jit::Graph& graph) {
               fitting.back().overload_name().empty() ? "default" : fitting.back().overload_name());
   TORCH_CHECK(!mayWriteToInput(simplified), "The definition of ", op,
               " may write to one of its arguments. Use operators that are not in place");
-  return {fitting.front(), std::move(simplified)};
+  Definition definition{fitting.front(), readDefinitionBody(*simplified)};
+  for (const torch::jit::Node* node : allNodesIn(simplified->block())) {
+    if (const c10::FunctionSchema* used = node->maybeSchema()) {
+      definition.uses.push_back(used->operator_name());
+    }
+  }
+  return definition;
 }
 
 }  // namespace fusewire

@@ -2,9 +2,12 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "fuser/frontend/common/module_builder.h"
+#include "fuser/frontend/torchscript/interpreter_fallback.h"
 #include "fuser/frontend/torchscript/node_reader.h"
+#include "fuser/frontend/torchscript/source_lines.h"
+#include "fuser/runtime/ivalues.h"
 #include "passes/nodes.h"
-#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 namespace {
@@ -12,136 +15,94 @@ namespace {
 using torch::jit::Block;
 using torch::jit::Node;
 
-bool isListOfStrings(const c10::IValue& value) {
-  return value.isList() && value.toList().elementType()->kind() == c10::TypeKind::StringType;
-}
-
-std::optional<Value> literalOf(const c10::IValue& value) {
-  if (value.isNone()) {
-    return Value();
+/// A function has no value here, and only the interpreter calls one.
+c10::IValue valueOfConstant(const torch::jit::Value* constant) {
+  if (constant->node()->kind() == c10::prim::Uninitialized) {
+    return c10::IValue::uninitialized();
   }
-  if (value.isBool()) {
-    return boolConstant(value.toBool());
-  }
-  if (value.isInt()) {
-    return indexConstant(value.toInt());
-  }
-  if (value.isDouble()) {
-    return constant(DType::Float64, value.toDouble());
-  }
-  if (value.isString()) {
-    return value.toStringRef();
-  }
-  if (value.isIntList() || value.isDoubleList() || value.isBoolList() || isListOfStrings(value)) {
-    Value::List items;
-    for (const c10::IValue& item : value.toListRef()) {
-      items.push_back(literalOf(item).value());
-    }
-    return items;
-  }
-  return std::nullopt;
+  return torch::jit::toIValue(constant).value_or(c10::IValue());
 }
 
 class GraphReader {
  public:
-  GraphReader(std::shared_ptr<torch::jit::Graph> graph, const Options& options)
-      : options_(&options), result_{.graph = std::move(graph)} {
-    Program& program = *result_.program;
-    program.inputCount = define(result_.graph->inputs()).size();
-    readConstantsAndDefinitions(*result_.graph);
-    readNodesOf(result_.graph->block());
-    program.outputs = idsOf(result_.graph->outputs());
-    program.findLastUses(result_.values.size());
-  }
+  enum class Purpose : uint8_t { Group, DefinitionBody };
 
-  Subgraph take() { return std::move(result_); }
+  GraphReader(const Options& options, Purpose purpose)
+      : options_(&options), purpose_(purpose), builder_(options) {}
+
+  /// Also fills `subgraph`, apart from its graph.
+  Module read(torch::jit::Graph& graph, Subgraph& subgraph) && {
+    for (torch::jit::Value* input : graph.inputs()) {
+      ids_.emplace(input, program().addInput(fromTorch(*input->type()), input->debugNameBase()));
+    }
+    readNodesOf(graph.block());
+    Module module = builder_.finish(idsOf(graph.outputs()));
+
+    subgraph.program = module.program;
+    subgraph.nodes = std::move(nodes_);
+    subgraph.values.resize(module.program->types.size());
+    for (const auto& [value, id] : ids_) {
+      subgraph.values[program().finalId(id)] = value;
+      subgraph.ids.emplace(value, program().finalId(id));
+    }
+    return module;
+  }
 
  private:
-  std::vector<Instruction>& instructions() { return result_.program->instructions; }
-
-  void readConstantsAndDefinitions(torch::jit::Graph& graph) {
-    for (Node* node : allNodesIn(graph.block())) {
-      readIfConstant(node);
-      if (const auto definition = definitionOf(node, *options_)) {
-        result_.definitions.emplace(node, definition);
-        readConstantsAndDefinitions(*definition);
-      }
-    }
-  }
-
-  void readIfConstant(Node* node) {
-    if (!isConstantNode(node)) {
-      return;
-    }
-    const std::optional<c10::IValue> value = node->kind() == c10::prim::Uninitialized
-                                                 ? std::optional(c10::IValue::uninitialized())
-                                                 : torch::jit::toIValue(node->output());
-    if (value) {
-      define(node->outputs());
-      result_.constants.push_back(*value);
-      result_.program->literals.push_back(literalOf(*value));
-    }
-  }
+  ProgramBuilder& program() { return builder_.program(); }
 
   void readNodesOf(Block* block) {
     for (Node* node : block->nodes()) {
       if (!isConstantNode(node)) {
-        read(node);
+        readNodeAndBlocks(node);
       }
     }
   }
 
-  void read(Node* node) {
+  void readNodeAndBlocks(Node* node) {
     Instruction instruction = readNode(node, *options_);
-    if (result_.definitions.contains(node)) {
-      instruction.kind = Instruction::Kind::Decomposed;
-    }
-    if (node->kind() == c10::prim::GetAttr) {
-      result_.attributeNames.insert(node->s(c10::attr::name));
-    }
-    const Instruction::Kind kind = instruction.kind;
-    if (kind == Instruction::Kind::Is || kind == Instruction::Kind::IsNot) {
-      result_.comparesIdentities |= !node->input(0)->mustBeNone() && !node->input(1)->mustBeNone();
-    }
-    instruction.inputs = kind == Instruction::Kind::Unknown ? usedBy(node) : idsOf(node->inputs());
+    instruction.inputs = idsOf(node->inputs());
     instruction.outputs = define(node->outputs());
+    if (purpose_ == Purpose::DefinitionBody && node->kind() == c10::prim::If) {
+      instruction.kind = Instruction::Kind::Branch;
+    }
+    if (const auto definition =
+            purpose_ == Purpose::Group && instruction.kind == Instruction::Kind::Unknown
+                ? definitionOf(node, *options_)
+                : nullptr) {
+      nodes_.push_back(node);
+      builder_.addDecomposed(std::move(instruction), *definition);
+      nodes_.resize(program().size());
+      return;
+    }
+    const bool isBranch = instruction.kind == Instruction::Kind::Branch;
     const size_t position = add(std::move(instruction), node);
-
-    if (kind == Instruction::Kind::Branch) {
-      const size_t firstExit = readBranch(node->blocks()[0]);
-      instructions()[position].otherwise = instructions().size();
-      readBranch(node->blocks()[1]);
-      instructions()[firstExit].end = instructions().size();
-    } else if (kind == Instruction::Kind::Loop) {
-      readBody(position, node->blocks().front());
-    } else if (kind == Instruction::Kind::Decomposed) {
-      readBody(position, result_.definitions.at(node)->block());
-    }
-    instructions()[position].end = instructions().size();
-  }
-
-  /// Of the instruction at `owner`.
-  void readBody(size_t owner, Block* body) {
-    instructions()[owner].parameters = define(body->inputs());
-    readNodesOf(body);
-    add({.kind = Instruction::Kind::Forward, .inputs = idsOf(body->outputs())},
-        body->return_node());
-  }
-
-  /// Returns the position of its last instruction, which defines the outputs of the `If`.
-  size_t readBranch(Block* block) {
-    Instruction exit{.outputs = idsOf(block->owningNode()->outputs())};
-    if (const Node* unfusible = findUnfusibleIn(block)) {
-      exit.name = unfusible->kind().toQualString();
-      for (Node* node : block->nodes()) {
-        std::ranges::copy(usedBy(node), std::back_inserter(exit.inputs));
+    for (Block* block : node->blocks()) {
+      const Node* unfusible =
+          isBranch && purpose_ == Purpose::Group ? findUnfusibleIn(block) : nullptr;
+      if (unfusible != nullptr) {
+        readUnknownBranch(position, block, unfusible);
+      } else {
+        readBlock(position, block);
       }
-    } else {
-      exit.kind = Instruction::Kind::Forward;
-      readNodesOf(block);
     }
-    std::ranges::copy(idsOf(block->outputs()), std::back_inserter(exit.inputs));
-    return add(std::move(exit), block->return_node());
+  }
+
+  void readBlock(size_t owner, Block* block) {
+    program().beginRegion(owner, define(block->inputs()));
+    readNodesOf(block);
+    program().endRegion(idsOf(block->outputs()));
+    nodes_.push_back(block->return_node());
+  }
+
+  /// The pass may have made groups within such a block, so the interpreter runs all of it.
+  void readUnknownBranch(size_t owner, Block* block, const Node* unfusible) {
+    program().beginRegion(owner);
+    const size_t whole = add({.name = unfusible->kind().toQualString(),
+                              .outputs = idsOf(block->owningNode()->outputs())},
+                             block->return_node());
+    readBlock(whole, block);
+    program().endUnknownRegion();
   }
 
   /// An unfusible node, if there is one. The groups that the pass made around it are not to blame.
@@ -157,50 +118,55 @@ class GraphReader {
   }
 
   size_t add(Instruction instruction, Node* node) {
-    instruction.end = instructions().size() + 1;
-    instructions().push_back(std::move(instruction));
-    result_.nodes.push_back(node);
-    return instructions().size() - 1;
+    nodes_.push_back(node);
+    return program().add(std::move(instruction));
   }
 
   std::vector<ValueId> define(c10::ArrayRef<torch::jit::Value*> values) {
     std::vector<ValueId> defined;
     for (torch::jit::Value* value : values) {
-      defined.push_back(result_.values.size());
-      result_.ids.emplace(value, defined.back());
-      result_.values.push_back(value);
+      defined.push_back(ids_[value] = builder_.makeValue(value->type()));
     }
     return defined;
   }
 
-  /// Leaves out those that only ATen sees: what a block that no plan follows defines for itself.
-  std::vector<ValueId> idsOf(c10::ArrayRef<torch::jit::Value*> values) const {
+  /// A value that has no number yet is a constant.
+  std::vector<ValueId> idsOf(c10::ArrayRef<torch::jit::Value*> values) {
     std::vector<ValueId> ids;
-    for (const torch::jit::Value* value : values) {
-      if (const auto id = result_.ids.find(value); id != result_.ids.end()) {
-        ids.push_back(id->second);
+    for (torch::jit::Value* value : values) {
+      const auto [known, isNew] = ids_.try_emplace(value);
+      if (isNew) {
+        known->second = builder_.addConstant(valueOfConstant(value), fromTorch(*value->type()));
       }
+      ids.push_back(known->second);
     }
     return ids;
   }
 
-  /// Its own inputs, and then what its blocks take from outside.
-  std::vector<ValueId> usedBy(Node* node) const {
-    std::vector<ValueId> used;
-    for (Node* inner : withNestedNodes(node)) {
-      std::ranges::copy(idsOf(inner->inputs()), std::back_inserter(used));
-    }
-    return used;
-  }
-
   const Options* options_;
-  Subgraph result_;
+  Purpose purpose_;
+  ModuleBuilder builder_;
+  std::vector<Node*> nodes_;
+  std::unordered_map<torch::jit::Value*, ValueId> ids_;
 };
 
 }  // namespace
 
-Subgraph readGraph(std::shared_ptr<torch::jit::Graph> graph, const Options& options) {
-  return GraphReader(std::move(graph), options).take();
+Module readGraph(std::shared_ptr<torch::jit::Graph> graph, const Options& options) {
+  const auto subgraph = std::make_shared<Subgraph>(Subgraph{.graph = std::move(graph)});
+  Module module =
+      GraphReader(options, GraphReader::Purpose::Group).read(*subgraph->graph, *subgraph);
+  module.fallback = makeInterpreterFallback(subgraph);
+  module.sourcesOf = [subgraph](size_t position) {
+    return sourceLinesOf(subgraph->nodes[position]);
+  };
+  return module;
+}
+
+Module readDefinitionBody(torch::jit::Graph& graph) {
+  const Options defaults;
+  Subgraph unused;
+  return GraphReader(defaults, GraphReader::Purpose::DefinitionBody).read(graph, unused);
 }
 
 }  // namespace fusewire

@@ -35,7 +35,8 @@ bool deservesGroup(const Node* node, const Options& options) {
 }
 
 std::string whyOutsideGroups(const Node* node, const Options& options) {
-  if (!worksOnTensors(node, options)) {
+  if (isBookkeeping(node->kind().toQualString()) || !involvesTensors(node) ||
+      roleOf(node, options) == NodeRole::Free) {
     return "";
   }
   if (roleOf(node, options) == NodeRole::Unfusible) {
@@ -50,94 +51,85 @@ bool mayBeSkipped(const Node* node) {
   return node->owningBlock()->owningNode() != nullptr && op != nullptr && op->isC10Op();
 }
 
+class GraphWalk {
+ public:
+  GraphWalk(const GroupModules& groups, Survey& survey) : groups_(&groups), survey_(&survey) {}
+
+  void addGraph(torch::jit::Graph& graph) {
+    for (const torch::jit::Value* input : graph.inputs()) {
+      if (holdsTensors(input->type()) && !input->type()->is_module()) {
+        producers_[input] = survey_->addInput(input->debugNameBase());
+      }
+    }
+    addBlock(graph.block());
+  }
+
+ private:
+  void addBlock(torch::jit::Block* block) {
+    for (Node* node : block->nodes()) {
+      const auto group =
+          isGroupNode(node) ? groups_->find(node->g(c10::attr::Subgraph).get()) : groups_->end();
+      if (group != groups_->end()) {
+        addGroup(node, *group->second);
+      } else if (!isConstantNode(node)) {
+        addNode(node);
+      }
+    }
+  }
+
+  void addGroup(Node* node, const Module& module) {
+    std::vector<Survey::Producers> inputs;
+    for (torch::jit::Value* input : node->inputs()) {
+      inputs.push_back(producersOf(input));
+    }
+    const std::vector<Survey::Producers> outputs = survey_->addProgram(module, std::move(inputs));
+    for (size_t position = 0; position < outputs.size(); ++position) {
+      producers_[node->output(position)] = outputs[position];
+    }
+  }
+
+  /// A node with blocks comes after those in them, and stands for what they return.
+  void addNode(Node* node) {
+    Survey::Producers producers = producersOf(node->inputs());
+    for (torch::jit::Block* block : node->blocks()) {
+      for (const torch::jit::Value* parameter : block->inputs()) {
+        producers_[parameter] = producersOf(node->inputs());
+      }
+      addBlock(block);
+      std::ranges::copy(producersOf(block->outputs()), std::back_inserter(producers));
+    }
+    const Survey::OperatorId id = survey_->add({.name = node->kind().toQualString(),
+                                                .sources = sourceLinesOf(node),
+                                                .producers = std::move(producers),
+                                                .whyOutside = whyOutsideGroups(node, options_),
+                                                .mayBeSkipped = mayBeSkipped(node)});
+    for (const torch::jit::Value* output : node->outputs()) {
+      producers_[output] = {id};
+    }
+  }
+
+  /// Of the tensors in `values`.
+  Survey::Producers producersOf(c10::ArrayRef<torch::jit::Value*> values) const {
+    Survey::Producers all;
+    for (const torch::jit::Value* value : values) {
+      const auto found = producers_.find(value);
+      if (found != producers_.end() && holdsTensors(value->type())) {
+        all.insert(all.end(), found->second.begin(), found->second.end());
+      }
+    }
+    return all;
+  }
+
+  const GroupModules* groups_;
+  Survey* survey_;
+  Options options_ = currentOptions();
+  std::unordered_map<const torch::jit::Value*, Survey::Producers> producers_;
+};
+
 }  // namespace
 
-bool worksOnTensors(const Node* node, const Options& options) {
-  const c10::Symbol kind = node->kind();
-  const bool isBookkeeping = kind.is_prim() && kind != c10::prim::PythonOp &&
-                             kind != c10::prim::CallMethod && kind != c10::prim::TensorExprGroup;
-  return !isBookkeeping && !isGroupNode(node) && involvesTensors(node) &&
-         roleOf(node, options) != NodeRole::Free;
-}
-
-void GraphSurvey::add(const std::shared_ptr<torch::jit::Graph>& graph) {
-  if (!graphs_.insert(graph).second) {
-    return;
-  }
-  for (const torch::jit::Value* input : graph->inputs()) {
-    if (holdsTensors(input->type()) && !input->type()->is_module()) {
-      producers_[input] = {operators_.size()};
-      operators_.push_back({.name = input->debugNameBase(), .isInput = true});
-    }
-  }
-  addBlock(graph->block(), std::nullopt);
-}
-
-std::optional<GraphSurvey::OperatorId> GraphSurvey::idOf(const Node* node) const {
-  const auto found = ids_.find(node);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
-}
-
-std::optional<size_t> GraphSurvey::groupOf(const torch::jit::Graph& subgraph) const {
-  const auto found = groups_.find(&subgraph);
-  return found == groups_.end() ? std::nullopt : std::optional(found->second);
-}
-
-void GraphSurvey::addBlock(torch::jit::Block* block, std::optional<size_t> group) {
-  for (Node* node : block->nodes()) {
-    if (isGroupNode(node)) {
-      addGroup(node);
-    } else if (!isConstantNode(node)) {
-      addNode(node, group);
-    }
-  }
-}
-
-void GraphSurvey::addGroup(Node* node) {
-  const std::shared_ptr<torch::jit::Graph>& subgraph = node->g(c10::attr::Subgraph);
-  graphs_.insert(subgraph);
-  const size_t group = groups_.emplace(subgraph.get(), groups_.size()).first->second;
-  for (size_t position = 0; position < node->inputs().size(); ++position) {
-    producers_[subgraph->inputs()[position]] = producersOf(node->inputs()[position]);
-  }
-  addBlock(subgraph->block(), group);
-  for (size_t position = 0; position < node->outputs().size(); ++position) {
-    producers_[node->output(position)] = producersOf(subgraph->outputs()[position]);
-  }
-}
-
-/// A node with blocks comes after those in them, and stands for what they return.
-void GraphSurvey::addNode(Node* node, std::optional<size_t> group) {
-  std::vector<OperatorId> producers = producersOf(node->inputs());
-  for (torch::jit::Block* block : node->blocks()) {
-    for (const torch::jit::Value* parameter : block->inputs()) {
-      producers_[parameter] = producersOf(node->inputs());
-    }
-    addBlock(block, group);
-    std::ranges::copy(producersOf(block->outputs()), std::back_inserter(producers));
-  }
-  ids_.emplace(node, operators_.size());
-  for (const torch::jit::Value* output : node->outputs()) {
-    producers_[output] = {operators_.size()};
-  }
-  operators_.push_back({.name = node->kind().toQualString(),
-                        .sources = sourceLinesOf(node),
-                        .producers = std::move(producers),
-                        .group = group,
-                        .whyOutside = group ? "" : whyOutsideGroups(node, currentOptions()),
-                        .mayBeSkipped = mayBeSkipped(node)});
-}
-
-std::vector<GraphSurvey::OperatorId> GraphSurvey::producersOf(
-    c10::ArrayRef<torch::jit::Value*> values) const {
-  std::vector<OperatorId> all;
-  for (const torch::jit::Value* value : values) {
-    const auto found = producers_.find(value);
-    if (found != producers_.end() && holdsTensors(value->type())) {
-      all.insert(all.end(), found->second.begin(), found->second.end());
-    }
-  }
-  return all;
+void surveyGraph(torch::jit::Graph& graph, const GroupModules& groups, Survey& survey) {
+  GraphWalk(groups, survey).addGraph(graph);
 }
 
 }  // namespace fusewire

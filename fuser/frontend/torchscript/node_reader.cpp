@@ -3,11 +3,10 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <algorithm>
-#include <cctype>
 #include <unordered_map>
 
+#include "fuser/frontend/common/operator_reader.h"
 #include "fuser/frontend/torchscript/control_flow.h"
-#include "fuser/frontend/torchscript/decompositions.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/operators/scalar/lists.h"
 
@@ -31,16 +30,6 @@ bool isListOfOptionalTensors(const c10::TypePtr& type) {
   return *type == *c10::ListType::ofOptionalTensors();
 }
 
-bool isExcluded(std::string_view qualifiedName, const Options& options) {
-  std::string name(qualifiedName.substr(qualifiedName.rfind(':') + 1));
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return options.dontFuse.contains(name);
-}
-
-bool hasOutArgument(const c10::FunctionSchema& schema) {
-  return std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
-}
-
 /// Its sizes are attributes, and it has no schema.
 void readConstantChunk(const Node* node, Instruction& instruction) {
   instruction.kind = Instruction::Kind::Operator;
@@ -51,22 +40,11 @@ void readConstantChunk(const Node* node, Instruction& instruction) {
   instruction.unpacksResult = true;
 }
 
-void readOperator(const Node* node, const Options& options, Instruction& instruction) {
+void readCall(const Node* node, const Options& options, Instruction& instruction) {
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || schema->arguments().size() != node->inputs().size() ||
-      hasOutArgument(*schema)) {
-    return;
+  if (schema != nullptr && schema->arguments().size() == node->inputs().size()) {
+    instruction = readOperator(*schema, involvesTensors(node), options);
   }
-  const std::optional<OperatorForm> op = findOperator(instruction.name, involvesTensors(node));
-  if (!op || isExcluded(op->entry->name, options)) {
-    return;
-  }
-  instruction.kind = Instruction::Kind::Operator;
-  instruction.op = *op;
-  for (const c10::Argument& argument : schema->arguments()) {
-    instruction.inputNames.push_back(argument.name());
-  }
-  instruction.unpacksResult = schema->returns().size() != 1;
 }
 
 /// For the nodes that take any types and have no attributes.
@@ -114,7 +92,7 @@ void readListOperator(const Node* node, const Options& options, Instruction& ins
     }
     return;
   }
-  readOperator(node, options, instruction);
+  readCall(node, options, instruction);
   if (instruction.kind == Instruction::Kind::Operator && node->kind() == c10::aten::__getitem__) {
     instruction.kind = Instruction::Kind::ListItem;
   } else if (instruction.kind == Instruction::Kind::Operator && node->kind() == c10::aten::len) {
@@ -150,6 +128,7 @@ Instruction readNode(const Node* node, const Options& options) {
   } else if (const std::optional<uint32_t> slot = slotOf(node)) {
     instruction.kind = Instruction::Kind::Member;
     instruction.slot = *slot;
+    instruction.attribute = node->kind() == c10::prim::GetAttr ? node->s(c10::attr::name) : "";
   } else if (node->kind() == c10::prim::ListConstruct) {
     const c10::TypePtr& type = node->output()->type();
     if (isListOfTensorsOrNumbers(type) || isListOfOptionalTensors(type)) {
@@ -160,16 +139,14 @@ Instruction readNode(const Node* node, const Options& options) {
   } else if (!node->inputs().empty() && node->input(0)->type()->kind() == c10::TypeKind::ListType) {
     readListOperator(node, options, instruction);
   } else {
-    readOperator(node, options, instruction);
+    readCall(node, options, instruction);
   }
   return instruction;
 }
 
-std::shared_ptr<torch::jit::Graph> definitionOf(const Node* node, const Options& options) {
-  std::shared_ptr<torch::jit::Graph> definition = findDecomposition(node);
-  const bool isUsed = definition && !isExcluded(node->kind().toQualString(), options) &&
-                      readNode(node, options).kind == Instruction::Kind::Unknown;
-  return isUsed ? definition : nullptr;
+std::shared_ptr<const Definition> definitionOf(const Node* node, const Options& options) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema == nullptr ? nullptr : findDefinition(*schema, options);
 }
 
 NodeRole roleOf(const Node* node, const Options& options) {
@@ -182,30 +159,17 @@ NodeRole roleOf(const Node* node, const Options& options) {
   }
   const Instruction instruction = readNode(node, options);
   if (instruction.kind == Instruction::Kind::Unknown) {
-    const std::shared_ptr<torch::jit::Graph> definition = definitionOf(node, options);
-    const bool fuses =
-        definition && roleOfBlock(definition->block(), roleOfInner) != NodeRole::Unfusible;
-    return fuses ? NodeRole::Composite : NodeRole::Unfusible;
+    const std::shared_ptr<const Definition> definition = definitionOf(node, options);
+    return definition && isFusible(*definition, options) ? NodeRole::Composite
+                                                         : NodeRole::Unfusible;
   }
-  const bool works =
-      instruction.kind == Instruction::Kind::AddGradients ||
-      (instruction.kind == Instruction::Kind::Operator && instruction.op.touchesData());
-  return works ? NodeRole::Work : NodeRole::Free;
+  return instruction.isWork() ? NodeRole::Work : NodeRole::Free;
 }
 
 const char* whyUnfusible(const Node* node, const Options& options) {
-  if (isExcluded(node->kind().toQualString(), options)) {
-    return "FUSEWIRE_DONT_FUSE names it";
-  }
-  if (node->kind() == c10::prim::PythonOp) {
-    return "it calls Python";
-  }
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema != nullptr && hasOutArgument(*schema)) {
-    return "it has an out= argument";
-  }
-  return definitionOf(node, options) ? "its definition has an operator with no lowering"
-                                     : "the operator has no lowering";
+  return node->kind() == c10::prim::PythonOp
+             ? "it calls Python"
+             : whyUnfusible(node->kind().toQualString(), node->maybeSchema(), options);
 }
 
 }  // namespace fusewire

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/ir/ir.h>
 
+#include "fuser/frontend/common/definitions.h"
 #include "fuser/program/program.h"
 #include "fuser/support/options.h"
 #include "passes/fusion_policy.h"
@@ -15,9 +16,9 @@ bool involvesTensors(const torch::jit::Node* node);
 /// What `node` does, without its values or any positions.
 Instruction readNode(const torch::jit::Node* node, const Options& options);
 
-/// A copy of the user's definition of an operator that has no lowering, or null.
-std::shared_ptr<torch::jit::Graph> definitionOf(const torch::jit::Node* node,
-                                                const Options& options);
+/// The user's definition of the operator, or null. It counts only if there is no lowering.
+std::shared_ptr<const Definition> definitionOf(const torch::jit::Node* node,
+                                               const Options& options);
 
 /// By the lowering table and users' definitions.
 NodeRole roleOf(const torch::jit::Node* node, const Options& options);

@@ -1,11 +1,10 @@
-// The part of fuser/bindings/python_interface.cpp that needs PyTorch. None of it is public. A
+// The part of fuser/bindings/python_interface.cpp that needs TorchScript. None of it is public. A
 // returned string lasts until the thread's next call.
 
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
 
-#include "fuser/explain/recorder.h"
 #include "fusewire/decompositions.h"
 
 namespace fusewire {
@@ -29,22 +28,6 @@ FUSEWIRE_API const char* fusewire_register_decomposition(const char* op, const c
     message = error.what();
   }
   return message.c_str();
-}
-
-FUSEWIRE_API void fusewire_start_recording() {
-  Recorder::start();
-}
-
-/// Returns JSON: the explanation, or a string that says what failed.
-FUSEWIRE_API const char* fusewire_finish_recording() {
-  thread_local Json result;
-  try {
-    const std::optional<Explanation> explanation = Recorder::stop();
-    result = explanation ? toJson(*explanation) : Json("another explain ran within it");
-  } catch (const std::exception& failure) {
-    result = failure.what();
-  }
-  return result.text().c_str();
 }
 
 }  // extern "C"

@@ -5,8 +5,7 @@
 namespace fusewire {
 namespace {
 
-void addSourceLine(const torch::jit::SourceRange& given,
-                   std::vector<Explanation::SourceLine>& lines) {
+void addSourceLine(const torch::jit::SourceRange& given, std::vector<SourceLine>& lines) {
   if (given.source() == nullptr) {
     return;
   }
@@ -25,8 +24,8 @@ void addSourceLine(const torch::jit::SourceRange& given,
 
 }  // namespace
 
-std::vector<Explanation::SourceLine> sourceLinesOf(const torch::jit::Node* node) {
-  std::vector<Explanation::SourceLine> lines;
+std::vector<SourceLine> sourceLinesOf(const torch::jit::Node* node) {
+  std::vector<SourceLine> lines;
   addSourceLine(node->sourceRange(), lines);
   if (const auto stack = node->callstack()) {
     const std::vector<torch::jit::InlinedCallStackEntry> calls = (*stack)->vec();

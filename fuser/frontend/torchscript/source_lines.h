@@ -4,11 +4,11 @@
 
 #include <vector>
 
-#include "fuser/explain/explanation.h"
+#include "fuser/program/source_line.h"
 
 namespace fusewire {
 
 /// Where `node` was written, and then each call that it was inlined from.
-std::vector<Explanation::SourceLine> sourceLinesOf(const torch::jit::Node* node);
+std::vector<SourceLine> sourceLinesOf(const torch::jit::Node* node);
 
 }  // namespace fusewire

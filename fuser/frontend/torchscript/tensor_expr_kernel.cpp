@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "fuser/frontend/torchscript/graph_reader.h"
 #include "fuser/runtime/group.h"
 #include "fuser/support/activity.h"
 #include "fuser/support/compiler_thread.h"
@@ -66,10 +67,10 @@ bool mayOverlapAny(const at::Tensor& tensor, c10::ArrayRef<c10::IValue> others) 
 /// Runs `group`, and leaves each output in the tensor that `destinationFor` gives for it.
 void runWithDestinations(Group& group, c10::ArrayRef<c10::IValue> inputs, size_t outputCount,
                          const PreallocatedOutputs& destinationFor) {
-  const torch::jit::Graph& graph = group.graph();
-  TORCH_CHECK(inputs.size() == graph.inputs().size(), "The graph takes ", graph.inputs().size(),
+  const Program& program = *group.module()->program;
+  TORCH_CHECK(inputs.size() == program.inputCount, "The graph takes ", program.inputCount,
               " inputs, not ", inputs.size());
-  TORCH_CHECK(outputCount == graph.outputs().size(), "The graph has ", graph.outputs().size(),
+  TORCH_CHECK(outputCount == program.outputs.size(), "The graph has ", program.outputs.size(),
               " outputs, not ", outputCount);
 
   const PreallocatedOutputs preallocated = [&](size_t position, c10::IntArrayRef sizes,
@@ -122,21 +123,23 @@ c10::IValue valueAt(void* address, const torch::jit::Value& input) {
 }  // namespace
 
 struct TensorExprKernel::State {
-  explicit State(const std::shared_ptr<torch::jit::Graph>& graph)
-      : tuple(returnedTuple(*graph)),
-        group(tuple ? withoutReturnedTuple(graph) : graph, currentOptions()) {}
+  State(const std::shared_ptr<torch::jit::Graph>& prepared, const Options& options)
+      : tuple(returnedTuple(*prepared)),
+        graph(tuple ? withoutReturnedTuple(prepared) : prepared),
+        group(readGraph(graph, options), options) {}
 
   c10::TupleTypePtr tuple;
+  std::shared_ptr<torch::jit::Graph> graph;
   mutable Group group;
 };
 
 TensorExprKernel::TensorExprKernel(const std::shared_ptr<torch::jit::Graph>& graph)
-    : state_(std::make_shared<State>(preparedCopy(graph))) {
+    : state_(std::make_shared<State>(preparedCopy(graph), currentOptions())) {
   counters.groups.add();
 }
 
 void TensorExprKernel::run(torch::jit::Stack& stack) const {
-  const torch::jit::Graph& graph = state_->group.graph();
+  const torch::jit::Graph& graph = *state_->graph;
   TORCH_CHECK(stack.size() >= graph.inputs().size(), "The graph takes ", graph.inputs().size(),
               " inputs, but the stack has ", stack.size());
   state_->group.run(stack);
@@ -163,7 +166,7 @@ void TensorExprKernel::runInto(c10::ArrayRef<c10::IValue> inputs,
 }
 
 void TensorExprKernel::runRaw(c10::ArrayRef<void*> inputs, c10::ArrayRef<void*> outputs) const {
-  const torch::jit::Graph& graph = state_->group.graph();
+  const torch::jit::Graph& graph = *state_->graph;
   TORCH_CHECK(inputs.size() == graph.inputs().size(), "The graph takes ", graph.inputs().size(),
               " inputs, not ", inputs.size());
   std::vector<c10::IValue> values;

@@ -47,13 +47,15 @@ at::Tensor convolutionGradient(const ConvParams& conv, const at::Tensor& first,
   return isOfSource ? std::get<0>(gradients) : std::get<1>(gradients);
 }
 
-at::Tensor multiply(const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
-  return bias.defined() ? at::addmm(bias, source, weights) : at::matmul(source, weights);
+at::Tensor multiplyInto(at::Tensor result, const at::Tensor& source, const at::Tensor& weights,
+                        const at::Tensor& bias) {
+  return bias.defined() ? at::addmm_out(result, bias, source, weights)
+                        : at::matmul_out(result, source, weights);
 }
 
-/// A product or a convolution.
+/// A product or a convolution. Only a product uses `wanted`.
 at::Tensor combine(const ExternOp& externOp, const at::Tensor& source,
-                   std::span<const ArrayView> operands) {
+                   std::span<const ArrayView> operands, const ArrayView& wanted) {
   const Device device = fromTorch(source.device());
   const at::Tensor weights = borrow(operands[ExternOp::kWeights], device);
   if (externOp.conv && externOp.conv->pass != Pass::Forward) {
@@ -62,7 +64,7 @@ at::Tensor combine(const ExternOp& externOp, const at::Tensor& source,
   const at::Tensor bias =
       externOp.hasBias ? borrow(operands[ExternOp::kBias], device) : at::Tensor();
   return externOp.conv ? convolve(*externOp.conv, externOp.cudnn, source, weights, bias)
-                       : multiply(source, weights, bias);
+                       : multiplyInto(borrow(wanted, device), source, weights, bias);
 }
 
 bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
@@ -87,7 +89,10 @@ c10::Storage runAten(const ExternOp& externOp, Device device, std::span<const Ar
   const at::Tensor first = operands.empty() ? at::Tensor() : borrow(operands.front(), device);
   const at::Tensor result = externOp.rng
                                 ? runRngCall(*externOp.rng, scalars, first, borrow(wanted, device))
-                                : combine(externOp, first, operands);
+                                : combine(externOp, first, operands, wanted);
+  if (!externOp.allocatesResult()) {
+    return {};
+  }
   if (liesAs(result, wanted)) {
     return result.storage();
   }

@@ -7,8 +7,8 @@
 
 namespace fusewire {
 
-/// Has ATen compute `externOp`, and returns memory that holds the result in the layout of `wanted`.
-/// That is fresh if the routine allocates its result, and the address of `wanted` is then ignored.
+/// Has ATen compute `externOp` into `wanted`. If the operator `allocatesResult`, this returns
+/// memory that holds the result in the layout of `wanted`, whose address is not used.
 c10::Storage runAten(const ExternOp& externOp, Device device, std::span<const ArrayView> operands,
                      const Scalar* scalars, const ArrayView& wanted);
 

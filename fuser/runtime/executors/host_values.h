@@ -12,12 +12,7 @@ namespace fusewire {
 class HostValues {
  public:
   /// Returns false unless the plan's assumptions hold for `call`.
-  bool compute(const HostProgram& program, const InputMetadata& call) {
-    if (values_.size() < program.resultCount()) {
-      values_.resize(program.resultCount());
-    }
-    return program.run(call.numbers.data(), values_.data());
-  }
+  bool compute(const Plan& plan, const InputMetadata& call) { return plan.serves(call, values_); }
 
   const Scalar& operator[](HostSlot slot) const { return values_[slot]; }
   /// The start of a list, which may be empty.

@@ -16,7 +16,8 @@ c10::ArrayRef<c10::IValue> itemsOf(const c10::IValue& list);
 /// Whether `value` is, or is a list with, a defined tensor.
 bool holdsDefinedTensor(const c10::IValue& value);
 
-/// Performs the reads of plans on the values of a call. It keeps its memory from call to call.
+/// Evaluates the guard sources of plans on the values of a call. It keeps its memory from call to
+/// call.
 class InputReader {
  public:
   /// For a new segment. `frame` must not change while what was read from it is in use.
@@ -34,10 +35,25 @@ class InputReader {
   const GlobalState& globalState() const { return globalState_; }
 
  private:
-  void perform(const GuardSource& source);
-  const c10::IValue& keep(c10::IValue value);
-  c10::IValue itemFor(const GuardSource& source) const;
+  template <typename Call>
+  friend auto evaluate(const GuardSource& source, Call& call);
 
+  using Parts = c10::ArrayRef<c10::IValue>;
+
+  const c10::IValue* none() const { return &none_; }
+  const c10::IValue* hold(c10::IValue value);
+  const c10::IValue* inFrame(ValueId id) const { return &(*frame_)[id]; }
+  Parts membersAt(SourceId owner) const { return membersOf(*values_[owner]); }
+  Parts itemsAt(SourceId list) const { return itemsOf(*values_[list]); }
+  bool areSame(SourceId a, SourceId b) const { return values_[a]->is(*values_[b]); }
+  static bool isGradEnabled();
+  bool hasDefinedTensorAt(SourceId source) const { return holdsDefinedTensor(*values_[source]); }
+  const InputMetadata& metadata() const { return collector_.metadata(); }
+  void describe(const GuardSource& source) {
+    collector_.add(*values_[source.subject], source.origin, source.detail);
+  }
+
+  c10::IValue none_;
   const Frame* frame_ = nullptr;
   GlobalState globalState_;
   MetadataCollector collector_;

@@ -133,9 +133,9 @@ void MetadataCollector::addValue(const c10::IValue& value) {
     addDevice(value.toDevice());
   } else if (value.isString()) {
     const std::string& text = value.toStringRef();
-    addToken({.kind = Token::Kind::String, .count = static_cast<int32_t>(text.size())});
-    for (const unsigned char character : text) {
-      addToken({.kind = Token::Kind::Character, .count = character});
+    addToken({.kind = Token::Kind::String, .length = static_cast<int32_t>(text.size())});
+    for (const char character : text) {
+      addToken({.kind = Token::Kind::Character, .character = character});
     }
   } else {
     addUnsupported(FallbackReason::Type);
@@ -147,7 +147,7 @@ void MetadataCollector::addToken(Token token) {
 }
 
 void MetadataCollector::addUnsupported(FallbackReason reason) {
-  addToken({.kind = Token::Kind::Unsupported, .count = static_cast<int32_t>(reason)});
+  addToken({.kind = Token::Kind::Unsupported, .reason = reason});
 }
 
 void MetadataCollector::addNumber(DType dtype, Scalar value) {
@@ -156,7 +156,7 @@ void MetadataCollector::addNumber(DType dtype, Scalar value) {
 }
 
 void MetadataCollector::addList(c10::ArrayRef<c10::IValue> items) {
-  addToken({.kind = Token::Kind::List, .count = static_cast<int32_t>(items.size())});
+  addToken({.kind = Token::Kind::List, .length = static_cast<int32_t>(items.size())});
   for (const c10::IValue& item : items) {
     addValue(item);
   }
@@ -195,7 +195,7 @@ void MetadataCollector::addTensor(const at::Tensor& tensor) {
                     .dtype = *dtype,
                     .isWrappedNumber = tensor.unsafeGetTensorImpl()->is_wrapped_number(),
                     .device = fromTorch(tensor.device()),
-                    .count = static_cast<int32_t>(sizes.size())};
+                    .rank = static_cast<int32_t>(sizes.size())};
   addToken(token);
   tensors_.push_back(&tensor);
 

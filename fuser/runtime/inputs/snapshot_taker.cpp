@@ -13,7 +13,7 @@ class SnapshotTaker {
  public:
   using ObjectId = CallSnapshot::ObjectId;
 
-  SnapshotTaker(const Subgraph& subgraph, const GlobalState& globalState) : subgraph_(&subgraph) {
+  SnapshotTaker(const Program& program, const GlobalState& globalState) : program_(&program) {
     collector_.restart(globalState);
     add(c10::IValue());
   }
@@ -82,10 +82,10 @@ class SnapshotTaker {
     }
     const c10::ClassTypePtr type = owner.toObjectRef().type();
     return slot < type->numAttributes() &&
-           subgraph_->attributeNames.contains(type->getAttributeName(slot));
+           program_->attributeNames.contains(type->getAttributeName(slot));
   }
 
-  const Subgraph* subgraph_;
+  const Program* program_;
   MetadataCollector collector_;
   CallSnapshot snapshot_;
   std::deque<c10::IValue> values_;  ///< By `ObjectId`.
@@ -94,13 +94,12 @@ class SnapshotTaker {
 
 }  // namespace
 
-CallSnapshot takeSnapshot(const Subgraph& subgraph, size_t begin, const Frame& frame,
+CallSnapshot takeSnapshot(const Program& program, size_t begin, const Frame& frame,
                           const GlobalState& globalState) {
-  SnapshotTaker taker(subgraph, globalState);
-  const Program& program = *subgraph.program;
+  SnapshotTaker taker(program, globalState);
   for (ValueId id = 0; id < frame.size(); ++id) {
     // Each plan of a long program would otherwise pay for all of its literals.
-    const bool mayBeRead = program.literal(id) == nullptr || subgraph.comparesIdentities;
+    const bool mayBeRead = program.literal(id) == nullptr || program.comparesIdentities;
     if (mayBeRead && program.isLiveAt(id, begin) && !frame[id].isNone()) {
       taker.addFrameValue(id, frame[id]);
     }

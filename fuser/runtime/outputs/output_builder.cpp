@@ -4,7 +4,7 @@ namespace fusewire {
 
 std::span<c10::IValue> OutputBuilder::build(const OutputSpec& outputSpec,
                                             std::span<c10::IValue> results,
-                                            const InputReader& inputs, const Subgraph& subgraph) {
+                                            const InputReader& inputs, const Module& module) {
   clear();
   for (const OutputSpec::Object& object : outputSpec.objects) {
     switch (object.kind) {
@@ -18,7 +18,7 @@ std::span<c10::IValue> OutputBuilder::build(const OutputSpec& outputSpec,
         objects_.emplace_back(object.text);
         break;
       case OutputSpec::Object::Kind::Tuple:
-        objects_.push_back(makeTuple(object, subgraph));
+        objects_.push_back(makeTuple(object, module));
         break;
     }
   }
@@ -37,16 +37,14 @@ void OutputBuilder::clear() {
   values_.clear();
 }
 
-c10::IValue OutputBuilder::makeTuple(const OutputSpec::Object& tuple,
-                                     const Subgraph& subgraph) const {
+c10::IValue OutputBuilder::makeTuple(const OutputSpec::Object& tuple, const Module& module) const {
   std::vector<c10::IValue> items;
   items.reserve(tuple.items.size());
   for (const OutputSpec::ObjectId item : tuple.items) {
     items.push_back(objects_[item]);
   }
-  const c10::TypePtr& type = subgraph.values[tuple.index]->type();
-  if (type->expectRef<c10::TupleType>().name()) {
-    return c10::ivalue::Tuple::createNamed(std::move(items), type);
+  if (const auto named = module.tupleTypes.find(tuple.index); named != module.tupleTypes.end()) {
+    return c10::ivalue::Tuple::createNamed(std::move(items), named->second);
   }
   return c10::ivalue::Tuple::create(std::move(items));
 }

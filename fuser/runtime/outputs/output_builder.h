@@ -13,13 +13,13 @@ class OutputBuilder {
  public:
   /// Does the appends, and returns the output spec's values, to be moved from. It takes `results`.
   std::span<c10::IValue> build(const OutputSpec& outputSpec, std::span<c10::IValue> results,
-                               const InputReader& inputs, const Subgraph& subgraph);
+                               const InputReader& inputs, const Module& module);
 
   /// Lets go of all values.
   void clear();
 
  private:
-  c10::IValue makeTuple(const OutputSpec::Object& tuple, const Subgraph& subgraph) const;
+  c10::IValue makeTuple(const OutputSpec::Object& tuple, const Module& module) const;
 
   std::vector<c10::IValue> objects_;
   std::vector<c10::IValue> values_;

@@ -3,6 +3,7 @@
 #include <ATen/ops/_empty_affine_quantized.h>
 
 #include "fuser/runtime/conversions.h"
+#include "fuser/runtime/ivalues.h"
 
 namespace fusewire {
 namespace {
@@ -29,21 +30,8 @@ at::Tensor asQuantized(const at::Tensor& integers, double scale, int64_t zeroPoi
 }
 
 /// An operator that has no tensor to return returns an undefined one.
-c10::IValue noneOf(const c10::TypePtr& type) {
-  return type->kind() == c10::TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
-}
-
-/// Of a list, which may be optional.
-c10::TypePtr itemTypeOf(const c10::TypePtr& type) {
-  const c10::TypePtr contained = type->containedType(0);
-  return type->kind() == c10::TypeKind::OptionalType ? itemTypeOf(contained) : contained;
-}
-
-c10::IValue toNumber(DType dtype, Scalar value) {
-  if (dtype == DType::Bool) {
-    return value.bits != 0;
-  }
-  return isFloat(dtype) ? c10::IValue(value.toDouble(dtype)) : c10::IValue(value.bits);
+c10::IValue noneOf(bool isTensor) {
+  return isTensor ? c10::IValue(at::Tensor()) : c10::IValue();
 }
 
 at::Tensor makeView(const PlannedView& view, const at::Tensor& base, const HostValues& host) {
@@ -63,7 +51,7 @@ at::Tensor makeView(const PlannedView& view, const at::Tensor& base, const HostV
 
 }  // namespace
 
-std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Subgraph& subgraph,
+std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Program& program,
                                          const HostValues& host, const PlanMemory& memory) {
   using Kind = PlannedResult::Kind;
   for (const PlannedView& view : plan.views) {
@@ -71,16 +59,17 @@ std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Subgraph& subgr
   }
   for (size_t position = 0; position < plan.results.size(); ++position) {
     const PlannedResult& result = plan.results[position];
-    const torch::jit::Value* output = subgraph.values[plan.resultIds[position]];
+    const Type& type = program.types[plan.resultIds[position]];
     if (result.kind == Kind::List) {
-      c10::impl::GenericList list(itemTypeOf(output->type()));
+      c10::impl::GenericList list = emptyListOf(type);
+      const bool holdsTensors = list.elementType()->kind() == c10::TypeKind::TensorType;
       for (const PlannedResult& item : result.items) {
-        list.push_back(item.kind == Kind::None ? noneOf(list.elementType())
+        list.push_back(item.kind == Kind::None ? noneOf(holdsTensors)
                                                : makeValue(item, host, memory));
       }
       results_.emplace_back(std::move(list));
     } else if (result.kind == Kind::None) {
-      results_.push_back(noneOf(output->type()));
+      results_.push_back(noneOf(type.is(Type::Kind::Tensor)));
     } else {
       results_.push_back(makeValue(result, host, memory));
     }

@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "fuser/frontend/torchscript/graph_reader.h"
 #include "fuser/runtime/executors/host_values.h"
 #include "fuser/runtime/memory/plan_memory.h"
 
@@ -16,7 +15,7 @@ namespace fusewire {
 class ResultMaker {
  public:
   /// One for each of `plan.results`, to be moved from. It must have been cleared.
-  std::span<c10::IValue> make(const Plan& plan, const Subgraph& subgraph, const HostValues& host,
+  std::span<c10::IValue> make(const Plan& plan, const Program& program, const HostValues& host,
                               const PlanMemory& memory);
 
   /// Lets go of all values.

@@ -1,7 +1,7 @@
 """The back end of `torch.compile`, which finds it by an entry point.
 
 AOTAutograd turns what Dynamo captured into graphs of ATen operators, forward and backward. Each
-is converted to TorchScript's IR, and from there on is compiled as a scripted function is.
+becomes a program, and from there on is compiled as a scripted function is.
 """
 
 import copy

@@ -11,7 +11,7 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 aten = torch.ops.aten
 
-# TorchScript's remainder adds the divisor, so it needs one spare bit.
+# A remainder may add the divisor, so it needs one spare bit.
 _LIMIT = 1 << 62
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 

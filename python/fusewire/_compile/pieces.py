@@ -1,4 +1,4 @@
-"""Turns an ATen graph into Python code that calls TorchScript functions, usually just one."""
+"""Turns an ATen graph into Python code that calls compiled programs, usually just one."""
 
 import functools
 import operator
@@ -9,8 +9,9 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
-from fusewire._compile.conversion import FunctionBuilder, Inconvertible, items_of
+from fusewire._compile.conversion import Inconvertible, ProgramWriter, items_of
 from fusewire._compile.numbers import are_small, formula_of, is_arithmetic, predict_size
+from fusewire._compile.programs import load_program
 
 aten = torch.ops.aten
 
@@ -43,7 +44,7 @@ def compile_graph(
 
 
 class _OuterGraph:
-    """Calls the pieces, and runs between them the nodes that TorchScript cannot express.
+    """Calls the pieces, and runs between them the nodes that no program can express.
 
     Arithmetic on numbers goes ahead of the piece in which it stands, so that it cuts none.
     """
@@ -52,7 +53,7 @@ class _OuterGraph:
         self._module = module
         self._trains = trains
         self._graph = fx.Graph()
-        self._piece = FunctionBuilder(module)
+        self._piece = ProgramWriter(module)
         self._converted: set[fx.Node] = set()
         self._constant_count = 0
 
@@ -90,7 +91,7 @@ class _OuterGraph:
         return True
 
     def end_piece(self) -> None:
-        piece, self._piece = self._piece, FunctionBuilder(self._module)
+        piece, self._piece = self._piece, ProgramWriter(self._module)
         if piece.is_empty:
             return
         outputs = [
@@ -98,21 +99,26 @@ class _OuterGraph:
             for node in piece.nodes
             if node not in self._copies and not self._converted.issuperset(node.users)
         ]
-        converted = piece.finish(outputs, self._trains)
-        if piece.integers:
-            in_python = functools.cache(
-                functools.partial(_python_function, piece.inputs, piece.nodes, outputs)
-            )
-
-            def choose(*integers: int) -> Callable[..., Any]:
-                return converted if are_small(*integers) else in_python()
-
-            function = self._call(self._constant(choose), piece.integers)
-        else:
-            function = self._constant(converted)
-        results = self._call(function, piece.inputs)
+        arguments = [piece.tensors, piece.numbers] if piece.numbers else [piece.tensors]
+        results = self._call(self._function_for(piece, outputs), arguments)
+        if len(outputs) == 1:
+            self._copies[outputs[0]] = results
+            return
         for position, node in enumerate(outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (results, position))
+
+    def _function_for(self, piece: ProgramWriter, outputs: list[fx.Node]) -> fx.Node:
+        program = load_program(piece.finish(outputs), self._trains)
+        in_python = functools.cache(
+            functools.partial(_python_function, piece.tensors, piece.numbers, piece.nodes, outputs)
+        )
+        if program is None or not piece.integers:
+            return self._constant(program or in_python())
+
+        def choose(*integers: int) -> Callable[..., Any]:
+            return program if are_small(*integers) else in_python()
+
+        return self._call(self._constant(choose), piece.integers)
 
     def _constant(self, value: object) -> fx.Node:
         name = f"fusewire_constant_{self._constant_count}"
@@ -120,8 +126,8 @@ class _OuterGraph:
         setattr(self._module, name, value)
         return self._graph.get_attr(name)
 
-    def _call(self, function: fx.Node, arguments: list[fx.Node]) -> fx.Node:
-        copies = [self._copies[node] for node in arguments]
+    def _call(self, function: fx.Node, arguments: list[Any]) -> fx.Node:
+        copies = fx.map_arg(arguments, self._copies.__getitem__)
         return self._graph.call_method("__call__", (function, *copies))
 
     def finish(self) -> Callable[[list[Any]], Any]:
@@ -138,14 +144,19 @@ class _OuterGraph:
 
 
 def _python_function(
-    inputs: list[fx.Node], nodes: list[fx.Node], outputs: list[fx.Node]
+    tensors: list[fx.Node], numbers: list[fx.Node], nodes: list[fx.Node], outputs: list[fx.Node]
 ) -> Callable[..., Any]:
-    """What stands in for a piece when its integers are too large for it."""
+    """What stands in for a piece's program, as when its integers are too large for that."""
     graph = fx.Graph()
-    copies = {node: graph.placeholder(node.name) for node in inputs}
+    lists = graph.placeholder("tensors"), graph.placeholder("numbers", default_value=None)
+    copies = {}
+    for given, inputs in zip(lists, (tensors, numbers), strict=True):
+        for position, node in enumerate(inputs):
+            copies[node] = graph.call_function(operator.getitem, (given, position))
     for node in nodes:
         copies[node] = graph.node_copy(node, copies.get)
-    graph.output(tuple(copies[node] for node in outputs))
+    results = tuple(copies[node] for node in outputs)
+    graph.output(results[0] if len(results) == 1 else results)
     return fx.GraphModule({}, graph).forward
 
 

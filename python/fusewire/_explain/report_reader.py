@@ -14,7 +14,7 @@ def read_report(recorded: dict[str, Any]) -> Report:
 class _Reader:
     def __init__(self, recorded: dict[str, Any]) -> None:
         self._nodes = recorded["operators"]
-        self._kernels = [Kernel(**kernel) for kernel in recorded["kernels"]]
+        self._kernels = [Kernel(k["name"], dict(k["listings"])) for k in recorded["kernels"]]
         is_differentiated = any(node["name"] == "prim::DifferentiableGraph" for node in self._nodes)
         self._report = Report([], [], is_differentiated)
         self._operators = [self._operator_for(node) for node in self._nodes]
@@ -49,8 +49,8 @@ class _Reader:
         kernels = [self._kernels[position] for position in recorded["kernels"]]
         if kernels:
             kind, name = Kind.KERNEL, kernels[0].name
-        elif recorded["routine"]:
-            kind, name = Kind.LIBRARY, recorded["routine"]
+        elif recorded["library_call"]:
+            kind, name = Kind.LIBRARY, recorded["library_call"]
         else:
             rest = f" and {len(operators) - 1} more" if len(operators) > 1 else ""
             kind, name = Kind.ATEN, operators[0].short_name + rest

@@ -10,6 +10,11 @@ from typing import Any
 
 # A traced operator has Python's stack in place of source text.
 _FRAME_OF_A_TRACE = re.compile(r"^(?P<file>.+)\((?P<line>\d+)\): \S+$", re.MULTILINE)
+# Under `torch.compile` it has a traceback, with the innermost call last.
+_FRAME_OF_A_TRACEBACK = re.compile(
+    r'^ *File "(?P<file>.+)", line (?P<line>\d+), in .+(?:\n +(?!File "| )(?P<text>.*))?',
+    re.MULTILINE,
+)
 # By the folder's name, since a loaded model may come from another machine.
 _FILE_OF_TORCH = re.compile(r"-packages/torch/|^<")
 
@@ -41,6 +46,10 @@ def choose_source_line(sources: list[dict[str, Any]]) -> SourceLine:
 
 
 def _lines_of(source: dict[str, Any]) -> Iterator[SourceLine]:
+    if calls := list(_FRAME_OF_A_TRACEBACK.finditer(source["text"])):
+        for call in reversed(calls):
+            yield SourceLine(call["file"], int(call["line"]), call["text"] or "")
+        return
     frames = list(_FRAME_OF_A_TRACE.finditer(source["text"]))
     if not frames:
         yield SourceLine(source["file"], source["line"] or 1, source["text"])

@@ -8,6 +8,7 @@
 
 #include <thread>
 
+#include "fuser/program/builder.h"
 #include "fuser/support/activity.h"
 #include "fuser/support/process.h"
 
@@ -21,23 +22,24 @@ using ::testing::SizeIs;
 
 /// Negates a vector `count` times.
 std::shared_ptr<PlanCache> cacheOfNegations(ValueId count) {
-  auto program = std::make_shared<Program>(Program{.inputCount = 1, .outputs = {count}});
-  for (ValueId id = 0; id < count; ++id) {
-    program->instructions.push_back({.kind = Instruction::Kind::Operator,
-                                     .name = "aten::neg",
-                                     .inputs = {id},
-                                     .outputs = {id + 1},
-                                     .end = id + size_t{1},
-                                     .op = findOperator("aten::neg", true).value(),
-                                     .inputNames = {"self"}});
+  const Type tensor{Type::Kind::Tensor};
+  ProgramBuilder builder;
+  ValueId last = builder.addInput(tensor, "x");
+  for (ValueId done = 0; done < count; ++done) {
+    const ValueId operand = std::exchange(last, builder.makeValue(tensor));
+    builder.add({.kind = Instruction::Kind::Operator,
+                 .name = "aten::neg",
+                 .inputs = {operand},
+                 .outputs = {last},
+                 .op = findOperator("aten::neg", true).value(),
+                 .inputNames = {"self"}});
   }
-  program->findLastUses(count + 1);
-  return std::make_shared<PlanCache>(program, 0, Options(), /*startsStatic=*/true,
-                                     std::make_shared<OperandVariety>());
+  return std::make_shared<PlanCache>(std::make_shared<Program>(builder.finish({last})), 0,
+                                     Options(), std::make_shared<OperandVariety>());
 }
 
 CallSnapshot callWithVector(int64_t size) {
-  const Token vector{.kind = Token::Kind::Tensor, .dtype = DType::Float32, .count = 1};
+  const Token vector{.kind = Token::Kind::Tensor, .dtype = DType::Float32, .rank = 1};
   const std::vector<Scalar> threadsAndLayout = {{1}, {size}, {1}, {0}, {0}, {0}};
   return {.everything = {.signature = {.tokens = {vector}}, .numbers = threadsAndLayout},
           .objects = {{.isAbsent = true}, {.endToken = 1, .firstNumber = 1, .endNumber = 6}},

@@ -1,4 +1,6 @@
-#include "fuser/frontend/torchscript/aten_runner.h"
+#include "fuser/frontend/torchscript/interpreter_fallback.h"
+
+#include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <unordered_map>
 
@@ -16,7 +18,8 @@ class RangeCopy {
     for (size_t position = range.begin; position != range.end;) {
       const Instruction& instruction = program.instructions[position];
       if (instruction.end > range.end) {  // A branch, and the range ends in the block it takes.
-        position = range.end < instruction.otherwise ? position + 1 : instruction.otherwise;
+        const Region& first = instruction.regions.front();
+        position = range.end < first.end ? first.begin : instruction.regions.back().begin;
         continue;
       }
       copyInstruction(position);
@@ -86,43 +89,58 @@ class RangeCopy {
   std::unordered_map<const torch::jit::Value*, torch::jit::Value*> copies_;
 };
 
+class InterpreterRunner final : public RangeRunner {
+ public:
+  InterpreterRunner(const Subgraph& subgraph, Program::Range range)
+      : RangeRunner(range), isLast_(range.end == subgraph.program->size()) {
+    RangeCopy copy(subgraph, range);
+    inputs_ = std::move(copy.inputs);
+    outputs_ = std::move(copy.outputs);
+    ignoredOutputCount_ = copy.graph->outputs().size() - outputs_.size();
+    code_ = torch::jit::Code(copy.graph, "<fusion group>");
+  }
+
+  void run(Frame& frame) const override {
+    torch::jit::Stack& stack = frame.stack();
+    for (const ValueId id : inputs_) {
+      stack.push_back(frame[id]);
+    }
+    frame.releaseDead(inputs_, range().end);
+    torch::jit::InterpreterState(code_).run(stack);
+    torch::jit::drop(stack, ignoredOutputCount_);
+    if (isLast_) {
+      frame.finishFromStack();
+    } else {
+      frame.define(outputs_, std::span(stack).last(outputs_.size()));
+      torch::jit::drop(stack, outputs_.size());
+    }
+  }
+
+ private:
+  bool isLast_;
+  std::vector<ValueId> inputs_;
+  std::vector<ValueId> outputs_;
+  size_t ignoredOutputCount_ = 0;
+  torch::jit::Code code_;
+};
+
+class InterpreterFallback final : public Fallback {
+ public:
+  explicit InterpreterFallback(std::shared_ptr<const Subgraph> subgraph)
+      : subgraph_(std::move(subgraph)) {}
+
+ private:
+  std::unique_ptr<const RangeRunner> makeRunner(Program::Range range) const override {
+    return std::make_unique<InterpreterRunner>(*subgraph_, range);
+  }
+
+  std::shared_ptr<const Subgraph> subgraph_;
+};
+
 }  // namespace
 
-AtenRunner::AtenRunner(const Subgraph& subgraph, Program::Range range)
-    : end_(range.end), isLast_(range.end == subgraph.program->size()) {
-  RangeCopy copy(subgraph, range);
-  inputs_ = std::move(copy.inputs);
-  outputs_ = std::move(copy.outputs);
-  ignoredOutputCount_ = copy.graph->outputs().size() - outputs_.size();
-  code_ = codeFor(copy.graph, exceptionsOf(*subgraph.graph));
-}
-
-void AtenRunner::run(Frame& frame) const {
-  torch::jit::Stack& stack = frame.stack();
-  for (const ValueId id : inputs_) {
-    stack.push_back(frame[id]);
-  }
-  frame.releaseDead(inputs_, end_);
-  code_(stack);
-  torch::jit::drop(stack, ignoredOutputCount_);
-  if (isLast_) {
-    frame.finishFromStack();
-  } else {
-    frame.define(outputs_, std::span(stack).last(outputs_.size()));
-    torch::jit::drop(stack, outputs_.size());
-  }
-}
-
-const AtenRunner& AtenRunners::runnerFor(Program::Range range) {
-  std::unique_lock lock(mutex_);
-  if (const auto known = runners_.find(range); known != runners_.end()) {
-    return known->second;
-  }
-  // A Python function's node takes the GIL, whose holder may be waiting to fork.
-  lock.unlock();
-  AtenRunner made(*subgraph_, range);
-  lock.lock();
-  return runners_.try_emplace(range, std::move(made)).first->second;
+std::shared_ptr<Fallback> makeInterpreterFallback(std::shared_ptr<const Subgraph> subgraph) {
+  return std::make_shared<InterpreterFallback>(std::move(subgraph));
 }
 
 }  // namespace fusewire

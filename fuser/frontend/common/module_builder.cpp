@@ -1,0 +1,103 @@
+#include "fuser/frontend/common/module_builder.h"
+
+#include <ATen/core/jit_type.h>
+
+#include <numeric>
+
+#include "fuser/runtime/ivalues.h"
+
+namespace fusewire {
+
+/// Copies the body of a definition into a region.
+class ModuleBuilder::Inliner {
+ public:
+  Inliner(ModuleBuilder& builder, const Module& body)
+      : builder_(&builder), target_(&builder.program_), body_(body.program.get()) {
+    for (ValueId id = 0; id < body_->types.size(); ++id) {
+      copies_.push_back(
+          body_->isConstant(id)
+              ? builder.addConstant(body.constants[id - body_->inputCount], body_->types[id])
+              : target_->makeValue(body_->types[id]));
+    }
+  }
+
+  void addRegionTo(size_t owner) {
+    std::vector<ValueId> inputs(body_->inputCount);
+    std::iota(inputs.begin(), inputs.end(), 0);
+    target_->beginRegion(owner, copiesOf(inputs));
+    copyRange(0, body_->size());
+    target_->endRegion(copiesOf(body_->outputs));
+  }
+
+ private:
+  std::vector<ValueId> copiesOf(std::vector<ValueId> ids) const {
+    for (ValueId& id : ids) {
+      id = copies_[id];
+    }
+    return ids;
+  }
+
+  void copyRange(size_t begin, size_t end) {
+    for (size_t position = begin; position < end; position = body_->instructions[position].end) {
+      copy(body_->instructions[position]);
+    }
+  }
+
+  void copy(const Instruction& original) {
+    const Options& options = *builder_->options_;
+    Instruction instruction = original;
+    instruction.inputs = copiesOf(original.inputs);
+    instruction.outputs = copiesOf(original.outputs);
+    if (isExcluded(original, options)) {
+      instruction.kind = Instruction::Kind::Unknown;
+    } else if (original.kind == Instruction::Kind::Unknown) {
+      if (const auto inner = findDefinition(original, options)) {
+        builder_->addDecomposed(std::move(instruction), *inner);
+        return;
+      }
+    }
+    const size_t position = target_->add(std::move(instruction));
+    for (const Region& region : original.regions) {
+      target_->beginRegion(position, copiesOf(region.parameters));
+      copyRange(region.begin, region.end - 1);
+      target_->endRegion(copiesOf(body_->instructions[region.end - 1].inputs));
+    }
+  }
+
+  ModuleBuilder* builder_;
+  ProgramBuilder* target_;
+  const Program* body_;
+  std::vector<ValueId> copies_;  ///< By the body's values.
+};
+
+ValueId ModuleBuilder::addConstant(c10::IValue value, Type type) {
+  const ValueId id = program_.addConstant(std::move(type), literalOf(value));
+  constants_.push_back(std::move(value));
+  return id;
+}
+
+ValueId ModuleBuilder::makeValue(const c10::TypePtr& type) {
+  const ValueId id = program_.makeValue(fromTorch(*type));
+  if (const auto* tuple = type->castRaw<c10::TupleType>(); tuple != nullptr && tuple->name()) {
+    tupleTypes_.emplace(id, type);
+  }
+  return id;
+}
+
+size_t ModuleBuilder::addDecomposed(Instruction call, const Definition& definition) {
+  call.kind = Instruction::Kind::Decomposed;
+  const size_t position = program_.add(std::move(call));
+  Inliner(*this, definition.body).addRegionTo(position);
+  return position;
+}
+
+Module ModuleBuilder::finish(std::vector<ValueId> outputs) {
+  Module module{.program = std::make_shared<const Program>(program_.finish(std::move(outputs))),
+                .constants = std::move(constants_)};
+  for (const auto& [id, type] : tupleTypes_) {
+    module.tupleTypes.emplace(program_.finalId(id), type);
+  }
+  return module;
+}
+
+}  // namespace fusewire

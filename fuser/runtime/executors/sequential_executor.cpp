@@ -1,0 +1,48 @@
+#include "fuser/runtime/executors/sequential_executor.h"
+
+#include <ATen/record_function.h>
+
+#include "fuser/runtime/memory/allocation.h"
+#include "fuser/support/activity.h"
+#include "fuser/testing/faults.h"
+
+namespace fusewire {
+
+bool SequentialExecutor::run(std::span<const BoundStep> steps) {
+  for (const BoundStep& step : steps) {
+    if (const auto* bound = std::get_if<BoundCall>(&step.work)) {
+      call(*bound);
+    } else if (!launch(std::get<BoundLaunch>(step.work))) {
+      return false;
+    }
+    for (const MemoryId memory : step.planned->released) {
+      memory_->release(memory);
+    }
+    hasWrittenInput_ = hasWrittenInput_ || step.planned->writesInput;
+  }
+  return true;
+}
+
+bool SequentialExecutor::launch(const BoundLaunch& bound) {
+  RECORD_USER_SCOPE("fusewire::" + bound.kernel->kernel.name);
+  failIfInjected(Fault::Launching);
+  counters.kernelLaunches.add();
+  return bound.kernel->compiled->run(bound.arguments);
+}
+
+void SequentialExecutor::call(const BoundCall& bound) {
+  const ExternOp& externOp = bound.planned->externOp;
+  RECORD_USER_SCOPE("fusewire::" + nameOf(externOp));
+  failIfInjected(Fault::Library);
+  (externOp.library == Library::OneDnn ? counters.oneDnnCalls : counters.atenCalls).add();
+  c10::Storage allocated = externKernelFor(externOp.library).run(bound);
+  hasCalledRng_ = hasCalledRng_ || externOp.rng.has_value();
+  if (externOp.allocatesResult()) {
+    const MemoryId memory = bound.planned->result.memory;
+    const PlannedLayout& whole = plan_->allocations[memory - plan_->inputTensorCount].layout;
+    memory_->adopt(memory, tensorOn(std::move(allocated), bound.result.dtype, host_->sizes(whole),
+                                    host_->strides(whole)));
+  }
+}
+
+}  // namespace fusewire

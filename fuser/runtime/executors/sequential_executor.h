@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+
+#include "fuser/runtime/executors/bound_steps.h"
+
+namespace fusewire {
+
+/// Runs the bound steps of one call, one after another, from the calling thread.
+class SequentialExecutor {
+ public:
+  SequentialExecutor(const Plan& plan, const HostValues& host, PlanMemory& memory)
+      : plan_(&plan), host_(&host), memory_(&memory) {}
+
+  /// Returns false as soon as a kernel's check fails.
+  bool run(std::span<const BoundStep> steps);
+
+  // Of the steps that have finished:
+  bool hasWrittenInput() const { return hasWrittenInput_; }
+  bool hasCalledRng() const { return hasCalledRng_; }
+
+ private:
+  static bool launch(const BoundLaunch& bound);
+  void call(const BoundCall& bound);
+
+  const Plan* plan_;
+  const HostValues* host_;
+  PlanMemory* memory_;
+  bool hasWrittenInput_ = false;
+  bool hasCalledRng_ = false;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,44 @@
+#include "fuser/runtime/loading.h"
+
+#include <fmt/format.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <torch/version.h>
+
+#include "fuser/runtime/executors/thread_pool.h"
+#include "fuser/support/options.h"
+#include "fuser/support/process.h"
+
+namespace fusewire {
+namespace {
+
+/// PyTorch's binary interface changes with each minor version, and a mismatch can crash.
+bool suitsLoadedTorch() {
+  const uint64_t version = aoti_torch_abi_version();
+  const int major = static_cast<uint8_t>(version >> 56U);
+  const int minor = static_cast<uint8_t>(version >> 48U);
+  if (major == TORCH_VERSION_MAJOR && minor == TORCH_VERSION_MINOR) {
+    return true;
+  }
+  fmt::print(stderr,
+             "Fusewire was built for PyTorch {}.{}, but this is PyTorch {}.{}, so nothing will "
+             "fuse. Build it again against this version.\n",
+             TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR, major, minor);
+  return false;
+}
+
+}  // namespace
+
+bool startRuntime() {
+  static const bool kHasStarted = [] {
+    if (!suitsLoadedTorch()) {
+      return false;
+    }
+    readEnvironment();
+    guardForkAndExit();
+    renewThreadsAtFork();
+    return true;
+  }();
+  return kHasStarted;
+}
+
+}  // namespace fusewire
