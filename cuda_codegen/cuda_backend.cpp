@@ -38,8 +38,8 @@ std::unique_ptr<Backend> makeCudaBackend(int deviceIndex) {
   return std::make_unique<cuda::CudaBackend>(deviceIndex);
 }
 
-ComputeCapability capabilityOf(int deviceIndex) {
-  return cuda::Device::at(deviceIndex).capability();
+GpuProperties propertiesOf(int deviceIndex) {
+  return cuda::Device::at(deviceIndex).properties();
 }
 
 std::string compileCuda(const std::string& source, ComputeCapability capability,

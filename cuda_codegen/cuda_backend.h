@@ -22,8 +22,15 @@ struct ComputeCapability {
   int minor = 0;
 };
 
-/// Of a device. Throws as `makeCudaBackend` does.
-ComputeCapability capabilityOf(int deviceIndex);
+struct GpuProperties {
+  ComputeCapability capability;
+  int multiprocessors = 0;
+  int threadsPerMultiprocessor = 0;
+  int sharedBytesPerBlock = 0;
+};
+
+/// Throws as `makeCudaBackend` does.
+GpuProperties propertiesOf(int deviceIndex);
 
 /// A cubin, or PTX for a device that this NVRTC does not know. It needs no driver and no GPU.
 std::string compileCuda(const std::string& source, ComputeCapability capability,

@@ -10,6 +10,9 @@ namespace fusewire::cuda {
 namespace {
 
 // Of `CUdevice_attribute`.
+constexpr int kSharedBytesPerBlock = 8;
+constexpr int kMultiprocessors = 16;
+constexpr int kThreadsPerMultiprocessor = 39;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
@@ -48,10 +51,15 @@ Device& Device::at(int index) {
 
 Device::Device(const Driver& driver, int index) : driver_(driver) {
   driver_.check(driver_.deviceGet(&ordinal_, index), "find the device");
-  driver_.check(driver_.deviceGetAttribute(&capability_.major, kCapabilityMajor, ordinal_),
-                "read the compute capability");
-  driver_.check(driver_.deviceGetAttribute(&capability_.minor, kCapabilityMinor, ordinal_),
-                "read the compute capability");
+  const auto attribute = [&](int which) {
+    int value = 0;
+    driver_.check(driver_.deviceGetAttribute(&value, which, ordinal_), "describe the device");
+    return value;
+  };
+  properties_ = {.capability = {attribute(kCapabilityMajor), attribute(kCapabilityMinor)},
+                 .multiprocessors = attribute(kMultiprocessors),
+                 .threadsPerMultiprocessor = attribute(kThreadsPerMultiprocessor),
+                 .sharedBytesPerBlock = attribute(kSharedBytesPerBlock)};
   driver_.check(driver_.primaryContextRetain(&primaryContext_, ordinal_),
                 "open the device's context");
 }

@@ -23,7 +23,8 @@ class Device {
   const Driver& driver() const { return driver_; }
   int ordinal() const { return ordinal_; }
   Context primaryContext() const { return primaryContext_; }
-  ComputeCapability capability() const { return capability_; }
+  const GpuProperties& properties() const { return properties_; }
+  ComputeCapability capability() const { return properties_.capability; }
 
   /// `image` is a cubin or PTX. Launches may still be queued when its last owner lets go.
   ///
@@ -44,7 +45,7 @@ class Device {
   Driver driver_;
   int ordinal_ = 0;
   Context primaryContext_ = nullptr;
-  ComputeCapability capability_;
+  GpuProperties properties_;
   Mutex mutex_;
   std::vector<Library> retired_;
 };

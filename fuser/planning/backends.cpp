@@ -1,8 +1,12 @@
 #include "fuser/planning/backends.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <map>
 
 #include "cuda_codegen/cuda_backend.h"
+#include "fuser/library/onednn.h"
 #include "fuser/testing/simulated_gpu.h"
 #include "tensorexpr/interpreter/interpreter.h"
 #include "tensorexpr/support/errors.h"
@@ -15,8 +19,26 @@
 namespace fusewire {
 namespace {
 
-Target gpuTargetOf(ComputeCapability capability) {
-  return {.isGpu = true, .vectorBytes = 16, .addsVectorsAtomically = capability.major >= 9};
+Target gpuTargetOf(const GpuProperties& gpu) {
+  return {.isGpu = true,
+          .vectorBytes = 16,
+          .multiprocessors = gpu.multiprocessors,
+          .threadsPerMultiprocessor = gpu.threadsPerMultiprocessor,
+          .sharedBytesPerBlock = gpu.sharedBytesPerBlock,
+          .addsVectorsAtomically = gpu.capability.major >= 9};
+}
+
+/// All but its vectors. It is asked for once, since a hypervisor answers slowly.
+Target hostCpu() {
+  static const Target kHost = [] {
+    Target host{.hasBFloat16 = findOneDnnSupport().hasBFloat16};
+    if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) {
+      host.secondLevelCacheBytes = bytes;
+      host.lastLevelCacheBytes = std::max(bytes, sysconf(_SC_LEVEL3_CACHE_SIZE));
+    }
+    return host;
+  }();
+  return kHost;
 }
 
 bool simulatesGpu(CpuTarget target) {
@@ -45,7 +67,10 @@ bool canRun(CpuTarget target) {
 }
 
 Target cpuTargetOf(CpuTarget target) {
-  return {.vectorBytes = vectorBytes(isaOf(target))};
+  Target cpu = hostCpu();
+  cpu.vectorBytes = vectorBytes(isaOf(target));
+  cpu.vectorRegisters = isaOf(target) == VectorIsa::Avx512 ? 32 : 16;
+  return cpu;
 }
 
 std::unique_ptr<Backend> makeCpuBackend(CpuTarget target) {
@@ -61,7 +86,7 @@ bool canRun(CpuTarget target) {
 }
 
 Target cpuTargetOf(CpuTarget /*target*/) {
-  return {};
+  return hostCpu();
 }
 
 std::unique_ptr<Backend> makeCpuBackend(CpuTarget /*target*/) {
@@ -99,9 +124,9 @@ bool isInterpreted(Device device, const Options& options) {
 
 Target targetFor(Device device, const Options& options) {
   if (!device.isCpu()) {
-    return gpuTargetOf(capabilityOf(device.index));
+    return gpuTargetOf(propertiesOf(device.index));
   }
-  return simulatesGpu(options.cpuTarget) ? gpuTargetOf(kSimulatedCapability)
+  return simulatesGpu(options.cpuTarget) ? gpuTargetOf(kSimulatedGpu)
                                          : cpuTargetOf(options.cpuTarget);
 }
 

@@ -1,55 +1,16 @@
 #include "fuser/planning/dumps.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iostream>
-#include <ranges>
 
 #include "fuser/support/activity.h"
-#include "loopnest/analysis/nest.h"
-#include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/stage_printer.h"
 
 namespace fusewire {
 namespace {
-
-Stmt nestOf(const Stage& stage, const Piece& piece) {
-  Nest nest;
-  Exprs indices = piece.start;
-  for (size_t dim = 0; dim < indices.size(); ++dim) {
-    nest.loops.push_back(loopOver(piece.variables[dim], {}));
-    indices[dim] = indices[dim] + piece.variables[dim];
-  }
-  if (stage.along) {
-    nest.body = Store{stage.buffer, indices, piece.value};
-  } else if (stage.reduction) {
-    for (const Expr& variable : stage.reduced) {
-      nest.loops.push_back(loopOver(variable, {}));
-    }
-    const Expr soFar = load(stage.buffer, indices);
-    nest.body = Store{stage.buffer, indices, stage.reduction->combine(soFar, piece.value)};
-  } else if (stage.isCheck) {
-    nest.body = Check{piece.value};
-  } else {
-    nest.body = Store{stage.buffer, indices, piece.value};
-  }
-  return nest.toStmt();
-}
-
-Stmt nestOf(const Stage& stage, const Scatter& scatter) {
-  Stmt nest = Store{stage.buffer, scatter.indices, scatter.value, scatter.kind};
-  for (const Expr& variable : std::views::reverse(scatter.variables)) {
-    nest = loopOver(variable, nest);
-  }
-  return nest;
-}
-
-std::string toString(const LibraryCall& call) {
-  std::string operands;
-  for (const StridedView& operand : call.operands) {
-    operands += (operands.empty() ? "" : ", ") + operand.buffer.name;
-  }
-  return call.result.buffer.name + " = " + nameOf(call.externOp) + "(" + operands + ")\n";
-}
 
 /// On one line, however many shared subexpressions each has.
 std::string listOf(const Exprs& values) {
@@ -105,22 +66,18 @@ void dumpStages(const Options& options, const std::string& kind, const std::vect
   }
   std::string text = title;
   for (const Stage& stage : stages) {
-    if (stage.call) {
-      text += toString(*stage.call);
-    }
-    for (const Piece& piece : stage.pieces) {
-      text += toString(nestOf(stage, piece));
-    }
-    if (stage.scatter) {
-      text += toString(nestOf(stage, *stage.scatter));
-    }
-    if (stage.along) {
-      const bool sorts = stage.reduction && stage.reduction->reducer == Reducer::Sorted;
-      text += (sorts ? "sort " : "scan ") + stage.buffer.name + " along i" +
-              std::to_string(*stage.along) + "\n";
-    }
+    text += toString(stage);
   }
   dump(options, kind, text);
+}
+
+void dumpDecision(const Options& options, const char* scheduler, const std::string& stage,
+                  const char* reason) {
+  if (options.dumps.contains("passes")) {
+    dump(options, "passes",
+         reason == nullptr ? fmt::format("{} takes {}", scheduler, stage)
+                           : fmt::format("{} declines {}: {}", scheduler, stage, reason));
+  }
 }
 
 void dumpMaterializations(const Options& options, const Schedule& schedule) {

@@ -18,6 +18,10 @@ void dump(const Options& options, const std::string& kind, const std::string& te
 
 void dumpStages(const Options& options, const std::string& kind, const std::vector<Stage>& stages,
                 const std::string& title = "");
+/// See `ScheduleOptions::noteDecision`.
+void dumpDecision(const Options& options, const char* scheduler, const std::string& stage,
+                  const char* reason);
+
 void dumpMaterializations(const Options& options, const Schedule& schedule);
 void dumpSteps(const Options& options, const Schedule& schedule);
 void dumpKernel(const Options& options, const Kernel& kernel, const Backend& backend);

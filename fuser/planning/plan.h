@@ -90,7 +90,7 @@ struct PlannedCall {
 
   /// Whether ATen raises for some values of its operand. That counts as a failed check.
   bool checksOperand() const {
-    return externOp.rng == RngCall::Bernoulli && !operands.empty() && device.isCpu();
+    return externOp.calls(RngCall::Bernoulli) && !operands.empty() && device.isCpu();
   }
 };
 

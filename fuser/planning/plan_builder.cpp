@@ -48,7 +48,8 @@ std::vector<Device> findRngDevicesToRestore(const std::vector<PlannedStep>& step
   std::vector<Device> devices;
   for (const PlannedStep& step : steps) {
     const auto* call = std::get_if<PlannedCall>(&step.work);
-    if (call != nullptr && call->externOp.rng && std::ranges::count(devices, call->device) == 0) {
+    if (call != nullptr && call->externOp.rng() != nullptr &&
+        std::ranges::count(devices, call->device) == 0) {
       devices.push_back(call->device);
     }
   }
@@ -156,6 +157,15 @@ void PlanBuilder::addWrite(const Stage& stage, const InputWrite& write) {
       {memoryIds_.at(write.input), onHost(write.offset * size), onHost(elements * size)});
   writtenBuffers_.emplace_back(stage.buffer.name, elements);
   outputBuffers_.insert(stage.buffer.name);
+}
+
+void PlanBuilder::adoptStrides(const std::vector<Stage>& stages, const BufferNames& outputs) {
+  for (const Stage& stage : stages) {
+    if (outputs.contains(stage.buffer.name)) {
+      const size_t allocation = memoryIds_.at(stage.buffer.name) - plan_->inputTensorCount;
+      plan_->allocations[allocation].layout.strides = onHost(stage.buffer.strides);
+    }
+  }
 }
 
 void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance> provenances,

@@ -23,6 +23,9 @@ class PlanBuilder {
   /// For a stage of `Lowering::inputWrites`.
   void addWrite(const Stage& stage, const InputWrite& write);
 
+  /// Gives the allocations of `outputs` the strides that their stages have.
+  void adoptStrides(const std::vector<Stage>& stages, const BufferNames& outputs);
+
   /// After all results and writes. Adds the temporaries and the steps, with their kernels compiled.
   void compileSteps(const Schedule& schedule, std::vector<Provenance> provenances,
                     const Options& options);

@@ -39,8 +39,35 @@ Program::Range refusedRange(const Program& program, const PartialEvaluator& lowe
   return {begin, needsGradient(signature) ? program.size() : program.instructions[begin].end};
 }
 
-void addResults(PartialEvaluator& lowered, Plan& plan, PlanBuilder& builder) {
-  LiveOuts liveOuts = lowered.liveOuts();
+void countTensors(const Value& value, std::unordered_map<const Storage*, int>& byStorage) {
+  if (value.is<Tensor>()) {
+    ++byStorage[&value.as<Tensor>().storage()];
+  } else if (value.is<Value::List>()) {
+    for (const Value& item : value.as<Value::List>()) {
+      countTensors(item, byStorage);
+    }
+  }
+}
+
+/// Of the results that the program allows it for, those that share memory with no other.
+BufferNames findOutputsOfAnyLayout(const Program& program, size_t end, const LiveOuts& liveOuts) {
+  std::unordered_map<const Storage*, int> tensorsByStorage;
+  countTensors(liveOuts.results, tensorsByStorage);
+  BufferNames buffers;
+  for (size_t position = 0; position < liveOuts.results.size(); ++position) {
+    const Value& result = liveOuts.results[position];
+    if (program.hasAnyLayoutAt(liveOuts.resultIds[position], end) && result.is<Tensor>()) {
+      const auto& tensor = result.as<Tensor>();
+      const Storage& storage = tensor.storage();
+      if (tensor.isBase() && !storage.input && tensorsByStorage.at(&storage) == 1) {
+        buffers.insert(storage.contents.name);
+      }
+    }
+  }
+  return buffers;
+}
+
+void addResults(LiveOuts liveOuts, Plan& plan, PlanBuilder& builder) {
   plan.outputSpec = std::move(liveOuts.outputSpec);
   plan.resultIds = std::move(liveOuts.resultIds);
   for (const Value& result : liveOuts.results) {
@@ -60,18 +87,20 @@ ScheduleOptions scheduleOptionsFor(const InputMetadata& call, const PartialEvalu
                                    Assumptions& assume, const Options& options) {
   const Expr threads = numberSymbol(InputMetadata::kThreads, DType::Index, {.min = 1});
   return {.targetOf = [&options](Device device) { return targetFor(device, options); },
+          .usesOneDnn = call.signature.globalState.usesOneDnn,
           .misalignments = lowered.binder().misalignments(),
           .threads = assume.introduce(threads, call.numbers[InputMetadata::kThreads]),
           .relaxed = options.relaxedNumerics,
           .randomTransformSeed = options.randomTransformSeed,
-          .afterPass = std::bind_front(inspect, std::cref(options))};
+          .afterPass = std::bind_front(inspect, std::cref(options)),
+          .noteDecision = std::bind_front(dumpDecision, std::cref(options))};
 }
 
 /// Appends the stages that write to inputs, each with the misalignment of the part that it writes.
 void addWrites(const PartialEvaluator& lowered, std::vector<Stage>& stages,
                Misalignments& misalignments, PlanBuilder& builder) {
   for (const Stage& stage : lowered.inputWrites()) {
-    const InputWrite& write = stage.write.value();
+    const auto& write = std::get<InputWrite>(stage.kind);
     builder.addWrite(stage, write);
     if (const auto input = misalignments.find(write.input); input != misalignments.end()) {
       const Expr shifted = input->second + write.offset * byteSize(stage.buffer.dtype);
@@ -118,14 +147,18 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, ShapeProfi
             .refusal = refusal ? refusal->reason : "",
             .speculates = lowered.speculates()};
   PlanBuilder builder(plan, lowered.binder().tensors());
-  addResults(lowered, plan, builder);
+  ScheduleOptions scheduleOptions = scheduleOptionsFor(call.metadata(), lowered, assume, options);
+  LiveOuts liveOuts = lowered.liveOuts();
+  scheduleOptions.outputsOfAnyLayout = findOutputsOfAnyLayout(program, plan.compiled.end, liveOuts);
+  addResults(std::move(liveOuts), plan, builder);
 
   failIfInjected(Fault::Scheduling);
-  ScheduleOptions scheduleOptions = scheduleOptionsFor(call.metadata(), lowered, assume, options);
   std::vector<Stage> stages = lowered.stages();
   addWrites(lowered, stages, scheduleOptions.misalignments, builder);
-  Schedule scheduled = schedule(stages, builder.outputBuffers(), scheduleOptions, assume);
-  std::vector<Provenance> provenances = traceSteps(scheduled, stages, lowered.origins());
+  Schedule scheduled =
+      schedule(std::move(stages), builder.outputBuffers(), scheduleOptions, assume);
+  builder.adoptStrides(scheduled.stages, scheduleOptions.outputsOfAnyLayout);
+  std::vector<Provenance> provenances = traceSteps(scheduled);
   nameKernels(scheduled, provenances, program);
   dumpMaterializations(options, scheduled);
   dumpSteps(options, scheduled);

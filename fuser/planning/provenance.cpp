@@ -17,14 +17,13 @@ bool isCopy(const Stage& stage) {
 
 class Tracer {
  public:
-  Tracer(const Schedule& schedule, const std::vector<Stage>& stages,
-         const std::vector<size_t>& origins)
-      : absorbed_(&schedule.absorbed) {
-    for (size_t position = 0; position < origins.size(); ++position) {
-      const Stage& stage = stages[position];
-      sources_.emplace(stage.buffer.name, Source{&stage, origins[position]});
-      if (stage.call) {
-        callers_.insert(origins[position]);
+  explicit Tracer(const std::vector<Stage>& stages) {
+    for (const Stage& stage : stages) {
+      if (stage.origin) {
+        sources_.emplace(stage.buffer.name, Source{&stage, *stage.origin});
+        if (stage.is<Extern>() || stage.is<Contraction>()) {
+          callers_.insert(*stage.origin);
+        }
       }
     }
   }
@@ -33,11 +32,8 @@ class Tracer {
     std::set<size_t> working;
     std::set<size_t> rearranging;
     for (const auto& [stage, instruction] : sourcesOf(purpose)) {
-      if (isCopy(*stage) && callers_.contains(instruction)) {
-        rearranging.insert(instruction);
-      } else {
-        working.insert(instruction);
-      }
+      const bool rearranges = isCopy(*stage) && callers_.contains(instruction);
+      (rearranges ? rearranging : working).insert(instruction);
     }
     const std::set<size_t>& instructions = working.empty() ? rearranging : working;
     Provenance result{.instructions = {instructions.begin(), instructions.end()},
@@ -56,24 +52,19 @@ class Tracer {
     size_t instruction;
   };
 
-  /// Of the stages that the step computes, and of those that they have absorbed.
+  /// Of the stages that the step computes.
   std::vector<Source> sourcesOf(const StepPurpose& purpose) const {
-    std::vector<std::string> waiting = purpose.computed;
-    waiting.insert(waiting.end(), purpose.stored.begin(), purpose.stored.end());
     std::vector<Source> found;
-    while (!waiting.empty()) {
-      const auto source = sources_.find(waiting.back());
-      waiting.pop_back();
-      if (source != sources_.end()) {
-        found.push_back(source->second);
-        std::ranges::copy_if(buffersReadBy(*source->second.stage), std::back_inserter(waiting),
-                             [&](const std::string& name) { return absorbed_->contains(name); });
+    for (const std::vector<std::string>* names : {&purpose.computed, &purpose.stored}) {
+      for (const std::string& name : *names) {
+        if (const auto source = sources_.find(name); source != sources_.end()) {
+          found.push_back(source->second);
+        }
       }
     }
     return found;
   }
 
-  const std::unordered_set<std::string>* absorbed_;
   std::unordered_map<std::string, Source> sources_;
   std::unordered_set<size_t> callers_;  ///< The instructions that have library calls.
 };
@@ -112,9 +103,8 @@ std::string kernelNameFor(const Provenance& provenance, const Program& program) 
 
 }  // namespace
 
-std::vector<Provenance> traceSteps(const Schedule& schedule, const std::vector<Stage>& stages,
-                                   const std::vector<size_t>& origins) {
-  const Tracer tracer(schedule, stages, origins);
+std::vector<Provenance> traceSteps(const Schedule& schedule) {
+  const Tracer tracer(schedule.stages);
   std::vector<Provenance> result;
   for (const StepPurpose& purpose : schedule.purposes) {
     result.push_back(tracer.trace(purpose));

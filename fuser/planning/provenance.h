@@ -22,10 +22,8 @@ struct Provenance {
   std::vector<Stored> stored;
 };
 
-/// One for each step. `origins` has the instruction of each of `stages`, but for the last ones,
-/// which only write to inputs.
-std::vector<Provenance> traceSteps(const Schedule& schedule, const std::vector<Stage>& stages,
-                                   const std::vector<size_t>& origins);
+/// One for each step.
+std::vector<Provenance> traceSteps(const Schedule& schedule);
 
 /// After their operators, such as "add_sigmoid_mul". The words come from the lowering table.
 void nameKernels(Schedule& schedule, const std::vector<Provenance>& provenances,

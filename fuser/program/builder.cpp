@@ -13,10 +13,12 @@ using Kind = Instruction::Kind;
 
 void deriveFacts(Program& program) {
   program.lastUse.assign(program.types.size(), 0);
+  program.endOfReads.assign(program.types.size(), 0);
   for (size_t position = 0; position < program.size(); ++position) {
     const Instruction& instruction = program.instructions[position];
     for (const ValueId id : instruction.inputs) {
       program.lastUse[id] = position;
+      program.endOfReads[id] = position + 1;
     }
     if (!instruction.attribute.empty()) {
       program.attributeNames.insert(instruction.attribute);
@@ -126,6 +128,12 @@ void ProgramBuilder::renumber() {
     }
   }
   update(program_.outputs);
+  for (std::unordered_set<ValueId>* set :
+       {&program_.outputsOfAnyLayout, &program_.outputsOfAnyWidth}) {
+    std::vector<ValueId> ids(set->begin(), set->end());
+    update(ids);
+    *set = {ids.begin(), ids.end()};
+  }
 }
 
 }  // namespace fusewire

@@ -34,6 +34,10 @@ class ProgramBuilder {
   /// outputs.
   void endUnknownRegion();
 
+  // See `Program::outputsOfAnyLayout`.
+  void allowAnyLayout(ValueId output) { program_.outputsOfAnyLayout.insert(output); }
+  void allowAnyWidth(ValueId output) { program_.outputsOfAnyWidth.insert(output); }
+
   /// Throws an `InternalError` if the program breaks a rule. Afterwards only `finalId` may be
   /// called.
   Program finish(std::vector<ValueId> outputs);

@@ -117,9 +117,15 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<ValueId> outputs;
 
+  // Outputs that no user sees. The programs that read them restore eager's layout and dtype.
+  std::unordered_set<ValueId> outputsOfAnyLayout;
+  std::unordered_set<ValueId> outputsOfAnyWidth;
+
   // These follow from the rest.
   /// By value: the last instruction to use it, `size()` for an output, or 0 if nothing does.
   std::vector<size_t> lastUse;
+  /// By value: the position after the last instruction to use it, or 0 if none does.
+  std::vector<size_t> endOfReads;
   std::unordered_set<std::string> attributeNames;  ///< Those that `Member`s read.
   /// Whether an instruction asks if a value is another, neither of which is `None`.
   bool comparesIdentities = false;
@@ -133,6 +139,11 @@ struct Program {
 
   /// Whether anything from `position` on may use the value.
   bool isLiveAt(ValueId id, size_t position) const { return lastUse[id] >= position; }
+  ResultUses resultUsesOf(const Instruction& instruction) const;
+  /// Whether a plan that ends at `position` may choose the value's strides.
+  bool hasAnyLayoutAt(ValueId id, size_t position) const {
+    return outputsOfAnyLayout.contains(id) && endOfReads[id] <= position;
+  }
   /// Whether the instruction at `position`, which may be `size()`, is in no group.
   bool isOutsideAt(size_t position) const {
     return position < size() && instructions[position].whyOutside != nullptr;

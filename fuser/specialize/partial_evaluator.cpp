@@ -91,7 +91,7 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
       break;
     }
   }
-  origins_.resize(lowering_.stages().size(), range_.end);
+  lowering_.attributeNewStagesTo(range_.end);
   branchProfile_->notePath(path_);
 }
 
@@ -144,7 +144,7 @@ size_t PartialEvaluator::lower(size_t position) {
     default:
       lowerOnHeap(instruction);
   }
-  origins_.resize(lowering_.stages().size(), position);
+  lowering_.attributeNewStagesTo(position);
   return instruction.end;
 }
 
@@ -231,7 +231,8 @@ Value::List PartialEvaluator::lowerOperator(size_t position) {
     named.push_back({instruction.inputNames[input], std::move(arguments[input])});
   }
   named.insert(named.end(), instruction.attributes.begin(), instruction.attributes.end());
-  const Value result = lowerCall(instruction.op, lowering_, std::move(named));
+  const Value result =
+      lowerCall(instruction.op, lowering_, std::move(named), program_->resultUsesOf(instruction));
 
   pendingWrites_.update(lowering_, binder().tensors());
   listed.add(result, lowering_.assume());

@@ -22,8 +22,6 @@ class PartialEvaluator {
   const std::optional<RefusedNode>& refusal() const { return refusal_; }
 
   const std::vector<Stage>& stages() const { return lowering_.stages(); }
-  /// By stage: the position of the instruction that made it.
-  const std::vector<size_t>& origins() const { return origins_; }
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   LiveOuts liveOuts() { return heap_.liveOutsAt(range_.end); }
 
@@ -55,7 +53,6 @@ class PartialEvaluator {
   AbstractHeap heap_;
   Lowering lowering_;
   PendingWrites pendingWrites_;
-  std::vector<size_t> origins_;
   uint64_t lastLoopCount_ = 0;
   uint64_t path_ = 0;
   std::optional<RefusedNode> refusal_;

@@ -10,7 +10,7 @@ namespace {
 class NvrtcThenInterpreter final : public Backend {
  public:
   std::string generate(const Kernel& kernel) const override {
-    return compileCuda(generateCuda(kernel), kSimulatedCapability, kernel.allowContraction);
+    return compileCuda(generateCuda(kernel), kSimulatedGpu.capability, kernel.allowContraction);
   }
 
   std::unique_ptr<CompiledKernel> load(const Kernel& kernel,

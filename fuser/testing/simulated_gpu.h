@@ -6,7 +6,11 @@
 
 namespace fusewire {
 
-constexpr ComputeCapability kSimulatedCapability = {.major = 9, .minor = 0};
+/// An H100.
+constexpr GpuProperties kSimulatedGpu = {.capability = {.major = 9, .minor = 0},
+                                         .multiprocessors = 132,
+                                         .threadsPerMultiprocessor = 2048,
+                                         .sharedBytesPerBlock = 48 << 10};
 
 /// Shows without a GPU that a kernel compiles for one, and that its schedule is right.
 std::unique_ptr<Backend> makeNvrtcThenInterpreter();

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "loopnest/fusion/anchors.h"
 #include "loopnest/fusion/connected_components.h"
 #include "loopnest/fusion/inlining_costs.h"
 #include "loopnest/fusion/live_bytes.h"
@@ -50,9 +51,9 @@ bool wouldGrowTooComplex(const Stage& stage, const std::vector<StageRead>& reads
   return std::ranges::any_of(reads, isAtLimit) && std::ranges::any_of(loadsOf(stage), addsMore);
 }
 
-/// Writes that read one another's inputs need one kernel, so strangers must not take its room.
-bool joinsOnlyKin(const Stage& stage) {
-  return stage.write && !product(stage.sizes).is(1);
+/// Writes that read one another's inputs need one kernel, which unrelated writes must not fill.
+bool joinsOnlyConnected(const Stage& stage) {
+  return stage.is<InputWrite>() && !product(stage.sizes).is(1);
 }
 
 class Clusterer {
@@ -62,11 +63,12 @@ class Clusterer {
       : outputs_(&outputs),
         targetOf_(&targetOf),
         assume_(&assume),
+        anchors_(stages, outputs, assume),
         components_(stages),
-        costs_(stages, outputs),
+        costs_(stages, outputs, anchors_),
         statistics_(findStatistics(stages)),
         reads_(stages),
-        live_(stages, outputs, assume) {
+        live_(stages, outputs, anchors_, assume) {
     for (const Stage& stage : std::views::reverse(stages)) {
       place(stage);
     }
@@ -89,8 +91,9 @@ class Clusterer {
   void place(const Stage& stage) {
     const std::vector<StageRead> reads = reads_.take(stage);
     const bool isRequired =
-        stage.isCheck || isRngCall(stage) || outputs_->contains(stage.buffer.name);
-    if ((stage.pieces.empty() && !stage.call) || (reads.empty() && !isRequired)) {
+        stage.is<Assertion>() || isRngCall(stage) || outputs_->contains(stage.buffer.name);
+    const bool hasWork = !stage.pieces.empty() || anchors_.storing(stage) != nullptr;
+    if (!hasWork || (reads.empty() && !isRequired)) {
       return;
     }
     const std::optional<size_t> home = computeOrStore(stage, reads, isRequired);
@@ -102,12 +105,13 @@ class Clusterer {
   /// Returns the cluster that stores `stage`, if any.
   std::optional<size_t> computeOrStore(const Stage& stage, const std::vector<StageRead>& reads,
                                        bool isRequired) {
-    if (stage.call || (stage.write && stage.write->standsAlone)) {
+    const auto* write = stage.as<InputWrite>();
+    if (anchors_.storing(stage) != nullptr || (write != nullptr && write->standsAlone)) {
       placeAlone(stage);
       return clusters_.size() - 1;
     }
-    if (stage.scatter) {
-      return placeScatter(stage, *stage.scatter);
+    if (const auto* scatter = stage.as<Scatter>()) {
+      return placeScatter(stage, *scatter);
     }
     const FusionBlocker blocker = isRequired ? "it is an output" : tryToCompute(stage, reads);
     if (blocker == nullptr) {
@@ -121,7 +125,7 @@ class Clusterer {
   }
 
   void placeAlone(const Stage& stage) {
-    for (const std::string& operand : buffersReadBy(stage)) {
+    for (const std::string& operand : anchors_.buffersReadFor(stage)) {
       reads_.add(operand, {.cluster = clusters_.size(), .needsMemory = true});
     }
     const Exprs variables = loopVariablesOf(stage.sizes);
@@ -129,7 +133,8 @@ class Clusterer {
                          .regions = Regions(variables),
                          .members = {{&stage, indicesAt(stage.sizes, variables)}},
                          .computed = {{stage.buffer.name, &stage}},
-                         .isSealed = true});
+                         .isSealed = true,
+                         .anchor = anchors_.storing(stage)});
   }
 
   /// In a cluster of its own, after one that stores the pieces. Returns the latter.
@@ -152,7 +157,7 @@ class Clusterer {
   /// Has `stage` computed at each of `reads`. After a blocker nothing has changed.
   FusionBlocker tryToCompute(const Stage& stage, const std::vector<StageRead>& reads) {
     if (std::ranges::any_of(reads, &StageRead::needsMemory)) {
-      return "a library call reads it, or it is copied to an input";
+      return "a contraction or a library call reads it, or it is copied to an input";
     }
     if (std::ranges::any_of(reads, &StageRead::isPredicated)) {
       return "a read of it has a condition";
@@ -163,7 +168,7 @@ class Clusterer {
     if (wouldGrowTooComplex(stage, reads)) {
       return "its reader's indices would grow too complex";
     }
-    if (stage.reduction) {
+    if (stage.reduction() != nullptr) {
       return reads.size() == 1 ? tryToFuseReduction(stage, reads.front())
                                : "it is read in several places";
     }
@@ -239,7 +244,7 @@ class Clusterer {
     if (!own) {
       own = tryToStoreWithAlike(stage, reads);
     }
-    if (!own && stage.isCheck) {
+    if (!own && stage.is<Assertion>()) {
       own = tryToCheckWithLatest(stage);
     }
     if (!own) {
@@ -247,15 +252,15 @@ class Clusterer {
       own = StageRead{clusters_.size(), indicesAt(stage.sizes, variables)};
       clusters_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
       bySize_[product(stage.sizes)].push_back(own->cluster);
-      byKin_[components_.rootOf(stage.buffer.name)].push_back(own->cluster);
-      ensure(tryToEvaluate(stage, *own), "a stage fits a group of its own");
+      byComponent_[components_.rootOf(stage.buffer.name)].push_back(own->cluster);
+      ensure(tryToEvaluate(stage, *own), "a stage fits a cluster of its own");
     }
     clusters_[own->cluster].members.push_back({&stage, own->indices});
     return own->cluster;
   }
 
   bool tryToEvaluate(const Stage& stage, const StageRead& own) {
-    if (stage.reduction) {
+    if (stage.reduction() != nullptr) {
       return tryToFuseReduction(stage, own) == nullptr;
     }
     if (!cutRegionsFor(stage, {own})) {
@@ -275,12 +280,13 @@ class Clusterer {
 
   bool hasRoom(size_t position, const Stage& stage) const {
     const StageCluster& cluster = clusters_[position];
-    if (isFull(position) || (stage.isCheck ? cluster.writesInput() : cluster.update.has_value())) {
+    if (isFull(position) ||
+        (stage.is<Assertion>() ? cluster.writesInput() : cluster.update.has_value())) {
       return false;
     }
     const Stage& first = *cluster.members.front().stage;
     return cluster.device == stage.device &&
-           (!joinsOnlyKin(stage) || components_.areConnected(stage, first));
+           (!joinsOnlyConnected(stage) || components_.areConnected(stage, first));
   }
 
   /// In the first cluster that reads `stage`, if that has reductions or will get them from it.
@@ -298,7 +304,7 @@ class Clusterer {
     }
     const RowSplit split = splitIntoRows(cluster.variables(), own.indices, *assume_);
     const bool setsRows = !cluster.rowSplit && statistics_.contains(stage.buffer.name) &&
-                          (stage.reduction || !split.columns.empty()) &&
+                          (stage.reduction() != nullptr || !split.columns.empty()) &&
                           cutsBetweenRows(cluster.regions, split);
     const bool fitsRows = cluster.rowSplit && (split.columns.empty() || split == cluster.rowSplit);
     if ((!setsRows && !fitsRows) || !covers(stage, own.indices, split.rows, *assume_) ||
@@ -314,8 +320,8 @@ class Clusterer {
                                                const std::vector<StageRead>& reads) {
     const Exprs variables = loopVariablesOf(stage.sizes);
     const std::vector<size_t> layoutOrder = layoutOrderOf(stage);
-    std::vector<size_t>& candidates = joinsOnlyKin(stage)
-                                          ? byKin_[components_.rootOf(stage.buffer.name)]
+    std::vector<size_t>& candidates = joinsOnlyConnected(stage)
+                                          ? byComponent_[components_.rootOf(stage.buffer.name)]
                                           : bySize_[product(stage.sizes)];
     std::erase_if(candidates, [&](size_t position) { return isFull(position); });
     if (candidates.size() > kMaxCandidates) {
@@ -330,8 +336,8 @@ class Clusterer {
                (read.cluster == own.cluster && read.indices == own.indices && !read.isPredicated);
       };
       if (std::ranges::all_of(reads, isServed) && cluster.regions.variables() == variables &&
-          (stage.isCheck || cluster.layoutOrder == layoutOrder) && hasRoom(position, stage) &&
-          tryToEvaluate(stage, own)) {
+          (stage.is<Assertion>() || cluster.layoutOrder == layoutOrder) &&
+          hasRoom(position, stage) && tryToEvaluate(stage, own)) {
         return own;
       }
     }
@@ -371,6 +377,7 @@ class Clusterer {
   const BufferNames* outputs_;
   const TargetOf* targetOf_;
   Assumptions* assume_;
+  Anchors anchors_;
   ConnectedComponents components_;
   InliningCosts costs_;
   BufferNames statistics_;
@@ -380,7 +387,7 @@ class Clusterer {
   size_t latestCluster_ = 0;            ///< To have computed a stage.
   // The clusters that a stored stage may join, by their count of points and by their first member.
   std::unordered_map<Expr, std::vector<size_t>> bySize_;
-  std::unordered_map<std::string, std::vector<size_t>> byKin_;
+  std::unordered_map<std::string, std::vector<size_t>> byComponent_;
   std::unordered_map<const Stage*, FusionBlocker> blockers_;
 };
 

@@ -13,11 +13,13 @@
 // cluster that reads each of its elements once, whatever that cluster's sizes.
 //
 // A scan or a sort is a reduction whose reader runs along its lines. A scatter has a cluster to
-// itself, over its updates, which takes in producers and checks as any other does.
+// itself, over its updates, which takes in producers and checks as any other does. So has a
+// contraction or an extern stage, which takes in what loopnest/fusion/anchors.h says.
 
 #include <string>
 #include <vector>
 
+#include "loopnest/analysis/anchor.h"
 #include "loopnest/analysis/reduction_nest.h"
 #include "loopnest/buffer_names.h"
 #include "loopnest/target.h"
@@ -31,9 +33,10 @@ struct Materialization {
   const char* reason = nullptr;
 };
 
-/// The work of one kernel, or else one stored stage that is a library call.
+/// The work of one kernel, or of one library call.
 struct KernelCluster {
   Device device;
+  std::optional<Anchor> anchor;  ///< If there is one, it is all the work.
   /// Perfect nests, with all inlining done. None touches an element that another writes.
   Stmts nests;
   std::vector<ReductionNest> reductionNests;  ///< Likewise.

@@ -5,7 +5,7 @@
 namespace fusewire {
 
 ConnectedComponents::ConnectedComponents(const std::vector<Stage>& stages) {
-  if (stages.empty() || !stages.back().write) {  // Only writes ask.
+  if (stages.empty() || !stages.back().is<InputWrite>()) {  // Only writes ask.
     return;
   }
   for (const Stage& stage : stages) {
@@ -20,8 +20,8 @@ ConnectedComponents::ConnectedComponents(const std::vector<Stage>& stages) {
         join(stage.buffer.name, load->buffer.name);
       }
     }
-    if (stage.write) {
-      join(stage.buffer.name, stage.write->input);
+    if (const auto* write = stage.as<InputWrite>()) {
+      join(stage.buffer.name, write->input);
     }
   }
 }

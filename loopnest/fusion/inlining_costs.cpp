@@ -15,10 +15,11 @@ constexpr double kGpuReloadCost = 160;
 
 }  // namespace
 
-InliningCosts::InliningCosts(const std::vector<Stage>& stages, const BufferNames& outputs) {
+InliningCosts::InliningCosts(const std::vector<Stage>& stages, const BufferNames& outputs,
+                             const Anchors& anchors) {
   for (const Stage& stage : stages) {
-    costs_[stage.buffer.name] =
-        stage.isPointwise() ? costWithProducers(stage, outputs) : costOf(Op::Load);
+    const bool mayBeInlined = stage.isPointwise() && anchors.storing(stage) == nullptr;
+    costs_[stage.buffer.name] = mayBeInlined ? costWithProducers(stage, outputs) : costOf(Op::Load);
   }
 }
 

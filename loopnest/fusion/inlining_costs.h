@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "loopnest/fusion/anchors.h"
 #include "loopnest/fusion/stage_cluster.h"
 #include "loopnest/fusion/stage_reads.h"
 
@@ -12,7 +13,8 @@ namespace fusewire {
 /// Weighs computing a stage wherever it is read against storing it and loading it again.
 class InliningCosts {
  public:
-  InliningCosts(const std::vector<Stage>& stages, const BufferNames& outputs);
+  InliningCosts(const std::vector<Stage>& stages, const BufferNames& outputs,
+                const Anchors& anchors);
 
   /// Whether the work that `reads` would repeat costs no more than storing `stage` does.
   bool isWorthInlining(const Stage& stage, const std::vector<StageRead>& reads,

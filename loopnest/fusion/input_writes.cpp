@@ -31,10 +31,10 @@ BufferNames keepReadsBeforeWrites(std::vector<KernelCluster>& clusters) {
   for (KernelCluster& cluster : std::views::reverse(clusters)) {
     const std::vector<std::string> read = buffersReadBy(cluster);
     for (const Stage* stage : cluster.stored) {
-      if (!stage->write) {
+      if (!stage->is<InputWrite>()) {
         continue;
       }
-      const InputWrite& write = *stage->write;
+      const InputWrite& write = *stage->as<InputWrite>();
       const auto readsInPlace = [&](Stmt& nest) { return readThroughTarget(nest, *stage, write); };
       const bool isRead = std::ranges::count(read, write.input) > 0;
       if (readLater.contains(write.input) || (isRead && !cluster.reductionNests.empty()) ||
@@ -49,10 +49,10 @@ BufferNames keepReadsBeforeWrites(std::vector<KernelCluster>& clusters) {
 
 /// Those that more kernels read come later: a counter of steps, say, and one that only copies.
 int turnOf(const Stage& stage) {
-  if (!stage.write) {
+  if (!stage.is<InputWrite>()) {
     return 0;
   }
-  if (stage.write->standsAlone) {
+  if (stage.as<InputWrite>()->standsAlone) {
     return 3;
   }
   return product(stage.sizes).is(1) ? 2 : 1;
@@ -63,7 +63,7 @@ int turnOf(const Stage& stage) {
 std::vector<KernelCluster> clusterAroundWrites(std::vector<Stage>& stages,
                                                const BufferNames& outputs, const TargetOf& targetOf,
                                                Assumptions& assume) {
-  if (stages.empty() || !stages.back().write) {
+  if (stages.empty() || !stages.back().is<InputWrite>()) {
     return clusterStages(stages, outputs, targetOf, assume);
   }
   // A write that stands alone can be in the way of others. So that this ends soon, all then do.
@@ -77,8 +77,9 @@ std::vector<KernelCluster> clusterAroundWrites(std::vector<Stage>& stages,
     }
     ensure(attempt < kAttempts, "writes that only copy come after all reads");
     for (Stage& stage : stages) {
-      if (stage.write && (attempt + 1 == kAttempts || tooEarly.contains(stage.buffer.name))) {
-        stage.write->standsAlone = true;
+      auto* write = std::get_if<InputWrite>(&stage.kind);
+      if (write != nullptr && (attempt + 1 == kAttempts || tooEarly.contains(stage.buffer.name))) {
+        write->standsAlone = true;
       }
     }
   }

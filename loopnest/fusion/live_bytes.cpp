@@ -24,7 +24,7 @@ bool hasSymbolicSize(const Stage& stage) {
 }
 
 LiveBytes::LiveBytes(const std::vector<Stage>& stages, const BufferNames& outputs,
-                     const Assumptions& assume)
+                     const Anchors& anchors, const Assumptions& assume)
     : assume_(&assume) {
   std::unordered_map<std::string, const Stage*> unread;
   for (const Stage& stage : stages) {
@@ -38,10 +38,10 @@ LiveBytes::LiveBytes(const std::vector<Stage>& stages, const BufferNames& output
   for (const Stage& stage : std::views::reverse(stages)) {
     const bool isOutput = outputs.contains(stage.buffer.name);
     const bool isRead = !isOutput && !unread.contains(stage.buffer.name);
-    if (!isOutput && !isRead && !stage.isCheck && !isRngCall(stage)) {
+    if (!isOutput && !isRead && !stage.is<Assertion>() && !isRngCall(stage)) {
       continue;
     }
-    for (const std::string& name : buffersReadBy(stage)) {
+    for (const std::string& name : anchors.buffersReadFor(stage)) {
       if (const auto operand = unread.extract(name)) {
         const size_t account = accountOf(*operand.mapped());
         alive[account] += estimateBytes(*operand.mapped(), assume);

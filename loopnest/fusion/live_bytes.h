@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "loopnest/buffer_names.h"
+#include "loopnest/fusion/anchors.h"
 #include "tensorexpr/analysis/assumptions.h"
 #include "tensorexpr/ir/stage.h"
 
@@ -26,7 +26,7 @@ bool hasSymbolicSize(const Stage& stage);
 /// The temporaries that are alive while each cluster runs. Clusters count from the last to run.
 class LiveBytes {
  public:
-  LiveBytes(const std::vector<Stage>& stages, const BufferNames& outputs,
+  LiveBytes(const std::vector<Stage>& stages, const BufferNames& outputs, const Anchors& anchors,
             const Assumptions& assume);
 
   /// Notes a temporary that the cluster `home` stores, and that is kept until `lastReader` has run.

@@ -19,7 +19,7 @@ constexpr double kMaxRepeats = 1.25;
 FusionBlocker tryToAddScanOrSort(StageCluster& cluster, const Stage& stage, size_t along,
                                  const StageRead& read, Assumptions& assume) {
   if (!cluster.hasRoomToScanOrSort(stage)) {
-    return "its reader reduces, scatters or sweeps in another way";
+    return "its reader reduces, scatters, scans or sorts in another way";
   }
   Exprs across = read.indices;
   across.erase(across.begin() + static_cast<ptrdiff_t>(along));
@@ -45,8 +45,8 @@ FusionBlocker tryToAddReduction(StageCluster& cluster, const Stage& stage, const
   if (holdsLoad(read.indices)) {
     return "it is gathered";
   }
-  if (stage.along) {
-    return tryToAddScanOrSort(cluster, stage, *stage.along, read, assume);
+  if (const auto* lines = stage.as<ScanOrSort>()) {
+    return tryToAddScanOrSort(cluster, stage, lines->along, read, assume);
   }
   if (cluster.reductions.size() == kMaxReductionsPerCluster || cluster.scansOrSorts()) {
     return "its reader has too many reductions, or scans or sorts";
@@ -54,7 +54,7 @@ FusionBlocker tryToAddReduction(StageCluster& cluster, const Stage& stage, const
   RowSplit split = splitIntoRows(cluster.variables(), read.indices, assume);
   Exprs added;
   if (!cluster.rowSplit && split.columns.empty()) {
-    added = stage.reduced;
+    added.assign(stage.reduced().begin(), stage.reduced().end());
     std::ranges::transform(added, std::back_inserter(split.columns), Digit::whole);
   }
   if (cluster.rowSplit.value_or(split) != split) {
@@ -82,7 +82,7 @@ FusionBlocker tryToAddReduction(StageCluster& cluster, const Stage& stage, const
 }
 
 Reduction termIn(const StageCluster& cluster, const Stage& stage, const StageRead& read) {
-  if (stage.along) {
+  if (stage.is<ScanOrSort>()) {
     return termAt(stage, read.indices, {}, {});
   }
   const std::vector<Digit>& columns = cluster.rowSplit.value().columns;
@@ -100,7 +100,7 @@ BufferNames findStatistics(const std::vector<Stage>& stages) {
     const bool followsFromOne =
         stage.isPointwise() && stage.pieces.size() == 1 &&
         std::ranges::any_of(postOrder(stage.pieces[0].value), loadsStatistic);
-    if (!stage.reduced.empty() || followsFromOne) {
+    if (stage.is<Reduce>() || followsFromOne) {
       statistics.insert(stage.buffer.name);
       elementCounts.emplace(stage.buffer.name, product(stage.sizes));
     }

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMaxScansOrSortsPerCluster = 4;
 
 bool isSort(const Stage& stage) {
-  return stage.reduction && stage.reduction->reducer == Reducer::Sorted;
+  return stage.is<ScanOrSort>() && stage.reduction()->reducer == Reducer::Sorted;
 }
 
 /// Makes the nest of one box of a cluster.
@@ -36,7 +36,7 @@ class NestBuilder {
   ReductionNest build() {
     Rewriter toPoint(point_);
     for (const auto& [stage, indices] : cluster_->members) {
-      if (cluster_->update && !stage->isCheck) {
+      if (cluster_->update && !stage->is<Assertion>()) {
         const bool isInColumns = !nest_.columns.empty() && cluster_->addedVariables.empty();
         Stmts& statements = isInColumns ? nest_.perElement : nest_.perRow;
         statements.push_back(updateAt(*stage, toPoint(indices)));
@@ -72,8 +72,8 @@ class NestBuilder {
     const Expr value = load(stage.buffer, indices);
     const bool varies = dependentsOf(variablesOf(nest_.columns), {&value, 1}).contains(value);
     Stmts& statements = varies ? nest_.perElement : nest_.perRow;
-    statements.push_back(stage.isCheck ? Stmt(Check{value})
-                                       : Stmt(Store{stage.buffer, indices, value}));
+    statements.push_back(stage.is<Assertion>() ? Stmt(Check{value})
+                                               : Stmt(Store{stage.buffer, indices, value}));
   }
 
   void inlineProducers() {
@@ -104,7 +104,7 @@ Exprs StageCluster::variables() const {
 
 bool StageCluster::writesInput() const {
   return std::ranges::any_of(members,
-                             [](const Member& each) { return each.stage->write.has_value(); });
+                             [](const Member& each) { return each.stage->is<InputWrite>(); });
 }
 
 bool StageCluster::allowsCuts(const Regions& candidate) const {
@@ -138,7 +138,9 @@ KernelCluster StageCluster::toKernelCluster(Assumptions& assume) const {
   for (const Stage* stage : reductions) {
     result.computed.push_back(stage->buffer.name);
   }
-  if (members.front().stage->call) {
+  if (anchor != nullptr) {
+    result.anchor = *anchor;
+    result.computed = anchor->stageNames();
     return result;
   }
   for (const Regions::Box& box : regions.boxes()) {
@@ -156,8 +158,8 @@ KernelCluster StageCluster::toKernelCluster(Assumptions& assume) const {
 }
 
 std::vector<std::string> buffersReadBy(const KernelCluster& cluster) {
-  if (cluster.stored.front()->call) {
-    return buffersReadBy(*cluster.stored.front());
+  if (cluster.anchor) {
+    return cluster.anchor->buffersRead();
   }
   Exprs values = allExpressionsOf(Block{cluster.nests});
   for (const ReductionNest& nest : cluster.reductionNests) {

@@ -29,7 +29,8 @@ struct StageCluster {
   /// Set by the first of them. It may add loops to those of `regions`, which are then its columns.
   std::optional<RowSplit> rowSplit;
   Exprs addedVariables;
-  bool isSealed = false;  ///< It computes nothing but its one member.
+  bool isSealed = false;           ///< It computes nothing but its one member.
+  const Anchor* anchor = nullptr;  ///< What stores that member, if anything does.
   /// Makes it the scatter of its first member, whose indices are then those of the update.
   std::optional<Store> update;
 
@@ -38,7 +39,7 @@ struct StageCluster {
   bool writesInput() const;
 
   /// Whether its reductions are scans or sorts.
-  bool scansOrSorts() const { return !reductions.empty() && reductions.front()->along.has_value(); }
+  bool scansOrSorts() const { return !reductions.empty() && reductions.front()->is<ScanOrSort>(); }
   bool hasRoomToScanOrSort(const Stage& stage) const;
 
   /// Whether the cuts of `candidate` leave every row whole, and all updates in their order.

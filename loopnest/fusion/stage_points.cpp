@@ -78,7 +78,7 @@ Exprs extentsOf(const Scatter& scatter) {
 }
 
 Store updateAt(const Stage& stage, const Exprs& indices) {
-  const Scatter& scatter = stage.scatter.value();
+  const auto& scatter = std::get<Scatter>(stage.kind);
   ExprMap positions;
   for (size_t dim = 0; dim < indices.size(); ++dim) {
     positions.emplace(scatter.variables[dim], indices[dim]);

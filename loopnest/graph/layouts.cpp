@@ -5,6 +5,7 @@
 
 #include "loopnest/analysis/nest.h"
 #include "loopnest/graph/passes.h"
+#include "loopnest/graph/readers.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/layout.h"
 
@@ -19,7 +20,7 @@ std::optional<std::vector<double>> stepsOf(const Expr& load, const Stage& stage,
     return std::nullopt;
   }
   ExprMap origin;
-  for (const Exprs& variables : {piece.variables, stage.reduced}) {
+  for (const std::span<const Expr> variables : {std::span(piece.variables), stage.reduced()}) {
     for (const Expr& variable : variables) {
       origin.emplace(variable, indexConstant(0));
     }
@@ -65,12 +66,12 @@ Exprs stridesInOrderOf(const std::vector<double>& steps, const Stage& stage,
   return denseStrides(stage.sizes, order);
 }
 
-/// Those of the first buffer among `leaders` that `stage` reads along all its dimensions.
-Exprs followingStrides(const Stage& stage, const std::unordered_map<std::string, Buffer>& leaders,
+/// Those of the first buffer that `leads`, and that `stage` reads along all its dimensions.
+Exprs followingStrides(const Stage& stage, const std::function<bool(const std::string&)>& leads,
                        const Assumptions& assume) {
   for (const Piece& piece : stage.pieces) {
     for (const Expr& node : postOrder(piece.value)) {
-      if (node.op() != Op::Load || !leaders.contains(node->buffer.name)) {
+      if (node.op() != Op::Load || !leads(node->buffer.name)) {
         continue;
       }
       if (const auto steps = stepsOf(node, stage, piece, assume)) {
@@ -81,17 +82,36 @@ Exprs followingStrides(const Stage& stage, const std::unordered_map<std::string,
   return stage.buffer.strides;
 }
 
-}  // namespace
+bool isConvolution(const Stage& stage) {
+  return stage.is<Contraction>() ||
+         (stage.is<Extern>() && stage.as<Extern>()->op.conv() != nullptr);
+}
 
-Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumptions& assume) {
-  BufferNames pinned = outputs;
+bool copiesImages(const Stage& stage) {
+  return stage.sizes.size() == kLeadingDims + 2 && isOneFormula(stage) &&
+         isPlainLoad(stage.pieces.front().value);
+}
+
+BufferNames findPinned(const Stages& stages, BufferNames outputs, const ScheduleOptions& options) {
+  std::erase_if(outputs,
+                [&](const std::string& name) { return options.outputsOfAnyLayout.contains(name); });
   for (const Stage& stage : stages) {
-    if (stage.call) {
-      const std::vector<std::string> operands = buffersReadBy(stage);
-      pinned.insert(operands.begin(), operands.end());
+    for (const OperandExpr& operand : stage.operands()) {
+      outputs.insert(operand.value->buffer.name);
     }
   }
+  return outputs;
+}
 
+}  // namespace
+
+Stages followLayouts(Stages stages, const BufferNames& outputs, const ScheduleOptions& options,
+                     const Assumptions& assume) {
+  if (options.outputsOfAnyLayout.empty() && std::ranges::none_of(stages, isConvolution)) {
+    return stages;
+  }
+  const BufferNames pinned = findPinned(stages, outputs, options);
+  BufferNames computed;
   std::unordered_map<std::string, Buffer> leaders;
   Rewriter toNewStrides([&](const Expr& node) {
     const auto moved = leaders.find(node->buffer.name);
@@ -102,17 +122,18 @@ Stages followLayouts(Stages stages, const BufferNames& outputs, const Assumption
     return load(moved->second, {indices.begin(), indices.end()}, node->loadPredicate());
   });
   for (Stage& stage : stages) {
-    if (stage.call && stage.call->externOp.conv) {
+    computed.insert(stage.buffer.name);
+    if (isConvolution(stage)) {
       leaders.emplace(stage.buffer.name, stage.buffer);
     }
-    if (leaders.empty()) {
-      continue;
-    }
     rewriteValues(stage, toNewStrides);
-    if (stage.isCheck || isRngCall(stage) || pinned.contains(stage.buffer.name)) {
+    if (stage.is<Assertion>() || pinned.contains(stage.buffer.name)) {
       continue;
     }
-    Exprs strides = followingStrides(stage, leaders, assume);
+    const auto leads = [&](const std::string& name) {
+      return leaders.contains(name) || (copiesImages(stage) && !computed.contains(name));
+    };
+    Exprs strides = followingStrides(stage, leads, assume);
     if (strides != stage.buffer.strides) {
       stage.buffer.strides = std::move(strides);
       leaders.emplace(stage.buffer.name, stage.buffer);

@@ -7,7 +7,8 @@ Readers findReaders(const Stages& stages, const BufferNames& outputs) {
   for (size_t position = stages.size(); position-- > 0;) {
     const Stage& stage = stages[position];
     const std::string& name = stage.buffer.name;
-    if (stage.isCheck || isRngCall(stage) || outputs.contains(name) || readers.contains(name)) {
+    if (stage.is<Assertion>() || isRngCall(stage) || outputs.contains(name) ||
+        readers.contains(name)) {
       for (const std::string& buffer : buffersReadBy(stage)) {
         readers[buffer].push_back(position);
       }

@@ -1,27 +1,24 @@
-#include <array>
-#include <unordered_map>
-
+#include "loopnest/graph/implementations/implementations.h"
 #include "loopnest/graph/passes.h"
-#include "loopnest/schedulers/cpu/depthwise.h"
-#include "tensorexpr/ir/layout.h"
 
 namespace fusewire {
 
-Stages generateDepthwise(Stages stages, const TargetOf& targetOf) {
-  std::unordered_map<std::string, Stage*> byName;
+Stages selectImplementations(Stages stages, const ScheduleOptions& options, Assumptions& assume) {
+  Expansion expansion(options, assume);
   for (Stage& stage : stages) {
-    byName.emplace(stage.buffer.name, &stage);
-    if (!stage.call || stage.call->externOp.library != Library::OneDnn ||
-        !suitsDepthwiseKernel(*stage.call, targetOf(stage.device))) {
-      continue;
+    if (const auto* attention = stage.as<Attention>()) {
+      expansion.begin(stage);
+      expansion.end(implementAttention(expansion, *attention, typeOf(stage)));
+    } else if (const auto* contraction = stage.as<Contraction>()) {
+      const auto implement =
+          contraction->conv() == nullptr ? implementMatmul : implementConvolution;
+      expansion.begin(stage);
+      expansion.end(implement(expansion, *contraction, typeOf(stage)));
+    } else {
+      expansion.keep(std::move(stage));
     }
-    stage.call->externOp.library = Library::Generated;
-    StridedView& weights = stage.call->operands[ExternOp::kWeights];
-    constexpr std::array<int64_t, 4> kChannelsInnermost = {0, 1, 3, 2};
-    weights.strides = weights.buffer.strides = denseStrides(weights.sizes, kChannelsInnermost);
-    byName.at(weights.buffer.name)->buffer = weights.buffer;
   }
-  return stages;
+  return std::move(expansion).stages();
 }
 
 }  // namespace fusewire

@@ -77,7 +77,7 @@ Homes reuseInPlace(std::vector<KernelCluster>& clusters, const BufferNames& outp
 
   Homes homes;
   for (KernelCluster& cluster : std::views::reverse(clusters)) {
-    bool mayOverwrite = cluster.stored.size() == 1 && !cluster.stored.front()->write &&
+    bool mayOverwrite = cluster.stored.size() == 1 && !cluster.stored.front()->is<InputWrite>() &&
                         !cluster.nests.empty() && cluster.reductionNests.empty();
     for (const std::string& name : buffersReadBy(cluster)) {
       const auto dying = unread.extract(name);

@@ -26,19 +26,20 @@ Reduction scanOrSortFor(const Expr& element, const Stage& producer, size_t along
 }  // namespace
 
 ReductionNest computeAt(ReductionNest consumer, const Stage& producer) {
-  requireLegal(producer.reduction.has_value(), "the stage is no reduction");
+  requireLegal(producer.reduction() != nullptr, "the stage is no reduction");
   const Exprs loads = loadsOf(producer, consumer);
   requireLegal(loads.size() == 1, "a row does not load just one element of the reduction");
   const Expr& element = loads.front();
   requireLegal(!dependentsOf(consumer.results(), loads).contains(element),
                "the load depends on another reduction");
   requireLegal(element->loadPredicate().is(1), "a predicated load may be outside its stage");
-  requireLegal(consumer.reductions.empty() || consumer.scansOrSorts == producer.along.has_value(),
-               "sweeps and reductions do not share a nest");
-  consumer.scansOrSorts = producer.along.has_value();
+  requireLegal(consumer.reductions.empty() || consumer.scansOrSorts == producer.is<ScanOrSort>(),
+               "a scan or a sort shares no nest with a reduction");
+  consumer.scansOrSorts = producer.is<ScanOrSort>();
 
-  const RowReduction rowReduction{producer.along
-                                      ? scanOrSortFor(element, producer, *producer.along, consumer)
+  const auto* lines = producer.as<ScanOrSort>();
+  const RowReduction rowReduction{lines != nullptr
+                                      ? scanOrSortFor(element, producer, lines->along, consumer)
                                       : reductionFor(element, producer, consumer),
                                   placeholder(producer.buffer.name, element.dtype())};
   Rewriter useResult(ExprMap{{element, rowReduction.result}});
@@ -63,15 +64,15 @@ Reduction termAt(const Stage& producer, std::span<const Expr> indices, const Exp
     positions.emplace(producer.pieces.front().variables[dim], indices[dim]);
   }
   for (size_t dim = 0; dim < reduced.size(); ++dim) {
-    positions.emplace(producer.reduced[dim], reduced[dim]);
+    positions.emplace(producer.reduced()[dim], reduced[dim]);
   }
-  return {producer.reduction->reducer,
-          Rewriter(std::move(positions))(producer.reduction->operands)};
+  return {producer.reduction()->reducer,
+          Rewriter(std::move(positions))(producer.reduction()->operands)};
 }
 
 Exprs reducedExtentsOf(const Stage& stage) {
   Exprs extents;
-  for (const Expr& variable : stage.reduced) {
+  for (const Expr& variable : stage.reduced()) {
     extents.push_back(variable->limit);
   }
   return extents;

@@ -60,7 +60,7 @@ class Inliner {
       return node;
     }
     requireLegal(node->loadPredicate().is(1), "a predicated load may be outside its stage");
-    requireLegal(!producer->second->reduction, "a reduction needs loops of its own");
+    requireLegal(producer->second->reduction() == nullptr, "a reduction needs loops of its own");
     const Piece& piece = pieceHolding(*producer->second, node->loadIndices(), areCut_, *assume_);
     requireUnchangedInputs(piece);
     return rewriter_(valueAt(piece, node->loadIndices()));

@@ -3,20 +3,34 @@
 #include <array>
 
 namespace fusewire {
+namespace {
+
+std::string operationName(Matmul /*matmul*/) {
+  return "matmul";
+}
+
+std::string operationName(const ConvParams& conv) {
+  constexpr std::array kNames = {"convolution", "convolution_source_gradient",
+                                 "convolution_weights_gradient"};
+  return kNames.at(static_cast<size_t>(conv.pass));
+}
+
+std::string operationName(FlashAttention /*attention*/) {
+  return "attention";
+}
+
+std::string operationName(RngCall call) {
+  constexpr std::array kNames = {"uniform", "normal",       "integers", "bernoulli",
+                                 "seed",    "dropout_mask", "rrelu"};
+  return kNames.at(static_cast<size_t>(call));
+}
+
+}  // namespace
 
 std::string nameOf(const ExternOp& externOp) {
-  if (externOp.rng) {
-    constexpr std::array kRngCallNames = {"uniform", "normal",       "integers", "bernoulli",
-                                          "seed",    "dropout_mask", "rrelu"};
-    return std::string("aten_") + kRngCallNames.at(static_cast<size_t>(*externOp.rng));
-  }
   constexpr std::array kPostOpNames = {"+add", "+multiply", "+hardswish", "+relu"};
   std::string name = externOp.library == Library::OneDnn ? "onednn_" : "aten_";
-  name += externOp.conv ? "convolution" : "matmul";
-  if (externOp.conv) {
-    constexpr std::array kPassNames = {"", "_source_gradient", "_weights_gradient"};
-    name += kPassNames.at(static_cast<size_t>(externOp.conv->pass));
-  }
+  name += std::visit([](const auto& each) { return operationName(each); }, externOp.operation);
   if (externOp.hasBias) {
     name += "+bias";
   }

@@ -5,22 +5,44 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace fusewire {
 
 enum class Library : uint8_t {
-  OneDnn,     ///< Writes where it is told to.
-  Aten,       ///< Likewise, unless the operator `allocatesResult`.
-  Generated,  ///< A kernel of our own, from a scheduler that knows the routine.
+  OneDnn,  ///< Writes where it is told to.
+  Aten,    ///< Likewise, unless the operator `allocatesResult`.
 };
+
+/// The product of [batch..., M, K] and [batch..., K, N]. Its channels are N. A batch size that is
+/// broadcast is the constant 1.
+struct Matmul {
+  // A float32 product may run without a oneDNN primitive, and so without post-ops, if it has at
+  // most this many rows or columns, or half-precision weights whose rows are not whole vectors.
+  static constexpr int64_t kFewRows = 16;
+  static constexpr int64_t kFewColumns = 11;
+  static constexpr int64_t kLanes = 8;
+};
+
+/// The switches of `torch.backends.cudnn`, which a traced convolution carries with it.
+struct CudnnSwitches {
+  bool benchmark = false;
+  bool deterministic = false;
+  bool enabled = true;
+  bool allowTf32 = true;
+};
+
+/// In a convolution's arrays, the batch and the channels come before the spatial dimensions.
+constexpr int64_t kLeadingDims = 2;
 
 /// Which of a convolution's three arrays a call computes from the other two. For a gradient, that
 /// of the convolution's result takes the place of the operand whose gradient is wanted. ATen also
 /// needs that operand, which then comes third.
 enum class Pass : uint8_t { Forward, SourceGradient, WeightsGradient };
 
-/// How a convolution's kernel moves. The lists have one entry for each spatial dimension.
+/// What `torch.convolution` takes besides its tensors. The lists have one entry for each spatial
+/// dimension.
 struct ConvParams {
   std::vector<int64_t> stride;
   std::vector<int64_t> padding;
@@ -32,14 +54,16 @@ struct ConvParams {
   /// output channels of each part in turn, which remain to be added.
   int64_t parts = 1;
   Pass pass = Pass::Forward;
+  bool isChannelsLast = false;  ///< Eager computes it in that format.
+  std::optional<CudnnSwitches> cudnn;
+
+  /// Whether each element of the images is spread over the result, and not gathered into it.
+  bool spreads() const { return isTransposed != (pass == Pass::SourceGradient); }
 };
 
-/// The switches of `torch.backends.cudnn`, which a traced convolution carries with it.
-struct CudnnSwitches {
-  bool benchmark = false;
-  bool deterministic = false;
-  bool enabled = true;
-  bool allowTf32 = true;
+/// ATen's blocked kernel for the CPU. Its one scalar is the scale.
+struct FlashAttention {
+  bool isCausal = false;
 };
 
 /// What oneDNN does to each element of a result before it stores it.
@@ -71,28 +95,30 @@ enum class RngCall : uint8_t {
   Rrelu,  ///< (lower, upper), of an operand.
 };
 
-/// The operands are a source, weights, a bias if there is one, and those of `postOps`.
-///
-/// A matrix product takes [batch..., M, K] and [batch..., K, N], in which a batch size may be 1,
-/// and its channels are N. A convolution takes what `torch.convolution` does. A bias has one
-/// dimension.
+/// A product or a convolution takes a source, weights, a bias of one dimension if there is one, and
+/// the operands of `postOps`.
 struct ExternOp {
   Library library = Library::Aten;
-  std::optional<ConvParams> conv;  ///< Makes it a convolution.
-  std::optional<CudnnSwitches> cudnn;
+  /// An `RngCall` runs once and in its turn, whether or not anything reads it.
+  std::variant<Matmul, ConvParams, FlashAttention, RngCall> operation;
   bool hasBias = false;
   std::vector<PostOp> postOps;
-  /// Makes it a draw, which runs once and in its turn, whether or not anything reads it.
-  std::optional<RngCall> rng;
 
   static constexpr size_t kSource = 0;
   static constexpr size_t kWeights = 1;
   static constexpr size_t kBias = 2;
 
-  size_t channelDim(size_t rank) const { return conv ? 1 : rank - 1; }
+  // Null for other operations.
+  const ConvParams* conv() const { return std::get_if<ConvParams>(&operation); }
+  const RngCall* rng() const { return std::get_if<RngCall>(&operation); }
+
+  bool calls(RngCall call) const { return rng() != nullptr && *rng() == call; }
+  bool isMatmul() const { return std::holds_alternative<Matmul>(operation); }
+  size_t channelDim(size_t rank) const { return isMatmul() ? rank - 1 : 1; }
   /// ATen has no form of these that writes to given memory without a copy.
   bool allocatesResult() const {
-    return library == Library::Aten && (rng ? *rng >= RngCall::DropoutMask : conv.has_value());
+    return library == Library::Aten &&
+           (rng() != nullptr ? *rng() >= RngCall::DropoutMask : !isMatmul());
   }
 };
 

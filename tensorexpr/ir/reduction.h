@@ -21,7 +21,7 @@ enum class Reducer : uint8_t {
   Largest,
   LogAddExp,  ///< `log(exp(a) + exp(b))`, with no overflow.
   /// (integer key, item): no single value, but the items in the stable order of their keys. Only
-  /// for a stage that has `along`, with lines of at most `kLongestSortedLine`.
+  /// for a `ScanOrSort`, with lines of at most `kLongestSortedLine`.
   Sorted,
 
   Deviations,  ///< (value, centre): the sum of `value - centre`. The centre is near the mean.

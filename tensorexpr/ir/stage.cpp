@@ -3,9 +3,53 @@
 #include <algorithm>
 #include <set>
 
-#include "tensorexpr/ir/builders.h"
-
 namespace fusewire {
+namespace {
+
+/// Applies `visit` to each expression of `stage` that may hold a load.
+template <class StageType, class Visit>
+void forEachValue(StageType& stage, const Visit& visit) {
+  const auto visitKind = [&]<class Kind>(Kind& kind) {
+    if constexpr (requires { kind.reduction; }) {
+      std::ranges::for_each(kind.reduction.operands, visit);
+    }
+    for (auto& piece : stage.pieces) {
+      visit(piece.value);
+    }
+    if constexpr (std::is_same_v<const Kind, const Scatter>) {
+      std::ranges::for_each(kind.indices, visit);
+      visit(kind.value);
+    } else if constexpr (requires { kind.operands; }) {
+      for (auto& operand : kind.operands) {
+        visit(operand.value);
+      }
+    }
+  };
+  std::visit(visitKind, stage.kind);
+}
+
+}  // namespace
+
+const Reduction* Stage::reduction() const {
+  if (const auto* reduce = as<Reduce>()) {
+    return &reduce->reduction;
+  }
+  return is<ScanOrSort>() ? &as<ScanOrSort>()->reduction : nullptr;
+}
+
+std::span<const Expr> Stage::reduced() const {
+  return is<Reduce>() ? as<Reduce>()->variables : std::span<const Expr>();
+}
+
+std::span<const OperandExpr> Stage::operands() const {
+  const auto operandsOf = [](const auto& each) -> std::span<const OperandExpr> {
+    if constexpr (requires { each.operands; }) {
+      return each.operands;
+    }
+    return {};
+  };
+  return std::visit(operandsOf, kind);
+}
 
 size_t joinedDimension(const Stage& stage) {
   const Exprs& first = stage.pieces.front().start;
@@ -13,16 +57,12 @@ size_t joinedDimension(const Stage& stage) {
 }
 
 bool isRngCall(const Stage& stage) {
-  return stage.call && stage.call->externOp.rng;
+  return stage.is<Extern>() && stage.as<Extern>()->op.rng() != nullptr;
 }
 
 Exprs loadsOf(const Stage& stage) {
-  Exprs values = stage.reduction ? stage.reduction->operands : Exprs();
-  std::ranges::transform(stage.pieces, std::back_inserter(values), &Piece::value);
-  if (stage.scatter) {
-    std::ranges::copy(stage.scatter->indices, std::back_inserter(values));
-    values.push_back(stage.scatter->value);
-  }
+  Exprs values;
+  forEachValue(stage, [&](const Expr& value) { values.push_back(value); });
   Exprs loads = postOrder(values);
   std::erase_if(loads, [](const Expr& node) { return node.op() != Op::Load; });
   return loads;
@@ -33,45 +73,11 @@ std::vector<std::string> buffersReadBy(const Stage& stage) {
   for (const Expr& load : loadsOf(stage)) {
     names.insert(load->buffer.name);
   }
-  if (stage.call) {
-    for (const StridedView& operand : stage.call->operands) {
-      names.insert(operand.buffer.name);
-    }
-  }
   return {names.begin(), names.end()};
 }
 
 void rewriteValues(Stage& stage, Rewriter& rewriter) {
-  for (Piece& piece : stage.pieces) {
-    piece.value = rewriter(piece.value);
-  }
-  if (stage.reduction) {
-    stage.reduction->operands = rewriter(stage.reduction->operands);
-  }
-  if (stage.scatter) {
-    stage.scatter->indices = rewriter(stage.scatter->indices);
-    stage.scatter->value = rewriter(stage.scatter->value);
-  }
-}
-
-Expr addressOf(const Expr& load) {
-  return linearIndex(load->loadIndices(), load->buffer.strides);
-}
-
-Exprs variablesFor(std::span<const Expr> extents) {
-  Exprs variables;
-  for (const Expr& extent : extents) {
-    variables.push_back(loopVariable("i" + std::to_string(variables.size()), extent));
-  }
-  return variables;
-}
-
-Exprs indicesOf(std::span<const Expr> variables) {
-  Exprs indices;
-  for (const Expr& variable : variables) {
-    indices.push_back(variable->bounds.isPoint() ? indexConstant(0) : variable);
-  }
-  return indices;
+  forEachValue(stage, [&](Expr& value) { value = rewriter(value); });
 }
 
 }  // namespace fusewire

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 #include <vector>
 
-#include "tensorexpr/ir/extern_op.h"
+#include "tensorexpr/ir/contraction.h"
 #include "tensorexpr/ir/reduction.h"
 #include "tensorexpr/ir/stmt.h"
 #include "tensorexpr/ir/traversal.h"
@@ -27,35 +28,53 @@ struct Piece {
   Expr value;       ///< Loads inputs and earlier stages.
 };
 
-/// Some of a buffer's elements, by their addresses. The buffer's own strides play no part.
-struct StridedView {
-  Buffer buffer;
-  Expr offset;
-  Exprs sizes;
-  Exprs strides;
-};
+// The kinds of stage.
 
-struct LibraryCall {
-  ExternOp externOp;
-  std::vector<StridedView> operands;
-  StridedView result;  ///< All of a buffer.
-  Exprs scalars;       ///< Uniform.
-};
+/// Each element is the value of its piece.
+struct Map {};
 
-/// Says that a stage's buffer is a part of an input, from `offset` elements on.
+/// The values are conditions that must all be true, whether or not anything reads the result.
+struct Assertion {};
+
+/// A map whose buffer is a part of an input, from `offset` elements on. Such stages come after all
+/// others, count as outputs, and may have gaps in their buffers.
 struct InputWrite {
   std::string input;
   Expr offset;
   bool standsAlone = false;  ///< Its kernel only copies.
 };
 
-/// At each point of `variables`, `value` goes to the element at `indices`. The CPU takes the points
-/// that share an element in row-major order.
+/// An element is the reduction over all of `variables`, and the piece's value is its term.
+struct Reduce {
+  Reduction reduction;
+  Exprs variables;  ///< None has a limit of 0 or 1.
+};
+
+/// Each element has a term, which is the piece's value, and is the reduction of those along a
+/// dimension up to its own: a scan. Or the line along that dimension is `Sorted`.
+struct ScanOrSort {
+  Reduction reduction;
+  size_t along = 0;
+};
+
+/// It changes the elements that the pieces gave. At each point of `variables`, `value` goes to the
+/// element at `indices`. The CPU takes the points that share an element in row-major order.
 struct Scatter {
   Exprs variables;
   Exprs indices;  ///< Within the stage's sizes.
   Expr value;
   StoreKind kind = StoreKind::AtomicAssign;
+};
+
+/// A library fills the buffer. Each operand is all of an earlier stage, in the library's layout.
+struct Extern {
+  /// Which pointwise work the call can do on its result.
+  enum class PostOps : uint8_t { None, Exact, AlsoRelu };
+
+  ExternOp op;
+  std::vector<OperandExpr> operands;
+  Exprs scalars;  ///< Uniform.
+  PostOps accepted = PostOps::None;
 };
 
 /// A tensor expression: what one operator computes. Whether it is ever stored is decided later.
@@ -64,25 +83,32 @@ struct Stage {
   Exprs sizes;
   Device device;
   /// They tile the stage, and none is empty. Only a join has several, in order along one dimension.
+  /// The last three kinds have operands instead.
   std::vector<Piece> pieces;
-  /// The values are conditions that must all be true, whether or not anything reads the result.
-  bool isCheck = false;
-  /// If there is one, an element is that over all of `reduced`, and the piece's value is its term.
-  std::optional<Reduction> reduction;
-  Exprs reduced;  ///< Loop variables, none of which has a limit of 0 or 1.
-  /// With this, nothing is `reduced`. Each element has a term, and is the reduction of those along
-  /// this dimension up to its own: a scan. Or the line along it is `Sorted`.
-  std::optional<size_t> along;
-  /// If there is one, it changes the elements that the pieces gave.
-  std::optional<Scatter> scatter;
-  /// If there is one, it fills the buffer and there are no pieces. Only a generated call may have a
-  /// piece, its epilogue, whose loads of the call's result stand for the element at hand.
-  std::optional<LibraryCall> call;
-  /// Such stages come after all others, count as outputs, and may have gaps in their buffers.
-  std::optional<InputWrite> write;
+  std::variant<Map, Assertion, InputWrite, Reduce, ScanOrSort, Scatter, Contraction, Attention,
+               Extern>
+      kind;
+  /// The position of the instruction that it stands for, if any. Only reports use it.
+  std::optional<size_t> origin;
+
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+  /// Null for another kind.
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
 
   /// Whether each element is just the value of its piece.
-  bool isPointwise() const { return !reduction && !scatter && !call; }
+  bool isPointwise() const { return is<Map>() || is<Assertion>() || is<InputWrite>(); }
+  /// Null unless it reduces, scans or sorts.
+  const Reduction* reduction() const;
+  /// The variables of a `Reduce`. Other kinds have none.
+  std::span<const Expr> reduced() const;
+  /// Of a contraction, attention or an extern stage. Other kinds have none.
+  std::span<const OperandExpr> operands() const;
 };
 
 /// Whether `stage` advances a random generator.
@@ -97,16 +123,7 @@ std::vector<std::string> buffersReadBy(const Stage& stage);
 /// Applies `rewriter` to the values of `stage`.
 void rewriteValues(Stage& stage, Rewriter& rewriter);
 
-/// Where a load reads, in elements from the start of its buffer.
-Expr addressOf(const Expr& load);
-
 /// The dimension along which a stage's several pieces lie.
 size_t joinedDimension(const Stage& stage);
-
-/// The loop variables of a box, named by dimension.
-Exprs variablesFor(std::span<const Expr> extents);
-
-/// The same as indices: 0 stands in for a variable that has no other value.
-Exprs indicesOf(std::span<const Expr> variables);
 
 }  // namespace fusewire

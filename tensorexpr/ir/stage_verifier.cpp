@@ -28,20 +28,16 @@ class StageVerifier {
     require(stage.buffer.strides.size() == stage.sizes.size(), "it has a stride for each size");
     require(areUniformIndices(stage.sizes) && areUniformIndices(stage.buffer.strides),
             "the host can compute its sizes and strides");
-    const int kinds = static_cast<int>(stage.reduction.has_value()) +
-                      static_cast<int>(stage.scatter.has_value()) +
-                      static_cast<int>(stage.call.has_value()) + static_cast<int>(stage.isCheck);
-    require(kinds <= 1, "it is of one kind");
     for (const Piece& piece : stage.pieces) {
       checkPiece(piece);
     }
-    if (stage.scatter) {
-      require(stage.scatter->indices.size() == stage.sizes.size(), "an update has all its indices");
-      checkVariables(stage.scatter->indices, stage.scatter->variables);
-      checkVariables({stage.scatter->value}, stage.scatter->variables);
+    for (const OperandExpr& operand : stage.operands()) {
+      checkOperand(operand);
     }
-    if (stage.call) {
-      std::ranges::for_each(stage.call->operands, [&](const auto& view) { checkOperand(view); });
+    if (const auto* scatter = stage.as<Scatter>()) {
+      require(scatter->indices.size() == stage.sizes.size(), "an update has all its indices");
+      checkVariables(scatter->indices, scatter->variables);
+      checkVariables({scatter->value}, scatter->variables);
     }
     std::ranges::for_each(loadsOf(stage), [&](const Expr& load) { checkLoad(load); });
   }
@@ -58,7 +54,7 @@ class StageVerifier {
     require(piece.start.size() == rank && piece.variables.size() == rank, "a piece has its rank");
     require(piece.value.dtype() == current_->buffer.dtype, "a piece has its dtype");
     Exprs variables = piece.variables;
-    variables.insert(variables.end(), current_->reduced.begin(), current_->reduced.end());
+    variables.insert(variables.end(), current_->reduced().begin(), current_->reduced().end());
     checkVariables({piece.value}, variables);
   }
 
@@ -89,11 +85,13 @@ class StageVerifier {
     }
   }
 
-  void checkOperand(const StridedView& view) const {
-    producerOf(view.buffer);
-    require(view.sizes.size() == view.strides.size() && areUniformIndices(view.sizes) &&
-                areUniformIndices(view.strides) && areUniformIndices({view.offset}),
-            "the host can compute where an operand lies");
+  void checkOperand(const OperandExpr& operand) const {
+    require(current_->pieces.empty(), "it has operands or pieces, but not both");
+    require(operand.sizes.size() == operand.strides.size() && areUniformIndices(operand.sizes) &&
+                areUniformIndices(operand.strides),
+            "the host can compute an operand's sizes and strides");
+    checkVariables({operand.value}, variablesFor(operand.sizes));
+    require(!current_->is<Extern>() || viewOf(operand), "a library's operands are in memory");
   }
 
   std::unordered_map<std::string, const Stage*> stages_;

@@ -19,11 +19,13 @@ const Expr& asInt(const Value& value) {
 
 }  // namespace
 
-Call::Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace)
+Call::Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace,
+           ResultUses resultUses)
     : lowering_(&lowering),
       arguments_(std::move(arguments)),
       read_(arguments_.size()),
-      isInPlace_(isInPlace) {}
+      isInPlace_(isInPlace),
+      resultUses_(resultUses) {}
 
 bool Call::has(std::string_view name) const {
   const std::optional<size_t> position = find(name);

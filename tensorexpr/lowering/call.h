@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,14 @@ struct Argument {
   Value value;
 };
 
+/// What the program does with each of an operator's first results.
+struct ResultUses {
+  static constexpr size_t kMostResults = 8;
+
+  std::bitset<kMostResults> isUnused;     ///< The lowering may give `None` for it.
+  std::bitset<kMostResults> mayBeNarrow;  ///< It may have any integer dtype that holds its values.
+};
+
 /// One use of an operator, as its lowering sees it.
 ///
 /// Overloads share one lowering, which tells them apart by their arguments. A getter refuses an
@@ -23,7 +32,8 @@ struct Argument {
 /// unread, so an overload that nobody thought of runs in ATen.
 class Call {
  public:
-  Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace = false);
+  Call(Lowering& lowering, std::vector<Argument> arguments, bool isInPlace = false,
+       ResultUses resultUses = {});
 
   Lowering& lowering() const { return *lowering_; }
   Assumptions& assume() const { return lowering_->assume(); }
@@ -32,6 +42,8 @@ class Call {
   /// Whether the result will be stored in the first argument. The table does that, so this is only
   /// for an in-place form that is stricter than the others.
   bool isInPlace() const { return isInPlace_; }
+
+  const ResultUses& resultUses() const { return resultUses_; }
 
   /// Whether the overload has this argument, and it is not `None`.
   bool has(std::string_view name) const;
@@ -72,6 +84,7 @@ class Call {
   std::vector<Argument> arguments_;
   std::vector<bool> read_;
   bool isInPlace_;
+  ResultUses resultUses_;
 };
 
 /// Counts a negative `dim` from the back, and refuses one that is out of range.

@@ -8,67 +8,26 @@
 namespace fusewire {
 namespace {
 
-bool isEmpty(const Stage& stage) {
-  return std::ranges::any_of(stage.sizes, [](const Expr& size) { return size.is(0); });
-}
-
-Piece makePiece(const Exprs& extents, DType dtype, const Formula& element) {
-  Piece piece{.start = Exprs(extents.size(), indexConstant(0)), .variables = variablesFor(extents)};
-  piece.value = cast(dtype, element(indicesOf(piece.variables)));
-  return piece;
-}
-
-/// Up to this many terms are written out, so that their consumers stay pointwise.
-constexpr int64_t kMaxUnrolledTerms = 4;
-
-Expr unrolled(const Exprs& kept, const Exprs& extents, int64_t count, const Terms& terms) {
-  Expr result;
-  for (int64_t position = 0; position < count; ++position) {
-    const Reduction reduction = terms(kept, splitIndex(indexConstant(position), extents));
-    result = reduction.combine(position == 0 ? reduction.identity() : result, reduction.term());
+std::vector<OperandExpr> expressionsOf(std::span<const Tensor> tensors) {
+  std::vector<OperandExpr> operands;
+  for (const Tensor& tensor : tensors) {
+    operands.push_back(OperandExpr::of(tensor.sizes(), tensor.strides(),
+                                       [&](const Exprs& indices) { return tensor.at(indices); }));
   }
-  return result;
+  return operands;
 }
 
 }  // namespace
 
 Tensor Lowering::compute(TensorType type, const Formula& element) {
   Stage stage = makeStage(std::move(type));
-  if (!isEmpty(stage)) {
-    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, element));
-  }
+  defineMap(stage, element);
   return add(std::move(stage));
 }
 
 Tensor Lowering::reduce(TensorType type, const Exprs& extents, const Terms& terms, FewTerms few) {
-  Exprs variables;
-  Exprs indices;
-  Exprs knownExtents;
-  for (const Expr& extent : extents) {
-    const bool isLooped = assume().holds(gt(extent, 1));
-    knownExtents.push_back(isLooped ? extent : constant(DType::Index, assume().fix(extent)));
-    if (isLooped) {
-      variables.push_back(loopVariable("r" + std::to_string(variables.size()), extent));
-    }
-    indices.push_back(isLooped ? variables.back() : indexConstant(0));
-  }
-  const int64_t count = product(knownExtents).integer().value_or(INT64_MAX);
-  if (count <= (few == FewTerms::Unroll ? kMaxUnrolledTerms : 1)) {
-    return compute(std::move(type), [&](const Exprs& kept) {
-      return count == 0 ? terms(kept, indices).identity()
-                        : unrolled(kept, knownExtents, count, terms);
-    });
-  }
-
   Stage stage = makeStage(std::move(type));
-  if (!isEmpty(stage)) {
-    stage.reduced = variables;
-    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, [&](const Exprs& kept) {
-      stage.reduction = terms(kept, indices);
-      return stage.reduction->term();
-    }));
-    ensure(stage.reduction->dtype() == stage.buffer.dtype, "a reduction has its terms' dtype");
-  }
+  defineReduction(stage, extents, terms, few, assume());
   return add(std::move(stage));
 }
 
@@ -84,14 +43,12 @@ Tensor Lowering::scanOrSort(TensorType type, int64_t dim,
     });
   }
   Stage stage = makeStage(std::move(type));
-  if (!isEmpty(stage)) {
-    stage.along = dim;
-    stage.pieces.push_back(makePiece(stage.sizes, stage.buffer.dtype, [&](const Exprs& indices) {
-      stage.reduction = term(indices);
-      return stage.reduction->term();
-    }));
-    ensure(stage.reduction->dtype() == stage.buffer.dtype, "a sweep has its terms' dtype");
-  }
+  defineMap(stage, [&](const Exprs& indices) {
+    const Reduction reduction = term(indices);
+    ensure(reduction.dtype() == stage.buffer.dtype, "a scan or a sort has its terms' dtype");
+    stage.kind = ScanOrSort{reduction, static_cast<size_t>(dim)};
+    return reduction.term();
+  });
   return add(std::move(stage));
 }
 
@@ -105,7 +62,7 @@ Tensor Lowering::scatter(TensorType type, const Formula& initial, const Exprs& e
   if (assume().holds(gt(product(extents), 0))) {
     const Exprs variables = variablesFor(extents);
     const auto [indices, value] = update(indicesOf(variables));
-    stage.scatter = {variables, indices, cast(stage.buffer.dtype, value), kind};
+    stage.kind = Scatter{variables, indices, cast(stage.buffer.dtype, value), kind};
   }
   return add(std::move(stage));
 }
@@ -127,31 +84,42 @@ Tensor Lowering::join(TensorType type, int64_t dim, std::span<const Tensor> part
   return add(std::move(stage));
 }
 
-Tensor Lowering::callLibrary(TensorType type, ExternOp externOp, std::span<const Tensor> operands) {
-  const auto whole = [](const Buffer& buffer, const Exprs& sizes) {
-    return StridedView{buffer, indexConstant(0), sizes, buffer.strides};
-  };
+Tensor Lowering::contract(TensorType type, decltype(Contraction::form) form,
+                          std::span<const Tensor> operands) {
   Stage stage = makeStage(std::move(type));
-  stage.call = {.externOp = std::move(externOp), .result = whole(stage.buffer, stage.sizes)};
-  for (const Tensor& operand : operands) {
-    stage.call->operands.push_back(whole(operand.storage().contents, operand.sizes()));
-  }
+  stage.kind = Contraction{std::move(form), expressionsOf(operands)};
   return add(std::move(stage));
 }
 
-Tensor Lowering::callRng(TensorType type, RngCall kind, Exprs scalars,
+Tensor Lowering::attend(TensorType type, Attention attention, std::span<const Tensor> operands) {
+  Stage stage = makeStage(std::move(type));
+  attention.operands = expressionsOf(operands);
+  stage.kind = std::move(attention);
+  return add(std::move(stage));
+}
+
+Tensor Lowering::callRng(TensorType type, RngCall call, Exprs scalars,
                          std::span<const Tensor> operands) {
-  if (Stage stage = makeStage(type); isEmpty(stage)) {
+  Stage stage = makeStage(std::move(type));
+  if (isEmpty(stage)) {
     return add(std::move(stage));
   }
-  Tensor result = callLibrary(std::move(type), {.rng = kind}, operands);
-  stages_.back().call.value().scalars = std::move(scalars);
-  return result;
+  Extern called{.op = {Library::Aten, call}, .scalars = std::move(scalars)};
+  for (const Tensor& copy : operands) {
+    // From memory, even if the host knows the value.
+    const auto element = [&](const Exprs& indices) {
+      return load(copy.storage().contents, indices);
+    };
+    called.operands.push_back(OperandExpr::of(copy.sizes(), copy.strides(), element));
+  }
+  stage.kind = std::move(called);
+  return add(std::move(stage));
 }
 
 RandomStream Lowering::newRandomStream(Device device) {
   const auto isSeed = [&](const Stage& stage) {
-    return stage.call && stage.call->externOp.rng == RngCall::Bits && stage.device == device;
+    return stage.is<Extern>() && stage.as<Extern>()->op.calls(RngCall::Bits) &&
+           stage.device == device;
   };
   if (std::ranges::none_of(stages_, isSeed)) {
     callRng({DType::Int64, device, {indexConstant(2)}, {indexConstant(1)}}, RngCall::Bits, {});
@@ -166,7 +134,7 @@ void Lowering::check(Device device, const Exprs& sizes, const Formula& condition
   if (isEmpty(stage)) {
     return;
   }
-  stage.isCheck = true;
+  stage.kind = Assertion();
   stage.pieces.push_back(makePiece(stage.sizes, DType::Bool, condition));
   const Expr& value = stage.pieces.front().value;
   if (value->uniform) {
@@ -212,9 +180,15 @@ std::vector<Stage> Lowering::inputWrites() const {
          .sizes = layout.sizes,
          .device = storage.device,
          .pieces = {makePiece(layout.sizes, input.dtype(), element)},
-         .write = InputWrite{storage.contents.name, layout.offset - storage.layout.offset}});
+         .kind = InputWrite{storage.contents.name, layout.offset - storage.layout.offset}});
   }
   return writes;
+}
+
+void Lowering::attributeNewStagesTo(size_t instruction) {
+  for (auto stage = stages_.rbegin(); stage != stages_.rend() && !stage->origin; ++stage) {
+    stage->origin = instruction;
+  }
 }
 
 Stage Lowering::makeStage(TensorType type) const {
@@ -223,9 +197,7 @@ Stage Lowering::makeStage(TensorType type) const {
       size = indexConstant(0);
     }
   }
-  return {.buffer = {"t" + std::to_string(stages_.size()), type.dtype, std::move(type.strides)},
-          .sizes = std::move(type.sizes),
-          .device = type.device};
+  return declareStage("t" + std::to_string(stages_.size()), std::move(type));
 }
 
 Tensor Lowering::add(Stage stage) {

@@ -4,19 +4,12 @@
 #include <vector>
 
 #include "tensorexpr/analysis/assumptions.h"
+#include "tensorexpr/ir/stage_builders.h"
 #include "tensorexpr/lowering/tensor.h"
 
 namespace fusewire {
 
-/// A tensor that an operator makes.
-struct TensorType {
-  DType dtype = DType::Float32;
-  Device device;
-  Exprs sizes;
-  Exprs strides;  ///< Dense and without overlap, in any order.
-};
-
-/// The state of torch and of the machine that changes how an operator is lowered.
+/// The state of torch that changes how an operator is lowered or implemented.
 struct GlobalState {
   DType defaultFloat = DType::Float32;
   bool cpuAutocast = false;
@@ -25,8 +18,7 @@ struct GlobalState {
   DType cudaAutocastType = DType::Float16;
   bool usesCudnn = true;
   bool usesFlashAttention = true;
-  bool usesOneDnn = false;  ///< It is built in, and `torch.backends.mkldnn` is on.
-  bool cpuHasBFloat16 = false;
+  bool usesOneDnn = false;       ///< It is built in, and `torch.backends.mkldnn` is on.
   bool drawsInKernels = false;   ///< Random numbers need not be eager's.
   bool isDeterministic = false;  ///< By `torch.use_deterministic_algorithms`.
 
@@ -34,13 +26,6 @@ struct GlobalState {
 
   bool operator==(const GlobalState&) const = default;
 };
-
-/// A term of the element at `kept`. `reduced` has an index for each extent of the reduction.
-using Terms = std::function<Reduction(const Exprs& kept, const Exprs& reduced)>;
-
-/// What becomes of a reduction of just a few terms. Unrolled, it is pointwise and fuses with
-/// anything. As a loop, it keeps its terms for a consumer that needs them again.
-enum class FewTerms : uint8_t { Unroll, Loop };
 
 /// The first two operands of `Op::Philox`.
 struct RandomStream {
@@ -74,7 +59,7 @@ class Lowering {
   /// share their loads, if `extents` are in the order of that operator's dimensions.
   Tensor reduce(TensorType type, const Exprs& extents, const Terms& terms, FewTerms few);
 
-  /// A fresh tensor that scans or sorts the lines along `dim`, as `Stage::along` says. `term` takes
+  /// A fresh tensor that scans or sorts the lines along `dim`, as `ScanOrSort` says. `term` takes
   /// an element's indices.
   Tensor scanOrSort(TensorType type, int64_t dim,
                     const std::function<Reduction(const Exprs&)>& term);
@@ -88,12 +73,16 @@ class Lowering {
   /// have its sizes in all other dimensions.
   Tensor join(TensorType type, int64_t dim, std::span<const Tensor> parts);
 
-  /// A fresh tensor that a library computes. Each operand is a copy, made for this call in a layout
-  /// that the library takes. Scheduling drops the copies whose originals serve as well.
-  Tensor callLibrary(TensorType type, ExternOp externOp, std::span<const Tensor> operands);
+  /// A fresh tensor that is the `Contraction` of `operands`.
+  Tensor contract(TensorType type, decltype(Contraction::form) form,
+                  std::span<const Tensor> operands);
 
-  /// A fresh tensor that ATen draws, unless it is empty. Operands are as for `callLibrary`.
-  Tensor callRng(TensorType type, RngCall kind, Exprs scalars,
+  /// A fresh tensor that is `attention` with these `operands`.
+  Tensor attend(TensorType type, Attention attention, std::span<const Tensor> operands);
+
+  /// A fresh tensor that ATen's generator fills, unless it is empty. Each operand is a fresh copy
+  /// in the layout that ATen must see.
+  Tensor callRng(TensorType type, RngCall call, Exprs scalars,
                  std::span<const Tensor> operands = {});
 
   /// Random bits that nothing else in this call or in another uses. A plan draws one seed for each
@@ -122,6 +111,9 @@ class Lowering {
   std::vector<Stage> inputWrites() const;
 
   const std::vector<Stage>& stages() const { return stages_; }
+
+  /// Sets the `origin` of the stages that have none yet.
+  void attributeNewStagesTo(size_t instruction);
 
   /// Drops the stages after the first `count`, which a refused operator left.
   void truncate(size_t count) { stages_.resize(count); }

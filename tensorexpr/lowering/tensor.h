@@ -31,9 +31,6 @@ struct Storage {
   Expr misalignment;
 };
 
-/// A function from indices, one for each dimension, to an element.
-using Formula = std::function<Expr(const Exprs& indices)>;
-
 /// A tensor during lowering. Like `at::Tensor` it is a handle: copies are the same object.
 class Tensor {
  public:

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
-#include "tensorexpr/operators/linalg/library_calls.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {

@@ -157,10 +157,11 @@ std::optional<OperatorForm> findOperator(std::string_view name, bool involvesTen
   return std::nullopt;
 }
 
-Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments) {
+Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments,
+                ResultUses resultUses) {
   const size_t stagesBefore = lowering.stages().size();
   try {
-    Call call(lowering, std::move(arguments), op.form == Form::InPlace);
+    Call call(lowering, std::move(arguments), op.form == Form::InPlace, resultUses);
     refuseExtremeRanks(call);
     std::optional<Value> ofLists = lowerListCall(op.entry->name, call);
     Value result = ofLists ? std::move(*ofLists) : op.entry->lower(call);

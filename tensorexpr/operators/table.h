@@ -52,6 +52,7 @@ struct OperatorForm {
 std::optional<OperatorForm> findOperator(std::string_view name, bool involvesTensors);
 
 /// Lowers one call. After a `Refusal`, the stages and all tensors are as they were.
-Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments);
+Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument> arguments,
+                ResultUses resultUses = {});
 
 }  // namespace fusewire

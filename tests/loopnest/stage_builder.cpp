@@ -47,14 +47,14 @@ Stmt plainLoops(const Stage& stage, const Piece& piece) {
     nest.loops.push_back(loopOver(piece.variables[dim], {}));
     indices.push_back(piece.start[dim] + piece.variables[dim]);
   }
-  if (stage.reduction) {
-    const Expr sum = stage.reduction->combine(load(stage.buffer, indices), piece.value);
+  if (stage.is<Reduce>()) {
+    const Expr sum = stage.reduction()->combine(load(stage.buffer, indices), piece.value);
     Stmt terms = Store{stage.buffer, indices, sum};
-    for (const Expr& variable : stage.reduced) {
+    for (const Expr& variable : stage.reduced()) {
       terms = loopOver(variable, terms);
     }
-    nest.body = Block{{Store{stage.buffer, indices, stage.reduction->identity()}, terms}};
-  } else if (stage.isCheck) {
+    nest.body = Block{{Store{stage.buffer, indices, stage.reduction()->identity()}, terms}};
+  } else if (stage.is<Assertion>()) {
     nest.body = Check{piece.value};
   } else {
     nest.body = Store{stage.buffer, indices, piece.value};
@@ -238,8 +238,7 @@ Tensor StageBuilder::reduce(Reducer reducer, const Tensor& terms, const std::vec
     }
     return reduction.term();
   });
-  stages.back().reduction = reduction;
-  stages.back().reduced = reduced;
+  stages.back().kind = Reduce{reduction, reduced};
   return result;
 }
 
@@ -250,7 +249,7 @@ Tensor StageBuilder::zip(const Tensor& a, const Tensor& b,
 
 void StageBuilder::check(const Exprs& sizes, const Formula& condition) {
   compute(sizes, condition);
-  stages.back().isCheck = true;
+  stages.back().kind = Assertion();
 }
 
 void StageBuilder::misalign(const Tensor& tensor, const Expr& bytes) {

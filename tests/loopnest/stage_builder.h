@@ -45,8 +45,6 @@ using SymbolValues = std::map<std::string, int64_t>;
 
 class StageBuilder {
  public:
-  using Formula = std::function<Expr(const Exprs& indices)>;
-
   /// A symbolic size, which is at least 2, with its value while scheduling.
   Expr size(const std::string& name, int64_t value);
 

@@ -79,6 +79,12 @@ class FxImporter {
   }
 
   Module finish(const json& graph) && {
+    for (const ValueId id : idsOf(graph.value("any_layout", json::array()))) {
+      builder_.program().allowAnyLayout(id);
+    }
+    for (const ValueId id : idsOf(graph.value("any_width", json::array()))) {
+      builder_.program().allowAnyWidth(id);
+    }
     Module module = builder_.finish(idsOf(graph.at("outputs")));
     module.fallback = makeDispatcherFallback(module.program);
     module.sourcesOf = [texts = graph.at("sources").get<std::vector<std::string>>(),

@@ -25,8 +25,9 @@ at::Tensor borrow(const ArrayView& view, Device device) {
   return tensorOn(std::move(storage), view.dtype, sizes, strides);
 }
 
-at::Tensor convolve(const ConvParams& conv, const std::optional<CudnnSwitches>& cudnn,
-                    const at::Tensor& source, const at::Tensor& weights, const at::Tensor& bias) {
+at::Tensor convolve(const ConvParams& conv, const at::Tensor& source, const at::Tensor& weights,
+                    const at::Tensor& bias) {
+  const std::optional<CudnnSwitches>& cudnn = conv.cudnn;
   if (!cudnn) {
     return at::convolution(source, weights, bias, conv.stride, conv.padding, conv.dilation,
                            conv.isTransposed, conv.outputPadding, conv.groups);
@@ -47,25 +48,42 @@ at::Tensor convolutionGradient(const ConvParams& conv, const at::Tensor& first,
   return isOfSource ? std::get<0>(gradients) : std::get<1>(gradients);
 }
 
-at::Tensor multiplyInto(at::Tensor result, const at::Tensor& source, const at::Tensor& weights,
-                        const at::Tensor& bias) {
-  return bias.defined() ? at::addmm_out(result, bias, source, weights)
-                        : at::matmul_out(result, source, weights);
-}
+/// Runs one kind of `ExternOp::operation`.
+struct OperationRunner {
+  Device device;
+  std::span<const ArrayView> operands;
+  const Scalar* scalars;
+  const ArrayView* result;
 
-/// A product or a convolution. Only a product uses `wanted`.
-at::Tensor combine(const ExternOp& externOp, const at::Tensor& source,
-                   std::span<const ArrayView> operands, const ArrayView& wanted) {
-  const Device device = fromTorch(source.device());
-  const at::Tensor weights = borrow(operands[ExternOp::kWeights], device);
-  if (externOp.conv && externOp.conv->pass != Pass::Forward) {
-    return convolutionGradient(*externOp.conv, source, weights, borrow(operands.back(), device));
+  /// Undefined if there is none.
+  at::Tensor operand(size_t position) const {
+    return position < operands.size() ? borrow(operands[position], device) : at::Tensor();
   }
-  const at::Tensor bias =
-      externOp.hasBias ? borrow(operands[ExternOp::kBias], device) : at::Tensor();
-  return externOp.conv ? convolve(*externOp.conv, externOp.cudnn, source, weights, bias)
-                       : multiplyInto(borrow(wanted, device), source, weights, bias);
-}
+
+  at::Tensor operator()(Matmul /*matmul*/) const {
+    at::Tensor target = borrow(*result, device);
+    const at::Tensor bias = operand(ExternOp::kBias);
+    return bias.defined() ? at::addmm_out(target, bias, operand(0), operand(1))
+                          : at::matmul_out(target, operand(0), operand(1));
+  }
+
+  at::Tensor operator()(const ConvParams& conv) const {
+    const auto run = conv.pass == Pass::Forward ? convolve : convolutionGradient;
+    return run(conv, operand(0), operand(1), operand(2));
+  }
+
+  at::Tensor operator()(FlashAttention attention) const {
+    const at::Tensor mask = operand(Attention::kMask);
+    return std::get<0>(at::_scaled_dot_product_flash_attention_for_cpu(
+        operand(Attention::kQuery), operand(Attention::kKey), operand(Attention::kValue),
+        /*dropout_p=*/0, attention.isCausal, mask.defined() ? std::optional(mask) : std::nullopt,
+        scalars[0].toDouble(DType::Float64)));
+  }
+
+  at::Tensor operator()(RngCall call) const {
+    return runRngCall(call, scalars, operand(0), borrow(*result, device));
+  }
+};
 
 bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
   for (size_t dim = 0; dim < wanted.sizes.size(); ++dim) {
@@ -86,10 +104,8 @@ c10::Storage runAten(const ExternOp& externOp, Device device, std::span<const Ar
   // Lowering has done what autocast does, and no operand needs a gradient.
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-  const at::Tensor first = operands.empty() ? at::Tensor() : borrow(operands.front(), device);
-  const at::Tensor result = externOp.rng
-                                ? runRngCall(*externOp.rng, scalars, first, borrow(wanted, device))
-                                : combine(externOp, first, operands, wanted);
+  const at::Tensor result =
+      std::visit(OperationRunner{device, operands, scalars, &wanted}, externOp.operation);
   if (!externOp.allocatesResult()) {
     return {};
   }

@@ -149,8 +149,9 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
   const ExternOp& externOp = *call.externOp;
   const size_t rank = call.result.sizes.size();
   const size_t channelDim = externOp.channelDim(rank);
-  if (externOp.conv && externOp.conv->pass != Pass::Forward) {
-    describeGradient(call, *externOp.conv);
+  const ConvParams* conv = externOp.conv();
+  if (conv != nullptr && conv->pass != Pass::Forward) {
+    describeGradient(call, *conv);
     return;
   }
   auto operand = call.operands.begin();
@@ -162,17 +163,17 @@ Descriptors::Descriptors(const OneDnnCall& call, int64_t images) {
 
   const auto batchLayout = [&](ArrayView view) {
     Dims sizes(view.sizes.begin(), view.sizes.end());
-    sizes.front() = externOp.conv ? images : sizes.front();
+    sizes.front() = conv != nullptr ? images : sizes.front();
     view.sizes = sizes;
     return layoutOf(view, channelDim);
   };
 
   add(DNNL_ARG_SRC, batchLayout(*operand));
-  add(DNNL_ARG_WEIGHTS, externOp.conv ? convolutionWeights(*operand, *externOp.conv)
-                                      : layoutOf(*operand, channelDim));
+  add(DNNL_ARG_WEIGHTS,
+      conv != nullptr ? convolutionWeights(*operand, *conv) : layoutOf(*operand, channelDim));
   if (externOp.hasBias) {
     add(DNNL_ARG_BIAS,
-        externOp.conv ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
+        conv != nullptr ? layoutOf(*operand, 0) : perChannelLayout(*operand, rank, channelDim));
   }
   const int firstPostOp = call.accumulates ? 1 : 0;
   for (int position = 0; position < std::ssize(externOp.postOps); ++position) {
@@ -205,12 +206,12 @@ dnnl::primitive_desc findKernel(const OneDnnCall& call, const std::vector<Desc>&
   const Desc bias = externOp.hasBias ? layouts[ExternOp::kBias] : Desc();
   const Desc& result = layouts.back();
   const dnnl::primitive_attr attributes = attributesOf(call, layouts);
-  if (!externOp.conv) {
+  if (externOp.isMatmul()) {
     return dnnl::matmul::primitive_desc(cpuEngine(), source, weights, bias, result, attributes,
                                         kMayBeEmpty);
   }
 
-  const ConvParams& conv = *externOp.conv;
+  const ConvParams& conv = *externOp.conv();
   if (conv.pass != Pass::Forward) {
     return findGradientKernel(conv, layouts, attributes);
   }

@@ -12,19 +12,17 @@
 namespace fusewire {
 namespace {
 
-/// Of a thread's share of an epilogue: about 10 microseconds.
-constexpr int64_t kGrainElements = 1 << 15;
-/// The same for its share of a batch.
+/// Of a thread's share of a batch: about 10 microseconds.
 constexpr int64_t kGrainProducts = 1 << 18;
 
 // Up to these, eager computes dot products, and only others can keep within the error bound.
 constexpr int64_t kMaxRowsOfEagersDots = 3;
-constexpr int64_t kMaxColumnsOfEagersDots = 11;
+constexpr int64_t kMaxColumnsOfEagersDots = Matmul::kFewColumns;
 /// A shorter sum is accurate enough in any order.
 constexpr int64_t kMinDotDepth = 48;
 
 // Where dot products measured faster than a product that packs its weights as it goes.
-constexpr int64_t kMaxDotRowsWithAvx2 = 16;
+constexpr int64_t kMaxDotRowsWithAvx2 = Matmul::kFewRows;
 constexpr int64_t kMaxDotRowsWithAvx512 = 4;
 constexpr int64_t kMinDepthOfFastDots = 128;
 
@@ -33,16 +31,15 @@ constexpr int64_t kMaxRowsOfUnpackedGemm = 8;
 /// With fewer for each matrix of a batch, calling `sgemm` takes longer than the arithmetic.
 constexpr int64_t kMinProductsInBatch = 1 << 13;
 
+static_assert(kDotLanes == Matmul::kLanes);
+
 int64_t batchSize(const ArrayView& view) {
   return std::reduce(view.sizes.begin(), view.sizes.end() - 2, int64_t{1}, std::multiplies());
 }
 
-/// The matrix of `view` that goes with the result's at `position`. A vector stands for all rows.
+/// The matrix of `view` that goes with the result's at `position`.
 Matrix matrixOf(const ArrayView& view, const ArrayView& result, int64_t position = 0) {
   char* data = static_cast<char*>(view.data);
-  if (view.sizes.size() == 1) {
-    return {data, view.dtype, 1, view.sizes[0], 0, 1};
-  }
   const size_t rowDim = view.sizes.size() - 2;
   for (size_t dim = rowDim; dim-- > 0; position /= result.sizes[dim]) {
     const int64_t index = view.sizes[dim] == 1 ? 0 : position % result.sizes[dim];
@@ -129,49 +126,6 @@ dnnl_status_t multiplyBySgemm(const Matrix& source, const Matrix& weights, const
   return status;
 }
 
-void combine(PostOp op, float* values, const float* operand, int64_t count) {
-  if (op == PostOp::Add) {
-    std::transform(values, values + count, operand, values, std::plus());
-  } else {
-    std::transform(values, values + count, operand, values, std::multiplies());
-  }
-}
-
-void activate(PostOp op, float* values, int64_t count) {
-  if (op == PostOp::Relu) {
-    std::transform(values, values + count, values, [](float x) { return std::max(x, 0.0F); });
-  } else {
-    std::transform(values, values + count, values,
-                   [](float x) { return x * std::min(std::max(x + 3, 0.0F), 6.0F) / 6; });
-  }
-}
-
-/// The bias and the post-ops, for the result's matrix at `position`.
-struct Epilogue {
-  const OneDnnCall* call = nullptr;
-  int64_t position = 0;
-};
-
-void finishRows(void* context, int64_t begin, int64_t end) {
-  const auto [call, position] = *static_cast<const Epilogue*>(context);
-  const Matrix result = matrixOf(call->result, call->result, position);
-  for (int64_t row = begin; row < end; ++row) {
-    float* const values = result.at(row, 0);
-    auto operand = call->operands.begin() + ExternOp::kBias;
-    if (call->externOp->hasBias) {
-      combine(PostOp::Add, values, static_cast<const float*>(operand++->data), result.columns);
-    }
-    for (const PostOp op : call->externOp->postOps) {
-      if (takesOperand(op)) {
-        combine(op, values, matrixOf(*operand++, call->result, position).at(row, 0),
-                result.columns);
-      } else {
-        activate(op, values, result.columns);
-      }
-    }
-  }
-}
-
 struct Batch {
   const OneDnnCall* call = nullptr;
   bool usesDots = false;
@@ -192,18 +146,15 @@ void multiplyMatrices(void* context, int64_t begin, int64_t end) {
                status != dnnl_success) {
       batch.status = status;
     }
-    if (call.externOp->hasBias || !call.externOp->postOps.empty()) {
-      Epilogue epilogue{&call, position};
-      call.parallelFor(result.rows, kGrainElements / result.columns + 1, finishRows, &epilogue);
-    }
   }
 }
 
 }  // namespace
 
 bool tryGemm(const OneDnnCall& call) {
-  if (call.externOp->conv || call.result.dtype != DType::Float32 ||
-      !denseRowsOf(matrixOf(call.result, call.result))) {
+  const ExternOp& externOp = *call.externOp;
+  if (!externOp.isMatmul() || externOp.hasBias || !externOp.postOps.empty() ||
+      call.result.dtype != DType::Float32 || !denseRowsOf(matrixOf(call.result, call.result))) {
     return false;
   }
   const Matrix source = matrixOf(call.operands[ExternOp::kSource], call.result);

@@ -12,8 +12,8 @@ using Desc = dnnl::memory::desc;
 using Format = dnnl::memory::format_tag;
 
 Pass passOf(const OneDnnCall& call) {
-  const std::optional<ConvParams>& conv = call.externOp->conv;
-  return conv ? conv->pass : Pass::Forward;
+  const ConvParams* conv = call.externOp->conv();
+  return conv != nullptr ? conv->pass : Pass::Forward;
 }
 
 /// Where the weights or their gradient are among a call's layouts.
@@ -37,7 +37,7 @@ Format preferredFormat(const OneDnnCall& call) {
       cpuHas(dnnl::cpu_isa::avx512_core) || passOf(call) != Pass::Forward) {
     return Format::any;
   }
-  if (const std::optional<ConvParams>& conv = call.externOp->conv) {
+  if (const ConvParams* conv = call.externOp->conv()) {
     const bool readsImage = sizes.size() == 4 && sizes[1] <= kColours;
     return readsImage && conv->groups == 1 && !conv->isTransposed ? Format::Ohwi8o : Format::any;
   }
@@ -79,7 +79,7 @@ dnnl::primitive_desc keepFormat(const OneDnnCall& call, const std::vector<Desc>&
 
 int64_t imagesPerRun(const OneDnnCall& call) {
   const int64_t batch = call.result.sizes.front();
-  if (!call.externOp->conv || call.packedCopies == nullptr || batch == 1 ||
+  if (call.externOp->isMatmul() || call.packedCopies == nullptr || batch == 1 ||
       passOf(call) != Pass::Forward) {
     return batch;
   }
@@ -105,7 +105,7 @@ dnnl::primitive_desc chooseKernel(const OneDnnCall& call, std::vector<Desc> layo
     return keepFormat(call, layouts, best);
   }
   // A product packs and widens its weights piece by piece, which is faster than all at once.
-  if (!call.externOp->conv) {
+  if (call.externOp->isMatmul()) {
     if (dnnl::primitive_desc plain = findKernel(call, layouts); isFast(plain)) {
       return plain;
     }

@@ -14,7 +14,7 @@ namespace {
 /// A product in half precision rounds its result by far more than a long run errs.
 bool needsSeveralRuns(const OneDnnCall& call) {
   const int64_t depth = call.operands[ExternOp::kSource].sizes.back();
-  return !call.externOp->conv && call.operands[ExternOp::kWeights].dtype == DType::Float32 &&
+  return call.externOp->isMatmul() && call.operands[ExternOp::kWeights].dtype == DType::Float32 &&
          termsPerRun(depth) < depth;
 }
 

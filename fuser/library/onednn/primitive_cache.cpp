@@ -19,7 +19,7 @@ size_t estimatedBytes(const OneDnnCall& call) {
   constexpr size_t kConvolutionBytes = size_t{128} << 10;
   // A convolution has code for each way in which its taps can overlap the end of a row.
   constexpr size_t kBytesPerTap = size_t{20} << 10;
-  const std::optional<ConvParams>& conv = call.externOp->conv;
+  const ConvParams* conv = call.externOp->conv();
   if (!conv) {
     return kProductBytes;
   }
@@ -43,7 +43,7 @@ class Key {
     for (const ArrayView& operand : call.operands) {
       add(operand);
     }
-    if (const std::optional<ConvParams>& conv = externOp.conv) {
+    if (const ConvParams* conv = externOp.conv()) {
       numbers_.push_back(conv->isTransposed ? -conv->groups : conv->groups);
       numbers_.push_back(conv->parts);
       numbers_.push_back(static_cast<int64_t>(conv->pass));

@@ -36,7 +36,7 @@ void SequentialExecutor::call(const BoundCall& bound) {
   failIfInjected(Fault::Library);
   (externOp.library == Library::OneDnn ? counters.oneDnnCalls : counters.atenCalls).add();
   c10::Storage allocated = externKernelFor(externOp.library).run(bound);
-  hasCalledRng_ = hasCalledRng_ || externOp.rng.has_value();
+  hasCalledRng_ = hasCalledRng_ || externOp.rng() != nullptr;
   if (externOp.allocatesResult()) {
     const MemoryId memory = bound.planned->result.memory;
     const PlannedLayout& whole = plan_->allocations[memory - plan_->inputTensorCount].layout;

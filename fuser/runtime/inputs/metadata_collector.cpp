@@ -92,7 +92,6 @@ std::optional<GlobalState> currentGlobalState() {
   globalState.usesCudnn = at::globalContext().userEnabledCuDNN();
   globalState.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
   globalState.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
-  globalState.cpuHasBFloat16 = kOneDnn.hasBFloat16;
   globalState.isDeterministic = at::globalContext().deterministicAlgorithms();
   return globalState;
 }

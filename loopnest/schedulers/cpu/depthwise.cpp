@@ -1,7 +1,9 @@
 #include "loopnest/schedulers/cpu/depthwise.h"
 
+#include <algorithm>
 #include <map>
 
+#include "loopnest/analysis/cost.h"
 #include "loopnest/analysis/nest.h"
 #include "loopnest/schedulers/common/canonical_nest.h"
 #include "loopnest/transforms/inline.h"
@@ -10,10 +12,12 @@
 namespace fusewire {
 namespace {
 
-/// With a row of seven weights and an input, the sums then fill AVX2's sixteen registers.
+/// A wider block has more of its pixels at the ends of short rows.
 constexpr int64_t kMaxBlockWidth = 8;
 /// Along a row. They are unrolled.
 constexpr int64_t kMaxTaps = 15;
+/// Of a prologue, which is computed again for each row of taps. It allows a clamp.
+constexpr int64_t kMaxPrologueCost = 6;
 /// The least multiplications for a thread: about 3 microseconds.
 constexpr int64_t kGrainProducts = 1 << 16;
 
@@ -26,11 +30,42 @@ int lanesFor(const Target& target) {
   return target.vectorBytes / byteSize(kSumType);
 }
 
-Expr elementOf(const StridedView& view, const Exprs& indices,
-               const Expr& predicate = boolConstant(true)) {
-  const Buffer flat = Buffer::flat(view.buffer.name, view.buffer.dtype);
-  return cast(kSumType, load(flat, {view.offset + linearIndex(indices, view.strides)}, predicate));
+/// Where each load of `operand` reads. Nothing unless all have linear addresses.
+std::optional<std::unordered_map<Expr, StridedView>> viewsOf(const OperandExpr& operand) {
+  std::unordered_map<Expr, StridedView> views;
+  for (const Expr& node : postOrder(operand.value)) {
+    if (node.op() == Op::Load) {
+      const std::optional<StridedView> view = viewOf({operand.sizes, operand.strides, node});
+      if (!view) {
+        return std::nullopt;
+      }
+      views.emplace(node, *view);
+    }
+  }
+  return views;
 }
+
+/// An operand that the kernel takes, at indices that may lie in the padding.
+class PaddedOperand {
+ public:
+  explicit PaddedOperand(const OperandExpr& operand)
+      : value_(operand.value), views_(viewsOf(operand).value()) {}
+
+  /// 0 unless it `exists`.
+  Expr at(const Exprs& indices, const Expr& exists = boolConstant(true)) const {
+    ExprMap loads;
+    for (const auto& [node, view] : views_) {
+      const Buffer flat = Buffer::flat(view.buffer.name, view.buffer.dtype);
+      loads.emplace(node, load(flat, {view.offset + linearIndex(indices, view.strides)}, exists));
+    }
+    const Expr element = cast(kSumType, substitute(value_, std::move(loads)));
+    return value_.op() == Op::Load ? element : select(exists, element, 0);
+  }
+
+ private:
+  Expr value_;
+  std::unordered_map<Expr, StridedView> views_;
+};
 
 /// `body(i)` for `i` below `extent`, with no loop where that is once or never.
 Stmt repeat(const std::string& name, const Expr& extent,
@@ -44,19 +79,18 @@ Stmt repeat(const std::string& name, const Expr& extent,
 
 class DepthwiseScheduler {
  public:
-  DepthwiseScheduler(const Stage& stage, const LibraryCall& call, const ConvParams& conv,
-                     const Target& target)
-      : stage_(&stage),
-        call_(&call),
-        conv_(&conv),
+  DepthwiseScheduler(const Anchor& anchor, const Target& target)
+      : anchor_(&anchor),
+        conv_(std::get<Contraction>(anchor.stage->kind).conv()),
+        operands_(anchor.operands.begin(), anchor.operands.end()),
         lanes_(lanesFor(target)),
         lane_(loopVariable("lane", indexConstant(lanes_))),
-        width_(blockWidth(call.result.sizes[kWidth])),
-        sums_(Buffer::flat(stage.buffer.name + "_sums", kSumType)),
-        finished_(Buffer::flat(stage.buffer.name + "_finished", kSumType)) {}
+        width_(blockWidth(anchor.stage->sizes[kWidth], target)),
+        sums_(Buffer::flat(anchor.stored().buffer.name + "_sums", kSumType)),
+        finished_(Buffer::flat(anchor.stored().buffer.name + "_finished", kSumType)) {}
 
   Stmt schedule() const {
-    const Exprs& sizes = call_->result.sizes;
+    const Exprs& sizes = anchor_->stage->sizes;
     const Exprs extents = {sizes[0], sizes[kHeight]};
     const Expr task = loopVariable("row", product(extents));
     const Exprs position = splitIndex(task, extents);
@@ -79,14 +113,15 @@ class DepthwiseScheduler {
     bool isInterior = false;
   };
 
-  /// As even as can be, so that a row of 14 is two blocks of 7.
-  static int64_t blockWidth(const Expr& columns) {
-    const Expr even = ceilDiv(columns, ceilDiv(columns, kMaxBlockWidth));
-    return even.integer().value_or(kMaxBlockWidth);
+  /// As even as can be, so that a row of 14 is two blocks of 7. The sums leave half the registers
+  /// to a row of weights and an input.
+  static int64_t blockWidth(const Expr& columns, const Target& target) {
+    const int64_t widest = std::min<int64_t>(target.vectorRegisters / 2, kMaxBlockWidth);
+    return ceilDiv(columns, ceilDiv(columns, widest)).integer().value_or(widest);
   }
 
-  const StridedView& source() const { return call_->operands[ExternOp::kSource]; }
-  const StridedView& weights() const { return call_->operands[ExternOp::kWeights]; }
+  const OperandExpr& source() const { return anchor_->operands[ExternOp::kSource]; }
+  const OperandExpr& weights() const { return anchor_->operands[ExternOp::kWeights]; }
   int64_t taps() const { return weights().sizes[kWidth].integer().value_or(0); }
   Expr slot(const Expr& position) const { return position * lanes_ + lane_; }
 
@@ -101,7 +136,7 @@ class DepthwiseScheduler {
     const int64_t step = width_ * conv_->stride[1];
     const int64_t reach = step - conv_->stride[1] + (taps() - 1) * conv_->dilation[1];
     const int64_t padding = conv_->padding[1];
-    const Expr count = ceilDiv(call_->result.sizes[kWidth], width_);
+    const Expr count = ceilDiv(anchor_->stage->sizes[kWidth], width_);
     const Expr interiorBegin = minOf(count, (padding + step - 1) / step);
     const Expr interiorEnd =
         maxOf(interiorBegin, ceilDiv(source().sizes[kWidth] + padding - reach, step));
@@ -117,7 +152,7 @@ class DepthwiseScheduler {
 
   /// The last vector overlaps the one before it, where it would be partial.
   Stmt computeAllChannels(BlockStart block) const {
-    const Expr& channels = call_->result.sizes[kChannels];
+    const Expr& channels = anchor_->stage->sizes[kChannels];
     return repeat("vector", ceilDiv(channels, lanes_), [&](const Expr& position) {
       block.channel = minOf(position * lanes_, channels - lanes_);
       return Block{{startSums(block), addTaps(block), storeSums(block)}};
@@ -125,8 +160,8 @@ class DepthwiseScheduler {
   }
 
   Stmt startSums(const BlockStart& block) const {
-    const Expr start = call_->externOp.hasBias
-                           ? elementOf(call_->operands[ExternOp::kBias], {block.channel + lane_})
+    const Expr start = operands_.size() > ExternOp::kBias
+                           ? operands_[ExternOp::kBias].at({block.channel + lane_})
                            : constant(kSumType, 0);
     Stmts statements;
     for (int64_t position = 0; position < width_; ++position) {
@@ -160,9 +195,10 @@ class DepthwiseScheduler {
       const Expr exists = block.isInterior ? boolConstant(true)
                                            : ge(column, 0) & lt(column, source().sizes[kWidth]);
       if (!exists.is(0)) {
-        const Expr input = elementOf(source(), {block.image, channel, row, column}, exists);
+        const Expr input =
+            operands_[ExternOp::kSource].at({block.image, channel, row, column}, exists);
         const Expr weight =
-            elementOf(weights(), {channel, zero, tapRow, indexConstant(use.second)});
+            operands_[ExternOp::kWeights].at({channel, zero, tapRow, indexConstant(use.second)});
         const Exprs sum = {slot(indexConstant(use.first))};
         statements.emplace_back(
             Store{sums_, sum, apply(Op::Fma, {input, weight, load(sums_, sum)})});
@@ -181,27 +217,27 @@ class DepthwiseScheduler {
     const Expr position = loopVariable("column", indexConstant(width_));
     const Exprs indices = {block.image, block.channel + lane_, block.row, block.column + position};
     const Expr value = epilogueAt(indices, load(finished_, {slot(position)}));
-    For columns = loopOver(position, inVectors({Store{stage_->buffer, indices, value}}));
+    For columns = loopOver(position, inVectors({Store{anchor_->stored().buffer, indices, value}}));
     if (!block.isInterior) {
-      columns.extent = minOf(call_->result.sizes[kWidth] - block.column, width_);
+      columns.extent = minOf(anchor_->stage->sizes[kWidth] - block.column, width_);
     }
     return Block{{inVectors(copies), columns}};
   }
 
   Expr epilogueAt(const Exprs& indices, const Expr& sum) const {
-    const Buffer& result = call_->result.buffer;
-    if (stage_->pieces.empty()) {
-      return cast(result.dtype, sum);
+    Expr value = cast(anchor_->stage->buffer.dtype, sum);
+    for (const EpilogueStep& step : anchor_->epilogue) {
+      Rewriter withValue([&](const Expr& node) {
+        return node->buffer.name == step.previous->buffer.name ? value : node;
+      });
+      value = withValue(valueAt(step.stage->pieces.front(), indices));
     }
-    Rewriter toSum([&](const Expr& node) {
-      return node->buffer.name == result.name ? cast(result.dtype, sum) : node;
-    });
-    return toSum(valueAt(stage_->pieces.front(), indices));
+    return value;
   }
 
-  const Stage* stage_;
-  const LibraryCall* call_;
+  const Anchor* anchor_;
   const ConvParams* conv_;
+  std::vector<PaddedOperand> operands_;
   int lanes_;
   Expr lane_;
   int64_t width_;
@@ -211,18 +247,51 @@ class DepthwiseScheduler {
 
 }  // namespace
 
-bool suitsDepthwiseKernel(const LibraryCall& call, const Target& target) {
-  const std::optional<ConvParams>& conv = call.externOp.conv;
-  const Exprs& kernel = call.operands[ExternOp::kWeights].sizes;
-  return !target.isGpu && conv && conv->pass == Pass::Forward && !conv->isTransposed &&
-         kernel.size() == kWidth + 1 && kernel[0].is(conv->groups) && kernel[1].is(1) &&
-         conv->groups >= lanesFor(target) &&
-         kernel[kWidth].integer().value_or(kMaxTaps + 1) <= kMaxTaps;
+const char* whyNotDepthwise(const ConvParams& conv, const Exprs& weights, const Target& target) {
+  if (target.isGpu) {
+    return "it is for a GPU";
+  }
+  if (conv.pass != Pass::Forward || conv.isTransposed || weights.size() != kWidth + 1) {
+    return "it is no plain convolution in two dimensions";
+  }
+  if (!weights[0].is(conv.groups) || !weights[1].is(1)) {
+    return "a group has several channels";
+  }
+  if (conv.groups < lanesFor(target)) {
+    return "its channels do not fill a vector";
+  }
+  const bool isUnrolled = weights[kWidth].integer().value_or(kMaxTaps + 1) <= kMaxTaps;
+  return isUnrolled ? nullptr : "its rows of taps are long or symbolic";
 }
 
-ScheduledCluster scheduleDepthwise(const Stage& stage, const Target& target) {
-  const LibraryCall& call = stage.call.value();
-  const Stmt body = DepthwiseScheduler(stage, call, call.externOp.conv.value(), target).schedule();
+bool depthwiseTakes(size_t position, const OperandExpr& operand) {
+  if (const std::optional<StridedView> view = viewOf(operand)) {
+    return view->strides == operand.strides;
+  }
+  const auto isLoad = [](const Expr& node) { return node.op() == Op::Load; };
+  const auto views = viewsOf(operand);
+  const Exprs arithmetic = postOrder(operand.value, isLoad);
+  const auto isVariable = [](const Expr& node) { return node.op() == Op::Variable; };
+  const auto hasDenseChannels = [](const auto& entry) {
+    const Expr& stride = entry.second.strides[kChannels];
+    return stride.is(0) || stride.is(1);
+  };
+  return position == ExternOp::kSource && views && std::ranges::all_of(*views, hasDenseChannels) &&
+         std::ranges::none_of(arithmetic, isVariable) &&
+         costOf(postOrder(operand.value)) <= kMaxPrologueCost;
+}
+
+bool depthwiseTakesEpilogue(const Anchor& anchor) {
+  // A transposed reader may have the same addresses, but not the same indices.
+  return std::ranges::all_of(anchor.epilogue, [&](const EpilogueStep& step) {
+    const Exprs element = indicesOf(step.stage->pieces.front().variables);
+    return step.stage->sizes == anchor.stage->sizes &&
+           std::ranges::equal(step.previous->loadIndices(), element);
+  });
+}
+
+ScheduledCluster scheduleDepthwise(const Anchor& anchor, const Target& target) {
+  const Stmt body = DepthwiseScheduler(anchor, target).schedule();
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
 }
 

@@ -8,21 +8,27 @@
 //       for each block of the row:
 //         for each vector of channels:
 //           for each row of taps that is not padding:
-//             sums[u] += input[u * stride + tap] * weight[tap]     unrolled over u and tap
+//             sums[u] += prologue(input[u * stride + tap]) * weight[tap]   unrolled over u and tap
 //           for each u:
 //             result[u] = epilogue(sums[u])
 //
 // Only the blocks at the ends of a row test for padding.
 
+#include "loopnest/analysis/anchor.h"
 #include "loopnest/schedulers/common/scheduled_cluster.h"
 #include "loopnest/target.h"
 
 namespace fusewire {
 
-/// Whether `scheduleDepthwise` takes `call`, and is faster than oneDNN.
-bool suitsDepthwiseKernel(const LibraryCall& call, const Target& target);
+/// Null if the kernel takes a convolution with weights of these sizes, and is faster than oneDNN.
+const char* whyNotDepthwise(const ConvParams& conv, const Exprs& weights, const Target& target);
 
-/// For a stage whose call is `Library::Generated`. Its weights have the channels innermost.
-ScheduledCluster scheduleDepthwise(const Stage& stage, const Target& target);
+/// Whether the kernel can compute `operand` where it needs the one at `position`. The weights have
+/// their channels innermost.
+bool depthwiseTakes(size_t position, const OperandExpr& operand);
+
+bool depthwiseTakesEpilogue(const Anchor& anchor);
+
+ScheduledCluster scheduleDepthwise(const Anchor& anchor, const Target& target);
 
 }  // namespace fusewire

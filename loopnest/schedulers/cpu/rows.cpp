@@ -17,8 +17,8 @@
 namespace fusewire {
 namespace {
 
-/// Of a thread's stack, and so that the rows and their caches fit in the second-level cache.
-constexpr int64_t kMaxCacheBytes = 256 << 10;
+/// What a thread's stack can spare for the rows' caches.
+constexpr int64_t kMaxStackBytes = 256 << 10;
 /// A sum of two loads is worth keeping, and one converted load is not.
 constexpr int64_t kMinCachedCost = 3;
 
@@ -32,6 +32,11 @@ constexpr int64_t kWideStrip = 1024;
 constexpr int64_t kNarrowStrip = 64;
 constexpr int64_t kCachedStripElements = 1 << 14;
 constexpr int64_t kEnoughStrips = 8;
+
+/// The rows and their caches then fit in the second-level cache together.
+int64_t maxCacheBytes(const Target& target) {
+  return std::min(kMaxStackBytes, target.secondLevelCacheBytes / 2);
+}
 
 std::vector<Scratch> withElements(const std::vector<Buffer>& buffers, int64_t elements) {
   std::vector<Scratch> scratch;
@@ -66,8 +71,8 @@ class InnerScheduler {
       : nest_(&nest), options_(&options), length_(longestRow(nest, options)) {}
 
   Stmt scheduleRow() {
-    const RowPasses row =
-        splitIntoPasses(*nest_, {kMaxCacheBytes / length_, kMinCachedCost}, options_->name);
+    const RowPasses row = splitIntoPasses(
+        *nest_, {maxCacheBytes(options_->target) / length_, kMinCachedCost}, options_->name);
     const ExprMap slots = {{row.rowSlot, indexConstant(0)},
                            {row.elementSlot, positionInRow(*nest_)}};
     Block steps;
@@ -199,8 +204,8 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
   const int64_t width = chooseStripWidth(nest, assume);
   const int64_t length = longestRow(nest, options);
   const auto [strips, withinStrip] = splitHeader(nest.rows.back(), indexConstant(width));
-  const RowPasses row =
-      splitIntoPasses(nest, {kMaxCacheBytes / width / length, kMinCachedCost}, options.name);
+  const RowPasses row = splitIntoPasses(
+      nest, {maxCacheBytes(options.target) / width / length, kMinCachedCost}, options.name);
   const Expr& slot = withinStrip.variable;
   Rewriter toStrips(ExprMap{{nest.rows.back().variable, strips.variable * width + slot},
                             {row.rowSlot, slot},

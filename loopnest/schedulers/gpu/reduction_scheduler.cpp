@@ -15,8 +15,6 @@ namespace fusewire {
 namespace {
 
 constexpr int64_t kThreads = 256;
-/// The most that a kernel may declare, on any GPU.
-constexpr int64_t kMaxSharedBytes = 48 << 10;
 
 /// Of a row that is held in registers, a thread takes at least this many, and up to twice as many.
 constexpr int64_t kElementsPerThread = 8;
@@ -45,11 +43,6 @@ constexpr int64_t kLoopTurns = 4;
 
 /// The rows that a thread takes if they all load the same elements.
 constexpr int kRowsSharingLoads = 4;
-
-/// Rows enough to give each multiprocessor of a large GPU a few blocks.
-constexpr int64_t kManyBlocks = 512;
-/// And threads enough to fill it twice.
-constexpr int64_t kManyThreads = 1 << 19;
 
 /// The fewest neighbouring threads that make good use of a cache line.
 constexpr int64_t kMinRowThreads = 8;
@@ -123,12 +116,12 @@ bool rowsShareLoads(const ReductionNest& nest) {
 }
 
 /// In an outer reduction, each lane of each thread may pass all its results through shared memory.
-int mostLanesAcrossRows(const ReductionNest& nest) {
+int mostLanesAcrossRows(const ReductionNest& nest, const Target& target) {
   int64_t bytesPerLane = 0;
   for (const RowReduction& rowReduction : nest.reductions) {
     bytesPerLane += kThreads * byteSize(rowReduction.result.dtype());
   }
-  return static_cast<int>(powerOfTwoUpTo(kMaxSharedBytes / bytesPerLane));
+  return static_cast<int>(powerOfTwoUpTo(target.sharedBytesPerBlock / bytesPerLane));
 }
 
 }  // namespace
@@ -137,7 +130,7 @@ ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const Reducti
                                                                    bool isOuter) const {
   const bool rereads = countPasses(nest) > 1;
   if (!isOuter) {
-    const bool canLoop = !rereads && iterationsOf(nest.rows)->bounds.min >= kManyBlocks;
+    const bool canLoop = !rereads && iterationsOf(nest.rows)->bounds.min >= target_.manyBlocks();
     const int64_t longestHeld = rereads && !nest.perElement.empty() ? kLongestHeldRow : kLongRow;
     return {canLoop ? kLongestLoopedRow : longestHeld, kChunkElements};
   }
@@ -146,7 +139,7 @@ ReductionScheduler::Chunking GpuReductionScheduler::chooseChunking(const Reducti
   const int64_t chunk = kThreads / across * (rereads ? kElementsPerThread : kMaxHeldPerThread);
   const int64_t columnThreads = kThreads / std::min(across, kMinRowThreads);
   const bool hasManyRows =
-      assume().estimate(iterationsOf(nest.rows)) * columnThreads >= kManyThreads;
+      assume().estimate(iterationsOf(nest.rows)) * columnThreads >= target_.manyThreads();
   return {columnThreads * kMaxHeldPerThread * (hasManyRows ? 4 : 1), chunk};
 }
 
@@ -168,7 +161,7 @@ ScheduledCluster GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
 GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const Rows& rows) const {
   const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
   const int widest = widestDenseAccess(rows.nest, along);
-  const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest) : kMaxLanes;
+  const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest, target_) : kMaxLanes;
   const int sharing = rows.isOuter && rowsShareLoads(rows.nest) ? kRowsSharingLoads : 1;
   const int wanted = widest == 0 ? sharing : target_.vectorBytes / widest;
   const int lanes = std::min({wanted, mostLanes, kMaxLanes});
@@ -242,7 +235,7 @@ GpuRowShape GpuReductionScheduler::chooseShape(const Rows& rows, int lanes) cons
   const int64_t rowVectors = divideUp(assume().estimate(iterationsOf(rows.nest.rows)), lanes);
   const int64_t toHold =
       countPasses(rows.nest) > 1 ? divideUp(length * lanes, kMaxHeldPerThread) : 1;
-  const int64_t toFill = std::min(kManyThreads / rowVectors, length / kLoopTurns);
+  const int64_t toFill = std::min(target_.manyThreads() / rowVectors, length / kLoopTurns);
   const int64_t toStayDense = across < kWarpSize ? std::min(kThreads / across, length) : 1;
 
   GpuRowShape shape{.isOuter = true, .lanes = lanes};

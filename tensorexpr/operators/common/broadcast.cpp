@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/support/errors.h"
 

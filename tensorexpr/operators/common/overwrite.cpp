@@ -8,7 +8,7 @@
 
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {

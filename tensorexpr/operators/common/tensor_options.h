@@ -2,8 +2,8 @@
 
 // What kind of tensor to make, from keyword arguments or from an example.
 
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/lowering/call.h"
-#include "tensorexpr/operators/common/memory_format.h"
 
 namespace fusewire {
 

@@ -3,9 +3,9 @@
 #include <numbers>
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/elementwise.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/indexing/scattering.h"
 #include "tensorexpr/operators/loss/loss_reduction.h"

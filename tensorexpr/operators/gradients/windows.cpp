@@ -8,8 +8,8 @@
 
 #include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/reach.h"
 #include "tensorexpr/operators/indexing/index_tensor.h"

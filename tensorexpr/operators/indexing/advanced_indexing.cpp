@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/indexing/index_tensor.h"
 #include "tensorexpr/operators/indexing/scattering.h"

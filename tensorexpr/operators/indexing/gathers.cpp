@@ -4,8 +4,8 @@
 #include <array>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/indexing/index_tensor.h"
 #include "tensorexpr/operators/view/reshapes.h"

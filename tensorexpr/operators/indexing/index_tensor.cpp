@@ -4,8 +4,8 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/clamped_index.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/view/views.h"
 #include "tensorexpr/support/errors.h"
 

@@ -4,8 +4,8 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/clamped_index.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/indexing/index_tensor.h"

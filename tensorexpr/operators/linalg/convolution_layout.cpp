@@ -1,7 +1,6 @@
 #include "tensorexpr/operators/linalg/convolution_layout.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/operators/view/views.h"
@@ -39,10 +38,6 @@ std::vector<int64_t> namedPadding(Call& call, const ConvParams& conv, const Tens
 }
 
 }  // namespace
-
-Expr areaOf(const Tensor& tensor) {
-  return product(std::span(tensor.sizes()).subspan(kLeadingDims));
-}
 
 ConvParams convParamsOf(Call& call, const Tensor& weights, bool isTransposed) {
   const int64_t count = weights.rank() - kLeadingDims;
@@ -89,8 +84,8 @@ Exprs resultSizes(Assumptions& assume, const MatmulOperands& inputs, const ConvP
   return sizes;
 }
 
-MemoryFormat eagerFormat(Lowering& lowering, const MatmulOperands& inputs,
-                         const std::optional<CudnnSwitches>& cudnn) {
+bool givesChannelsLast(Lowering& lowering, const MatmulOperands& inputs,
+                       const std::optional<CudnnSwitches>& cudnn) {
   Assumptions& assume = lowering.assume();
   const Tensor& source = inputs.source;
   const auto isChannelsLast = [&](const Tensor& tensor) {
@@ -101,23 +96,22 @@ MemoryFormat eagerFormat(Lowering& lowering, const MatmulOperands& inputs,
     // Eager makes the source contiguous, which leaves the strides of sizes of 1 as they are.
     refuseUnless(!isContiguous(assume, source.layout()) || !isChannelsLast(unsqueezed(source, 2)),
                  "the source is both contiguous and channels-last");
-    return MemoryFormat::Contiguous;
+    return false;
   }
   if (!isChannelsLast(source) && !isChannelsLast(inputs.weights)) {
-    return MemoryFormat::Contiguous;
+    return false;
   }
   const bool usesCudnn = source.dtype() != DType::Float64 && lowering.globalState().usesCudnn &&
                          cudnn.value_or(CudnnSwitches()).enabled;
   refuseUnless(source.rank() == 4 && (source.device().isCpu() || usesCudnn),
                "the result's strides depend on the kernel that eager picks");
-  return MemoryFormat::ChannelsLast;
+  return true;
 }
 
-Exprs channelsLastStrides(const Exprs& sizes) {
-  std::vector<int64_t> order(sizes.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
-  return denseStrides(sizes, order);
+TensorType eagerTypeOf(Assumptions& assume, const Tensor& source, const Exprs& sizes,
+                       const ConvParams& conv) {
+  const auto format = conv.isChannelsLast ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous;
+  return {source.dtype(), source.device(), sizes, stridesFor(assume, sizes, format)};
 }
 
 }  // namespace fusewire

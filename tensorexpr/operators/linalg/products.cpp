@@ -1,14 +1,13 @@
 // Matrix products.
 
-#include "tensorexpr/operators/linalg/products.h"
-
 #include <algorithm>
-#include <numeric>
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
+#include "tensorexpr/operators/linalg/matmul_operands.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/view/reshapes.h"
 #include "tensorexpr/operators/view/slices.h"
 #include "tensorexpr/operators/view/views.h"
@@ -17,11 +16,6 @@
 namespace fusewire {
 namespace {
 
-/// Up to this many multiplications take less time than a call of oneDNN does.
-constexpr int64_t kMaxGeneratedProducts = 4096;
-/// The same for a matrix times a vector. Beyond it a generated kernel is bound by memory, as oneDNN
-/// is.
-constexpr int64_t kMaxGeneratedVectorProducts = 1 << 17;
 /// Within the limits of oneDNN and of its fast kernels.
 constexpr int64_t kMaxProductRank = 6;
 
@@ -43,100 +37,63 @@ Exprs productSizes(Assumptions& assume, const Tensor& left, const Tensor& right)
       assume, std::vector{narrowed(left, last, zero, one), narrowed(right, last - 1, zero, one)});
 }
 
-Tensor generatedProduct(Lowering& lowering, const MatmulOperands& inputs, TensorType type) {
-  Assumptions& assume = lowering.assume();
-  const DType mathType = arithmeticType(type.dtype);
-  const size_t last = type.sizes.size() - 1;
-  const Expr depth = inputs.source.sizes()[last];
-  const auto factor = [&](const Tensor& matrix, size_t dim, Exprs indices, const Expr& inner) {
-    Exprs sizes = type.sizes;
-    sizes[dim] = depth;
-    indices[dim] = inner;
-    return cast(mathType, readBroadcast(assume, matrix, sizes, indices));
-  };
-  const auto terms = [&](const Exprs& kept, const Exprs& reduced) {
-    return Reduction{Reducer::Sum,
-                     {factor(inputs.source, last, kept, reduced[0]) *
-                      factor(inputs.weights, last - 1, kept, reduced[0])}};
-  };
-  const Tensor sums = lowering.reduce({mathType, type.device, type.sizes, type.strides}, {depth},
-                                      terms, FewTerms::Unroll);
-  return lowering.compute(type, [&](const Exprs& indices) {
-    const Expr sum = sums.at(indices);
-    return inputs.bias ? sum + cast(mathType, inputs.bias->at({indices[last]})) : sum;
-  });
-}
-
-bool liesByColumns(Assumptions& assume, const Tensor& matrices) {
-  const int64_t rowDim = matrices.rank() - 2;
-  return assume.estimate(matrices.strides()[rowDim]) == 1 && !matrices.sizes()[rowDim].is(1);
-}
-
-/// Whether half-precision weights have a fast kernel that widens them as it reads them. With AVX2,
-/// oneDNN's needs rows of whole vectors, and dot products need a vector along the depth.
-bool isWidenedAsRead(Assumptions& assume, const MatmulOperands& inputs) {
-  constexpr int64_t kLanes = 8;
-  const Tensor& weights = inputs.weights;
-  if (weights.rank() != 2) {
-    return false;
+/// `matrices`, with the constant 1 for each batch size that is broadcast to `sizes`.
+Tensor withPlainBroadcasts(Assumptions& assume, Tensor matrices, const Exprs& sizes) {
+  for (int64_t dim = 0; dim < matrices.rank() - 2; ++dim) {
+    const Expr& size = matrices.sizes()[dim];
+    if (size != sizes[dim] && !size.is(1) && assume.holds(eq(size, 1))) {
+      matrices = narrowed(matrices, dim, indexConstant(0), indexConstant(1));
+    }
   }
-  const bool suitsDots = liesByColumns(assume, weights) && !liesByColumns(assume, inputs.source) &&
-                         assume.estimate(weights.sizes()[0]) >= kLanes;
-  return suitsDots || floorMod(weights.sizes()[1], kLanes).is(0);
+  return matrices;
 }
 
-/// `matrices` as a library takes them: by rows, or by columns if they lie that way already.
-Tensor matrixOperand(Lowering& lowering, const Tensor& matrices, DType dtype) {
-  std::vector<int64_t> order(matrices.rank());
-  std::iota(order.rbegin(), order.rend(), 0);
-  if (liesByColumns(lowering.assume(), matrices)) {
-    std::swap(order[0], order[1]);
-  }
-  return laidOut(lowering, matrices, dtype, denseStrides(matrices.sizes(), order));
-}
-
-Tensor calledProduct(Lowering& lowering, const MatmulOperands& inputs, const TensorType& type) {
+/// Of operands of one rank. The result is contiguous.
+Tensor productOf(Lowering& lowering, MatmulOperands inputs) {
   Assumptions& assume = lowering.assume();
-  const ExternOp externOp{.library = libraryFor(lowering, inputs.source),
-                          .hasBias = inputs.bias.has_value()};
-  const DType dtype = workingType(lowering, externOp.library, inputs.source);
-  const DType weightsType = isWidenedAsRead(assume, inputs) ? inputs.weights.dtype() : dtype;
-  std::vector operands = {matrixOperand(lowering, inputs.source, dtype),
-                          matrixOperand(lowering, inputs.weights, weightsType)};
-  if (inputs.bias) {
-    operands.push_back(laidOut(lowering, *inputs.bias, dtype, {indexConstant(1)}));
-  }
-  const Exprs strides =
-      externOp.library == Library::OneDnn ? type.strides : stridesFor(assume, type.sizes);
-  const Tensor result =
-      lowering.callLibrary({dtype, type.device, type.sizes, strides}, externOp, operands);
-  return laidOut(lowering, result, type.dtype, type.strides);
-}
-
-bool isBestGenerated(Assumptions& assume, const MatmulOperands& inputs, const Exprs& sizes) {
-  const size_t last = sizes.size() - 1;
-  const Expr& depth = inputs.source.sizes()[last];
-  const bool hasVector = sizes[last].is(1) || sizes[last - 1].is(1);
-  const int64_t limit = hasVector ? kMaxGeneratedVectorProducts : kMaxGeneratedProducts;
-  return inputs.source.device().isCpu() &&
-         (depth.is(1) || assume.holds(le(product(sizes) * depth, limit)));
-}
-
-/// Of operands of one rank. The result is contiguous unless there are `strides`.
-Tensor productOf(Lowering& lowering, const MatmulOperands& inputs, Exprs strides = {}) {
-  Assumptions& assume = lowering.assume();
-  const Tensor& source = inputs.source;
+  Tensor& source = inputs.source;
   refuseUnless(source.rank() <= kMaxProductRank, "it has too many dimensions");
   const Exprs sizes = productSizes(assume, source, inputs.weights);
-  const TensorType type{source.dtype(), source.device(), sizes,
-                        strides.empty() ? stridesFor(assume, sizes) : std::move(strides)};
+  const TensorType type{source.dtype(), source.device(), sizes, stridesFor(assume, sizes)};
   if (hasNoElements(assume, source.sizes()) || hasNoElements(assume, inputs.weights.sizes())) {
     return lowering.compute(type, [&](const Exprs& indices) {
       return inputs.bias ? inputs.bias->at({indices.back()}) : constant(type.dtype, 0);
     });
   }
-  return isBestGenerated(assume, inputs, sizes) ? generatedProduct(lowering, inputs, type)
-                                                : calledProduct(lowering, inputs, type);
+  source = withPlainBroadcasts(assume, source, sizes);
+  inputs.weights = withPlainBroadcasts(assume, inputs.weights, sizes);
+  return lowering.contract(type, Matmul(), inputs.all());
+}
+
+/// `torch.matmul`, plus a bias that has one element for each column. The result is contiguous.
+Tensor matrixProduct(Lowering& lowering, const MatmulOperands& inputs) {
+  MatmulOperands matrices = inputs;
+  Tensor& left = matrices.source;
+  Tensor& right = matrices.weights;
+  refuseUnless(left.rank() > 0 && right.rank() > 0, "an operand has no dimension");
+  if (right.rank() == 1) {
+    right = unsqueezed(right, 1);
+  }
+  Exprs sizes;
+  if (right.rank() == 2) {  // All the rows then make one matrix.
+    sizes = left.sizes();
+    const Expr rows = product(std::span(sizes).first(sizes.size() - 1));
+    left = reshaped(lowering, left, {rows, sizes.back()});
+    sizes.back() = right.sizes().back();
+  } else {
+    const int64_t rank = std::max(left.rank(), right.rank());
+    left = withRank(left, rank);
+    right = withRank(right, rank);
+    sizes = productSizes(lowering.assume(), left, right);
+    if (inputs.source.rank() == 1) {
+      sizes.erase(sizes.end() - 2);
+    }
+  }
+  if (inputs.weights.rank() == 1) {
+    sizes.pop_back();
+  }
+  const Tensor result = viewWithSizes(lowering.assume(), productOf(lowering, matrices), sizes);
+  return laidOut(lowering, result, result.dtype(), stridesFor(lowering.assume(), sizes));
 }
 
 /// `sums * alpha + self * beta`, in which a `beta` of 0 ignores `self`, NaN and all.
@@ -212,40 +169,6 @@ Value linear(Call& call) {
 }
 
 }  // namespace
-
-Tensor matrixProduct(Lowering& lowering, const MatmulOperands& inputs) {
-  MatmulOperands matrices = inputs;
-  Tensor& left = matrices.source;
-  Tensor& right = matrices.weights;
-  refuseUnless(left.rank() > 0 && right.rank() > 0, "an operand has no dimension");
-  if (right.rank() == 1) {
-    right = unsqueezed(right, 1);
-  }
-  Exprs sizes;
-  if (right.rank() == 2) {  // All the rows then make one matrix.
-    sizes = left.sizes();
-    const Expr rows = product(std::span(sizes).first(sizes.size() - 1));
-    left = reshaped(lowering, left, {rows, sizes.back()});
-    sizes.back() = right.sizes().back();
-  } else {
-    const int64_t rank = std::max(left.rank(), right.rank());
-    left = withRank(left, rank);
-    right = withRank(right, rank);
-    sizes = productSizes(lowering.assume(), left, right);
-    if (inputs.source.rank() == 1) {
-      sizes.erase(sizes.end() - 2);
-    }
-  }
-  if (inputs.weights.rank() == 1) {
-    sizes.pop_back();
-  }
-  const Tensor result = viewWithSizes(lowering.assume(), productOf(lowering, matrices), sizes);
-  return laidOut(lowering, result, result.dtype(), stridesFor(lowering.assume(), sizes));
-}
-
-Tensor batchedProduct(Lowering& lowering, const Tensor& left, const Tensor& right, Exprs strides) {
-  return productOf(lowering, {left, right}, std::move(strides));
-}
 
 Operators productOperators() {
   return {

@@ -1,9 +1,9 @@
 // Products of vectors that need no library.
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/reduction/sums.h"
 #include "tensorexpr/operators/view/reshapes.h"

@@ -4,10 +4,10 @@
 
 #include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/indexing/scattering.h"

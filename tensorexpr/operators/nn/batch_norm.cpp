@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tensorexpr/ir/formulas.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/nn/normalisations.h"

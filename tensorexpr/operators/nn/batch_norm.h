@@ -5,7 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
+#include "tensorexpr/lowering/tensor.h"
 
 namespace fusewire {
 

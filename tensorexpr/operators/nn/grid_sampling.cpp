@@ -2,7 +2,7 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/formulas.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/nn/interpolation.h"
 #include "tensorexpr/operators/reduction/rows.h"

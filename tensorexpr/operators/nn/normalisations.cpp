@@ -6,10 +6,10 @@
 
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/nn/standardisation.h"

@@ -5,8 +5,8 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"

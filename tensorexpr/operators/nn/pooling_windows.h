@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/lowering/lowering.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/nn/window_axis.h"
 
 namespace fusewire {

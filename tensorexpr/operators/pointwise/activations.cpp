@@ -3,9 +3,9 @@
 #include <numbers>
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/elementwise.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/view/slices.h"

@@ -108,4 +108,9 @@ Operators copyOperators() {
   };
 }
 
+Tensor laidOut(Lowering& lowering, const Tensor& self, DType dtype, Exprs strides) {
+  return lowering.compute({dtype, self.device(), self.sizes(), std::move(strides)},
+                          [&](const Exprs& indices) { return self.at(indices); });
+}
+
 }  // namespace fusewire

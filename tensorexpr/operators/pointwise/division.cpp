@@ -1,8 +1,8 @@
 // Quotients and remainders.
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/elementwise.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/support/errors.h"
 

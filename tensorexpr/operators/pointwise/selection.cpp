@@ -1,9 +1,9 @@
 // Choosing each element from one of two operands. Nothing is widened, since nothing is computed.
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/elementwise.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"

@@ -5,9 +5,9 @@
 #include <numbers>
 
 #include "tensorexpr/ir/formulas.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
-#include "tensorexpr/operators/linalg/library_calls.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/view/views.h"
 #include "tensorexpr/support/errors.h"
 

@@ -8,7 +8,7 @@
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/families.h"
-#include "tensorexpr/operators/linalg/library_calls.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/random/distributions.h"
 #include "tensorexpr/support/errors.h"
 

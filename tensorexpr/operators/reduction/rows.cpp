@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/view/views.h"
 
 namespace fusewire {

@@ -115,10 +115,6 @@ Tensor logSoftmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dty
   return lowering.compute(contiguousLike(lowering.assume(), self, dtype), logProbability);
 }
 
-Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self) {
-  return safeSoftmax(lowering, self, self.rank() - 1, self.dtype());
-}
-
 Operators softmaxOperators() {
   return {
       {"aten::softmax", widenedByCudaAutocast(alongDim(softmax))},

@@ -8,7 +8,4 @@ namespace fusewire {
 /// is no float.
 Tensor logSoftmax(Lowering& lowering, const Tensor& self, int64_t dim, DType dtype);
 
-/// The softmax along the last dimension, but with zeros for a row of -infinity alone.
-Tensor softmaxOrZeros(Lowering& lowering, const Tensor& self);
-
 }  // namespace fusewire

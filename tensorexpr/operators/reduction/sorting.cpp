@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "tensorexpr/ir/formulas.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/indexing/index_tensor.h"
 #include "tensorexpr/operators/pointwise/copies.h"

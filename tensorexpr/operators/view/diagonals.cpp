@@ -1,9 +1,9 @@
 // Operators between matrices and their diagonals. `diagonal` itself is a slice.
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/reduction/sums.h"
 #include "tensorexpr/operators/view/reshapes.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/composer.h"
-#include "tensorexpr/operators/common/memory_format.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"

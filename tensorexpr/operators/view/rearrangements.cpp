@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/tensor_options.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"

@@ -4,7 +4,7 @@
 
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/view/dtype_view.h"

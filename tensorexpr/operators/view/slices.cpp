@@ -1,7 +1,7 @@
 #include "tensorexpr/operators/view/slices.h"
 
 #include "tensorexpr/ir/builders.h"
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/scalar/queries.h"
 #include "tensorexpr/support/errors.h"

@@ -31,8 +31,7 @@ class ReductionTransforms : public LoopTest {
     return {.buffer = t,
             .sizes = {n},
             .pieces = {{{zero}, row, term}},
-            .reduction = Reduction{Reducer::Sum, {term}},
-            .reduced = {r}};
+            .kind = Reduce{{Reducer::Sum, {term}}, {r}}};
   }
 
   /// b[i, j] = a[i, j] / divisor

@@ -1,10 +1,14 @@
-#include "tensorexpr/operators/linalg/library_calls.h"
+#include "tensorexpr/operators/linalg/matmul_operands.h"
 
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
+
+std::vector<Tensor> MatmulOperands::all() const {
+  return bias ? std::vector{source, weights, *bias} : std::vector{source, weights};
+}
 
 Tensor autocastOperand(Call& call, std::string_view name) {
   Tensor operand = call.tensor(name);
@@ -22,14 +26,14 @@ Tensor autocastOperand(Call& call, std::string_view name) {
 void checkTypes(const MatmulOperands& inputs) {
   const Tensor& source = inputs.source;
   refuseUnless(isFloat(source.dtype()), "it takes only floats");
-  for (const Tensor& each : {source, inputs.weights, inputs.bias.value_or(source)}) {
+  for (const Tensor& each : inputs.all()) {
     refuseUnless(each.dtype() == source.dtype() && each.device() == source.device(),
                  "the operands differ in dtype or device");
   }
 }
 
 void refuseEmpty(Assumptions& assume, const MatmulOperands& inputs) {
-  for (const Tensor& each : {inputs.source, inputs.weights, inputs.bias.value_or(inputs.source)}) {
+  for (const Tensor& each : inputs.all()) {
     refuseUnless(!hasNoElements(assume, each.sizes()), "an operand is empty");
   }
 }
@@ -41,21 +45,6 @@ MatmulOperands matmulOperandsOf(Call& call, std::string_view source, std::string
   }
   checkTypes(inputs);
   return inputs;
-}
-
-Library libraryFor(const Lowering& lowering, const Tensor& source) {
-  const bool suits = source.device().isCpu() && source.dtype() != DType::Float64;
-  return suits && lowering.globalState().usesOneDnn ? Library::OneDnn : Library::Aten;
-}
-
-DType workingType(const Lowering& lowering, Library library, const Tensor& source) {
-  const bool isNative = source.dtype() == DType::BFloat16 && lowering.globalState().cpuHasBFloat16;
-  return library == Library::Aten || isNative ? source.dtype() : DType::Float32;
-}
-
-Tensor laidOut(Lowering& lowering, const Tensor& self, DType dtype, Exprs strides) {
-  return lowering.compute({dtype, self.device(), self.sizes(), std::move(strides)},
-                          [&](const Exprs& indices) { return self.at(indices); });
 }
 
 }  // namespace fusewire

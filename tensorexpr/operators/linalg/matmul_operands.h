@@ -1,6 +1,6 @@
 #pragma once
 
-// What matrix products and convolutions share: who computes them, and in which dtype.
+// What matrix products, convolutions and attention ask of their operands.
 
 #include <optional>
 
@@ -13,6 +13,9 @@ struct MatmulOperands {
   Tensor source;
   Tensor weights;
   std::optional<Tensor> bias;
+
+  /// In the order of a `Contraction`'s.
+  std::vector<Tensor> all() const;
 };
 
 /// The tensor argument `name`, in the dtype that autocast gives to an operand of a product.
@@ -25,15 +28,5 @@ void refuseEmpty(Assumptions& assume, const MatmulOperands& inputs);
 
 /// The arguments with these names, and "bias" if there is one, after autocast and checked.
 MatmulOperands matmulOperandsOf(Call& call, std::string_view source, std::string_view weights);
-
-/// Who computes products of tensors such as `source`.
-Library libraryFor(const Lowering& lowering, const Tensor& source);
-
-/// The dtype in which `library` takes `source` and gives its result. oneDNN gets float32 unless the
-/// processor has instructions for the other.
-DType workingType(const Lowering& lowering, Library library, const Tensor& source);
-
-/// `self`, cast to `dtype`, in a fresh tensor with these `strides`.
-Tensor laidOut(Lowering& lowering, const Tensor& self, DType dtype, Exprs strides);
 
 }  // namespace fusewire

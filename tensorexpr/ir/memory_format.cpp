@@ -1,4 +1,4 @@
-#include "tensorexpr/operators/common/memory_format.h"
+#include "tensorexpr/ir/memory_format.h"
 
 #include <algorithm>
 #include <numeric>

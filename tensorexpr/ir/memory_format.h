@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tensorexpr/analysis/assumptions.h"
-#include "tensorexpr/lowering/tensor.h"
+#include "tensorexpr/ir/layout.h"
 
 namespace fusewire {
 

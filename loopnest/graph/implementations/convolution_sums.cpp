@@ -1,4 +1,4 @@
-#include "tensorexpr/operators/linalg/convolution_sums.h"
+#include "loopnest/graph/implementations/convolution_sums.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,11 +24,6 @@ constexpr int64_t kTermsInProductsRun = 128;
 /// Eager computes a single image of at most this many elements, or rows of voxels, as a matrix
 /// product.
 constexpr int64_t kMaxElementsForProduct = 20480;
-
-/// Whether each element of the images is spread over the result, as by a transposed convolution.
-bool spreads(const ConvParams& conv) {
-  return conv.isTransposed || conv.pass == Pass::SourceGradient;
-}
 
 /// The terms of one element of the result.
 struct Sum {
@@ -60,72 +55,74 @@ struct Sum {
   }
 };
 
-bool isChannelsLast(Assumptions& assume, const Tensor& weights) {
-  return suggestedFormat(assume, weights.layout()) != MemoryFormat::Contiguous;
+bool hasChannelsInMultiplesOf(int64_t block, const OperandExpr& weights, const ConvParams& conv) {
+  return floorMod(weights.sizes[0], block * conv.groups).is(0) &&
+         floorMod(weights.sizes[1], block).is(0);
 }
 
-bool hasChannelsInMultiplesOf(int64_t block, const Tensor& weights, const ConvParams& conv) {
-  return floorMod(weights.sizes()[0], block * conv.groups).is(0) &&
-         floorMod(weights.sizes()[1], block).is(0);
-}
-
-bool isDepthwise(const Tensor& weights, const ConvParams& conv) {
-  return conv.groups > 1 && weights.sizes()[0].is(conv.groups) && weights.sizes()[1].is(1);
+bool isDepthwise(const OperandExpr& weights, const ConvParams& conv) {
+  return conv.groups > 1 && weights.sizes[0].is(conv.groups) && weights.sizes[1].is(1);
 }
 
 /// Whether eager may multiply matrices. For a single tap that depends on its number of threads.
-bool mayBeProduct(const MatmulOperands& inputs, const ConvParams& conv) {
+bool mayBeProduct(const ConvOperands& inputs, const ConvParams& conv) {
   constexpr size_t kCountedDims = 4;
-  const Tensor& weights = inputs.weights;
-  const std::span<const Expr> sizes = inputs.source.sizes();
+  const OperandExpr& weights = inputs.weights;
+  const std::span<const Expr> sizes = inputs.source.sizes;
   const Expr elements = product(sizes.first(std::min(sizes.size(), kCountedDims)));
   const bool isSmall = sizes[0].is(1) && elements.integer().value_or(0) <= kMaxElementsForProduct;
   const auto isLong = [](const Expr& size) { return size.integer().value_or(0) > 3; };
   const bool hasLargeKernel =
-      weights.rank() > 3 && std::ranges::all_of(std::span(weights.sizes()).last(2), isLong);
+      weights.rank() > 3 && std::ranges::all_of(std::span(weights.sizes).last(2), isLong);
   return areaOf(weights).is(1) || conv.padding.back() > kMaxPaddingOfBlocks ||
          (conv.groups == 1 && !hasLargeKernel && isSmall);
 }
 
 /// The length of a run in each of the kernels that eager may pick.
-std::vector<int64_t> eagersRuns(Assumptions& assume, const Sum& sum, const MatmulOperands& inputs,
+std::vector<int64_t> eagersRuns(const Sum& sum, const ConvOperands& inputs,
                                 const ConvParams& conv) {
-  const Tensor& weights = inputs.weights;
+  const OperandExpr& weights = inputs.weights;
   const bool hasOddGroups = conv.groups > 1 && !isDepthwise(weights, conv) &&
                             !hasChannelsInMultiplesOf(kChannelsInEagersBlock, weights, conv);
   std::vector runs = {sum.terms()};
-  if ((sum.taps > 1 || conv.groups > 1) && !isChannelsLast(assume, weights)) {
+  if ((sum.taps > 1 || conv.groups > 1) && !conv.isChannelsLast) {
     runs.push_back((hasOddGroups ? kChannelsInEagersSmallBlock : kChannelsInEagersBlock) *
                    sum.taps);
   }
   if (sum.taps == 1 || hasOddGroups ||
       (!isDepthwise(weights, conv) && mayBeProduct(inputs, conv))) {
     // The product that spreads an image sums over the channels alone.
-    runs.push_back(spreads(conv) ? std::min(sum.channels, kTermsInProductsRun)
-                                 : kTermsInProductsRun);
+    runs.push_back(conv.spreads() ? std::min(sum.channels, kTermsInProductsRun)
+                                  : kTermsInProductsRun);
   }
   return runs;
 }
 
 }  // namespace
 
-std::optional<int64_t> partsOfSum(Assumptions& assume, const MatmulOperands& inputs,
+Expr areaOf(const OperandExpr& array) {
+  return product(std::span(array.sizes).subspan(kLeadingDims));
+}
+
+std::optional<int64_t> partsOfSum(Assumptions& assume, ConvOperands inputs,
                                   const ConvParams& conv) {
-  const Tensor& weights = inputs.weights;
-  const Exprs& sizes = weights.sizes();
-  const Expr channels = spreads(conv) ? floorDiv(sizes[0], conv.groups) : sizes[1];
-  if (weights.dtype() != DType::Float32 ||
-      assume.holds(le(channels * areaOf(weights), kTermsThatNeedNoParts))) {
+  Exprs& sizes = inputs.weights.sizes;
+  const Expr channels = conv.spreads() ? floorDiv(sizes[0], conv.groups) : sizes[1];
+  if (inputs.weights.dtype() != DType::Float32 ||
+      assume.holds(le(channels * areaOf(inputs.weights), kTermsThatNeedNoParts))) {
     return 1;
+  }
+  for (Expr& size : sizes) {
+    size = constant(DType::Index, assume.fix(size));
   }
   Sum sum{.channels = assume.fix(channels).bits};
   for (size_t dim = 0; dim < conv.stride.size(); ++dim) {
-    const int64_t taps = assume.fix(sizes[kLeadingDims + dim]).bits;
-    const int64_t step = spreads(conv) && conv.dilation[dim] == 1 ? conv.stride[dim] : 1;
+    const int64_t taps = assume.estimate(sizes[kLeadingDims + dim]);
+    const int64_t step = conv.spreads() && conv.dilation[dim] == 1 ? conv.stride[dim] : 1;
     sum.taps *= (taps + step - 1) / step;
   }
 
-  const std::vector<int64_t> runs = eagersRuns(assume, sum, inputs, conv);
+  const std::vector<int64_t> runs = eagersRuns(sum, inputs, conv);
   const int64_t maxParts =
       conv.groups == 1 ? std::max<int64_t>(sum.channels / kMinChannelsInPart, 1) : 1;
   for (int64_t parts = 1; parts <= maxParts; ++parts) {
@@ -138,7 +135,7 @@ std::optional<int64_t> partsOfSum(Assumptions& assume, const MatmulOperands& inp
 }
 
 ConvParams inParts(ConvParams conv, int64_t parts) {
-  if (spreads(conv)) {
+  if (conv.spreads()) {
     conv.groups *= parts;  // The weights' first dimension is then the one to divide.
   } else {
     conv.parts = parts;
@@ -146,8 +143,8 @@ ConvParams inParts(ConvParams conv, int64_t parts) {
   return conv;
 }
 
-Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
-  const Expr channels = floorDiv(sums.sizes()[1], parts);
+Expr sumOfParts(const OperandExpr& sums, int64_t parts, Exprs indices) {
+  const Expr channels = floorDiv(sums.sizes[1], parts);
   Expr sum = sums.at(indices);
   for (int64_t part = 1; part < parts; ++part) {
     indices[1] = indices[1] + channels;
@@ -156,15 +153,15 @@ Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices) {
   return sum;
 }
 
-bool isWeightsGradientAccurate(const MatmulOperands& inputs, const ConvParams& conv) {
+bool isWeightsGradientAccurate(const ConvOperands& inputs, const ConvParams& conv) {
   constexpr int64_t kColours = 3;
   constexpr int64_t kHalfBlock = kChannelsInEagersBlock / 2;
-  const Tensor& weights = inputs.weights;
-  const Exprs& sizes = weights.sizes();
+  const OperandExpr& weights = inputs.weights;
+  const Exprs& sizes = weights.sizes;
   if (weights.dtype() != DType::Float32) {
     return true;
   }
-  if (weights.rank() != kLeadingDims + 2 || inputs.source.sizes()[0].is(1)) {
+  if (weights.rank() != kLeadingDims + 2 || inputs.source.sizes[0].is(1)) {
     return false;
   }
   if (isDepthwise(weights, conv)) {
@@ -177,10 +174,6 @@ bool isWeightsGradientAccurate(const MatmulOperands& inputs, const ConvParams& c
   const bool readsImage = sizes[1].is(1) || sizes[1].is(kColours);
   return hasChannelsInMultiplesOf(kHalfBlock, weights, conv) ||
          (readsImage && floorMod(sizes[0], kHalfBlock).is(0));
-}
-
-MemoryFormat formatOfAccurateSum(Assumptions& assume, const Tensor& weights, MemoryFormat format) {
-  return isChannelsLast(assume, weights) ? format : MemoryFormat::Contiguous;
 }
 
 }  // namespace fusewire

@@ -8,30 +8,33 @@
 
 #include <optional>
 
-#include "tensorexpr/operators/linalg/convolution_layout.h"
+#include "tensorexpr/ir/contraction.h"
 
 namespace fusewire {
+
+/// Those of a convolution's forward pass.
+struct ConvOperands {
+  OperandExpr source;
+  OperandExpr weights;
+};
+
+/// The taps of weights, or the pixels of an image.
+Expr areaOf(const OperandExpr& array);
 
 /// Into how many parts oneDNN must divide the channels that it sums over, in a call with this
 /// `conv` for the convolution of `inputs` or for its source's gradient. Nothing if no division
 /// will do, which leaves the call to ATen.
-std::optional<int64_t> partsOfSum(Assumptions& assume, const MatmulOperands& inputs,
-                                  const ConvParams& conv);
+std::optional<int64_t> partsOfSum(Assumptions& assume, ConvOperands inputs, const ConvParams& conv);
 
 /// What gives the channels of each part in turn.
 ConvParams inParts(ConvParams conv, int64_t parts);
 
 /// An element of the whole sum, from `sums` that have the channels of each part in turn.
-Expr sumOfParts(const Tensor& sums, int64_t parts, Exprs indices);
+Expr sumOfParts(const OperandExpr& sums, int64_t parts, Exprs indices);
 
 /// Whether oneDNN's gradient of the weights, a sum over the batch and the pixels, is within the
 /// bound. It is where eager has a direct kernel too. Otherwise eager multiplies matrices, and errs
 /// a fifth as much.
-bool isWeightsGradientAccurate(const MatmulOperands& inputs, const ConvParams& conv);
-
-/// In which format ATen must get the images, for a sum that oneDNN cannot keep within the bound. A
-/// channels-last source alone does not show that eager's was, since the `torch.compile` back end
-/// converts them.
-MemoryFormat formatOfAccurateSum(Assumptions& assume, const Tensor& weights, MemoryFormat format);
+bool isWeightsGradientAccurate(const ConvOperands& inputs, const ConvParams& conv);
 
 }  // namespace fusewire

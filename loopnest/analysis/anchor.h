@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorexpr/ir/stage.h"
+
+namespace fusewire {
+
+/// A map that reads the stage before it only at the address that it writes itself.
+struct EpilogueStep {
+  const Stage* stage = nullptr;
+  Expr previous;  ///< That load.
+
+  const Expr& value() const { return stage->pieces.front().value; }
+  bool isCopy() const { return value() == previous; }
+  /// All its loads but `previous`.
+  Exprs otherLoads() const;
+};
+
+/// A contraction or an extern stage, with the pointwise work that is fused into it.
+struct Anchor {
+  const Stage* stage = nullptr;
+  std::vector<OperandExpr> operands;   ///< With their prologues inlined.
+  std::vector<const Stage*> prologue;  ///< The inlined stages that are more than copies.
+  std::vector<EpilogueStep> epilogue;
+
+  /// The one stage that goes to memory.
+  const Stage& stored() const { return epilogue.empty() ? *stage : *epilogue.back().stage; }
+  /// Of all the stages that it computes.
+  std::vector<std::string> stageNames() const;
+  /// Each once.
+  std::vector<std::string> buffersRead() const;
+};
+
+}  // namespace fusewire

@@ -1,0 +1,208 @@
+#include "loopnest/fusion/anchors.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "loopnest/graph/readers.h"
+#include "loopnest/library/library_call.h"
+#include "loopnest/schedulers/cpu/depthwise.h"
+#include "loopnest/transforms/inline.h"
+#include "tensorexpr/analysis/index_complexity.h"
+
+namespace fusewire {
+namespace {
+
+/// Each may be two of oneDNN's post-ops, of which it takes 32.
+constexpr size_t kMaxEpilogueSteps = 12;
+/// The operands of an epilogue are all alive at once, so few may be as large as the result.
+constexpr size_t kMaxWholeOperands = 2;
+/// Of an address at which a search for a prologue goes on. Two reshapes may cancel out.
+constexpr int64_t kMaxAddressComplexity = 32;
+
+/// The loads under `values` that vary with all of `variables`.
+Exprs wholeLoads(const Exprs& values, const Exprs& variables) {
+  Exprs nodes = postOrder(values);
+  std::erase_if(nodes, [&](const Expr& node) {
+    const auto isFollowed = [&](const Expr& index) { return index.is(0) || contains(node, index); };
+    return node.op() != Op::Load || !std::ranges::all_of(indicesOf(variables), isFollowed);
+  });
+  return nodes;
+}
+
+bool takesEpilogue(const Anchor& anchor) {
+  return anchor.stage->is<Extern>() ? toLibraryCall(anchor).has_value()
+                                    : depthwiseTakesEpilogue(anchor);
+}
+
+class AnchorFusion {
+ public:
+  AnchorFusion(const Stages& stages, const BufferNames& outputs, Assumptions& assume)
+      : stages_(&stages),
+        outputs_(&outputs),
+        assume_(&assume),
+        readers_(findReaders(stages, outputs)) {
+    for (const Stage& stage : stages) {
+      byName_.emplace(stage.buffer.name, &stage);
+    }
+  }
+
+  /// To be called in the order of the stages. One that two anchors could take goes to the first.
+  Anchor fuseInto(const Stage& stage) {
+    Anchor anchor{&stage, {stage.operands().begin(), stage.operands().end()}};
+    for (size_t position = 0; position < anchor.operands.size(); ++position) {
+      addPrologue(anchor, position);
+    }
+    if (!isRngCall(stage)) {  // That keeps its layout and its turn.
+      addEpilogue(anchor);
+    }
+    for (const EpilogueStep& step : anchor.epilogue) {
+      inEpilogues_.insert(step.stage);
+    }
+    return anchor;
+  }
+
+ private:
+  void addEpilogue(Anchor& anchor) const {
+    size_t wholeOperands = 0;
+    while (const std::optional<EpilogueStep> step = stepAfter(anchor.stored())) {
+      wholeOperands += wholeLoads(step->otherLoads(), step->stage->pieces.front().variables).size();
+      if (anchor.epilogue.size() == kMaxEpilogueSteps || wholeOperands > kMaxWholeOperands) {
+        return;
+      }
+      anchor.epilogue.push_back(*step);
+      if (!takesEpilogue(anchor)) {
+        anchor.epilogue.pop_back();
+        if (!step->isCopy()) {  // Its kernel does the arithmetic before it at no further cost.
+          anchor.epilogue.erase(std::ranges::find_if_not(anchor.epilogue, &EpilogueStep::isCopy),
+                                anchor.epilogue.end());
+        }
+        return;
+      }
+    }
+  }
+
+  /// Inlines producers into an operand, as far as the implementation takes the result.
+  void addPrologue(Anchor& anchor, size_t position) const {
+    OperandExpr candidate = anchor.operands[position];
+    std::vector<const Stage*> computed;
+    bool isReadOnlyHere = true;
+    for (Expr last = candidate.value; complexityOf(addressOf(last)) <= kMaxAddressComplexity;) {
+      const Stage* producer = find(last->buffer.name);
+      if (isWorthStoring(producer, candidate) && takesOperand(anchor, position, candidate)) {
+        anchor.operands[position] = candidate;
+        anchor.prologue.insert(anchor.prologue.end(), computed.begin(), computed.end());
+        computed.clear();
+      }
+      if (producer == nullptr || !isOneFormula(*producer) || isInEpilogue(*producer)) {
+        return;
+      }
+      isReadOnlyHere = isReadOnlyHere && onlyReaderOf(*producer) != nullptr;
+      const Expr inlined = valueAt(producer->pieces.front(), last->loadIndices());
+      Exprs next = {inlined};
+      if (!isPlainLoad(inlined)) {
+        next = wholeLoads(next, variablesFor(candidate.sizes));
+        if (anchor.stage->is<Extern>() || !isReadOnlyHere || next.size() != 1 ||
+            !isPlainLoad(next.front())) {
+          return;
+        }
+        computed.push_back(producer);
+      }
+      candidate.value = substitute(candidate.value, {{last, inlined}});
+      last = next.front();
+    }
+  }
+
+  /// Null for an input.
+  const Stage* find(const std::string& buffer) const {
+    const auto found = byName_.find(buffer);
+    return found == byName_.end() ? nullptr : found->second;
+  }
+
+  bool isInEpilogue(const Stage& stage) const { return inEpilogues_.contains(&stage); }
+
+  size_t readerCount(const Stage& stage) const {
+    const auto readers = readers_.find(stage.buffer.name);
+    return readers == readers_.end() ? 0 : readers->second.size();
+  }
+
+  /// Null if there are several, or if `stage` is an output.
+  const Stage* onlyReaderOf(const Stage& stage) const {
+    if (outputs_->contains(stage.buffer.name) || readerCount(stage) != 1) {
+      return nullptr;
+    }
+    return &(*stages_)[readers_.at(stage.buffer.name).front()];
+  }
+
+  std::optional<EpilogueStep> stepAfter(const Stage& producer) const {
+    const Stage* reader = onlyReaderOf(producer);
+    if (reader == nullptr || !isOneFormula(*reader) || isInEpilogue(*reader) ||
+        product(reader->sizes) != product(producer.sizes)) {
+      return std::nullopt;
+    }
+    Exprs loads = loadsOf(*reader);
+    std::erase_if(loads,
+                  [&](const Expr& each) { return each->buffer.name != producer.buffer.name; });
+    const Exprs element = indicesOf(reader->pieces.front().variables);
+    if (loads.size() != 1 || !isPlainLoad(loads.front()) ||
+        addressOf(loads.front()) != linearIndex(element, reader->buffer.strides)) {
+      return std::nullopt;
+    }
+    return EpilogueStep{reader, loads.front()};
+  }
+
+  bool takesOperand(const Anchor& anchor, size_t position, const OperandExpr& operand) const {
+    if (const auto* call = anchor.stage->as<Extern>()) {
+      return libraryTakes(*call, position, operand, *assume_);
+    }
+    return depthwiseTakes(position, operand);
+  }
+
+  /// A copy of a small part of a stage computes only that part.
+  bool isWorthStoring(const Stage* stage, const OperandExpr& part) const {
+    if (stage == nullptr || !stage->operands().empty() || isInEpilogue(*stage) ||
+        outputs_->contains(stage->buffer.name)) {
+      return true;
+    }
+    const auto readers = static_cast<int64_t>(std::max<size_t>(readerCount(*stage), 1));
+    return assume_->estimate(product(part.sizes)) * readers >=
+           assume_->estimate(product(stage->sizes));
+  }
+
+  const Stages* stages_;
+  const BufferNames* outputs_;
+  Assumptions* assume_;
+  Readers readers_;
+  StagesByBuffer byName_;
+  std::unordered_set<const Stage*> inEpilogues_;
+};
+
+bool isAnchor(const Stage& stage) {
+  return stage.is<Extern>() || stage.is<Contraction>();
+}
+
+}  // namespace
+
+Anchors::Anchors(const std::vector<Stage>& stages, const BufferNames& outputs,
+                 Assumptions& assume) {
+  if (std::ranges::none_of(stages, isAnchor)) {
+    return;
+  }
+  AnchorFusion fusion(stages, outputs, assume);
+  for (const Stage& stage : stages | std::views::filter(isAnchor)) {
+    const Anchor anchor = fusion.fuseInto(stage);
+    byStored_.emplace(&anchor.stored(), anchor);
+  }
+}
+
+const Anchor* Anchors::storing(const Stage& stage) const {
+  const auto found = byStored_.find(&stage);
+  return found == byStored_.end() ? nullptr : &found->second;
+}
+
+std::vector<std::string> Anchors::buffersReadFor(const Stage& stage) const {
+  const Anchor* anchor = storing(stage);
+  return anchor != nullptr ? anchor->buffersRead() : buffersReadBy(stage);
+}
+
+}  // namespace fusewire

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "loopnest/buffer_names.h"
+#include "loopnest/schedulers/gpu/alignment.h"
+#include "loopnest/target.h"
+#include "tensorexpr/ir/builders.h"
+
+namespace fusewire {
+
+struct ScheduleOptions {
+  TargetOf targetOf;
+  bool usesOneDnn = false;
+  Misalignments misalignments;
+  /// The outputs whose strides the schedule may choose.
+  BufferNames outputsOfAnyLayout;
+  /// Of the CPU: a uniform `Index`. Only speed depends on it.
+  Expr threads = indexConstant(1);
+  /// Keep half-precision intermediates in float32, and allow contraction.
+  bool relaxed = false;
+  std::optional<uint64_t> randomTransformSeed;
+  /// If set, gets the name of each pass over the stages, and its result.
+  std::function<void(const char* pass, const std::vector<Stage>&)> afterPass;
+  /// Gets each scheduler that is asked about a stage, and why it declines, or null if it does not.
+  std::function<void(const char* scheduler, const std::string& stage, const char* reason)>
+      noteDecision = [](const char*, const std::string&, const char*) {};
+};
+
+}  // namespace fusewire

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "tensorexpr/ir/extern_op.h"
+#include "tensorexpr/ir/operand_expr.h"
+
+namespace fusewire {
+
+/// Each element is a sum of products of the first two operands, plus any bias. The products and the
+/// sum are in the arithmetic type, and in any order.
+struct Contraction {
+  /// Which elements of the two factors make one term.
+  struct Indexing {
+    Exprs first;
+    Exprs second;
+    Expr exists;  ///< False for a term in the padding. The indices are within bounds even so.
+  };
+
+  std::variant<Matmul, ConvParams> form;
+  /// In the order of an `ExternOp`'s, and of one dtype. None is empty.
+  std::vector<OperandExpr> operands;
+
+  /// Null for a matrix product.
+  const ConvParams* conv() const { return std::get_if<ConvParams>(&form); }
+  /// Null if there is none.
+  const OperandExpr* bias() const;
+
+  /// What the sum runs over.
+  Exprs termExtents() const;
+  /// The indexing maps: from an element of the result, and a position within `termExtents`.
+  Indexing indexingAt(const Exprs& element, const Exprs& term) const;
+  Expr termAt(const Exprs& element, const Exprs& term) const;
+  /// An element, given the sum of its terms.
+  Expr withBias(const Expr& sum, const Exprs& element) const;
+};
+
+/// `softmax(query * key^T * scale + mask) * value`, in which a row that is all masked gives zeros.
+/// The scores are in the arithmetic type.
+///
+/// Operands are [batch, heads, positions, features]. Consecutive heads of the query may share one
+/// of the key and the value. The mask is [batch, heads, queries, keys], where any size may be the
+/// constant 1. It is added, or if it is a `Bool` says which scores count.
+struct Attention {
+  static constexpr size_t kQuery = 0;
+  static constexpr size_t kKey = 1;
+  static constexpr size_t kValue = 2;
+  static constexpr size_t kMask = 3;
+
+  static constexpr int64_t kHeads = 1;
+  static constexpr int64_t kPositions = 2;
+  static constexpr int64_t kFeatures = 3;
+
+  /// Eager's flash kernel takes the keys in blocks of this many.
+  static constexpr int64_t kKeyBlock = 512;
+
+  std::vector<OperandExpr> operands;
+  Expr scale;             ///< A uniform `Float64`.
+  bool isCausal = false;  ///< A query sees no key at a later position. There is then no mask.
+  /// Eager uses its flash kernel. A NaN in a causally hidden score then reaches no result, and nor
+  /// does one in the values of a block that lies wholly after the query.
+  bool isFlash = false;
+
+  Exprs scoreSizes() const;
+};
+
+}  // namespace fusewire
