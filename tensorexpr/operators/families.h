@@ -29,6 +29,7 @@ Operators scalarOperators();
 Operators sliceOperators();
 Operators splitOperators();
 Operators viewOperators();
+Operators weightNormOperators();
 Operators writeOperators();
 
 Operators advancedIndexingOperators();

@@ -1,10 +1,13 @@
 """Nothing shows of what the back end does to a training graph, but its speed and its memory."""
 
+import warnings
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import check_compiled, recording, sample, whole_operands
+from fusewire import _testing
+from harness import check_compiled, environment, recording, sample, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -54,26 +57,42 @@ def test_saved_images_stay_channels_last(dynamic, backend):
     assert all(each.is_contiguous(memory_format=torch.channels_last) for each in saved)
 
 
+def test_positions_of_maxima_are_saved_as_int32(backend):
+    saved = []
+    torch.compiler.reset()
+    pool = torch.compile(lambda x: F.max_pool2d(x.sin(), 2) * 2, backend="fusewire")
+    images = sample(2, 3, 8, 8).to(backend.device).requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = pool(images)
+    assert [each.dtype for each in saved if not each.is_floating_point()] == [torch.int32]
+    expected = torch.autograd.grad((F.max_pool2d(images.sin(), 2) * 2).sum(), images)
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), images), expected)
+
+
 @pytest.mark.backends("native")
-def test_a_graph_that_cannot_be_rewritten_still_runs(monkeypatch, backend):
-    def spoil(graph):
-        graph.erase_node(graph.output_node())
-        raise ValueError("a fault in a rewrite")
-
+@pytest.mark.parametrize("fault", ["reading", "lowering", "launching"])
+def test_a_backward_pass_that_falls_back_restores_what_was_saved(fault, backend):
     def loss(images, filters):
-        return F.conv2d(images, filters).relu().sum()
+        return F.max_pool2d(F.conv2d(images, filters).relu(), 2).flatten(1).square().sum()
 
-    monkeypatch.setattr("fusewire._compile.keep_images_channels_last", spoil)
     torch.compiler.reset()
     inputs = images_and_filters()
-    with pytest.warns(UserWarning, match="a fault in a rewrite"), recording() as activity:
-        gradients = torch.autograd.grad(torch.compile(loss, backend="fusewire")(*inputs), inputs)
-    torch.testing.assert_close(gradients, torch.autograd.grad(loss(*inputs), inputs))
-    assert activity.fused_calls == 2
+    with environment(FUSEWIRE_FALLBACK="allow"):
+        result = torch.compile(loss, backend="fusewire")(*inputs)
+        _testing.inject_fault(fault)
+        try:
+            with warnings.catch_warnings(), recording() as activity:
+                warnings.simplefilter("ignore")
+                gradients = torch.autograd.grad(result, inputs)
+        finally:
+            _testing.inject_fault(None)
+    assert activity.fused_calls == 0
+    expected = torch.autograd.grad(loss(*inputs), inputs)
+    torch.testing.assert_close(gradients, expected, check_stride=True)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_decomposed_operators_give_eagers_strides(layout, backend):
+def test_operators_that_only_aot_autograd_emits_give_eagers_strides(layout, backend):
     source = """
         results = F.logsigmoid(a), F.prelu(a, b), F.mish(a), F.glu(a, 1)
         return *results, F.huber_loss(a, a.flip(0))

@@ -54,7 +54,7 @@ def measuring_share() -> Iterator[Share]:
     with mock.patch.multiple(
         _compile,
         compile_graph=share._with_timed_first_call(_compile.compile_graph),
-        _prepare=share._timed(_compile._prepare),
+        find_private_values=share._timed(_compile.find_private_values),
     ):
         yield share
     share.seconds += _inductor_seconds() - before

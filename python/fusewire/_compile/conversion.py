@@ -10,6 +10,7 @@ from torch import _C, fx
 from torch._ops import OpOverload
 
 from fusewire._compile.numbers import are_small
+from fusewire._compile.private_values import PrivateValues
 
 # These agree with Python's while `numbers.are_small` holds of operands and result, and the divisor
 # is not 0. A plan needs them to know how sizes are related. All other arithmetic is left to Python.
@@ -52,7 +53,7 @@ class ProgramWriter:
     error, and must check `integers`.
     """
 
-    def __init__(self, module: fx.GraphModule) -> None:
+    def __init__(self, module: fx.GraphModule, private: PrivateValues) -> None:
         # The program's inputs are its tensors, and then its numbers.
         self.tensors: list[fx.Node] = []
         self.numbers: list[fx.Node] = []
@@ -60,6 +61,8 @@ class ProgramWriter:
         self.integers: list[fx.Node] = []  # Inputs, and results of arithmetic.
         self.is_empty = True
         self._module = module
+        self._private = private
+        self._inputs: dict[fx.Node, int] = {}
         self._values: list[dict[str, Any]] = []
         self._instructions: list[dict[str, Any]] = []
         self._sources: dict[str, int] = {}
@@ -89,9 +92,11 @@ class ProgramWriter:
     def finish(self, outputs: Sequence[fx.Node]) -> dict[str, Any]:
         return {
             "values": self._values,
-            "inputs": [self._ids[node] for node in self.tensors + self.numbers],
+            "inputs": [self._inputs[node] for node in self.tensors + self.numbers],
             "nodes": self._instructions,
             "outputs": [self._ids[node] for node in outputs],
+            "any_layout": [self._ids[n] for n in outputs if n in self._private.any_layout],
+            "any_width": [self._ids[n] for n in outputs if n in self._private.any_width],
             "sources": list(self._sources),
         }
 
@@ -168,8 +173,12 @@ class ProgramWriter:
             (result,) = self._emit({"arithmetic": _ON_INTEGERS[node.target]}, operands, ["int"])
             self._define(node, result)
         else:
-            self._ids[node] = self._new_value(type=value_type, input=node.name)
+            self._ids[node] = self._inputs[node] = self._new_value(type=value_type, input=node.name)
             (self.tensors if value_type == "Tensor" else self.numbers).append(node)
+            for target, arguments in self._private.restoring_calls(node):
+                call = {"call": [target._schema.name, target._schema.overload_name]}
+                operands = self._operands(target, (node, *arguments), {})
+                (self._ids[node],) = self._emit(call, operands, ["Tensor"])
         if value_type == "int":
             self.integers.append(node)
         return self._ids[node]

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_t
 
 from fusewire._compile.conversion import Inconvertible, ProgramWriter, items_of
 from fusewire._compile.numbers import are_small, formula_of, is_arithmetic, predict_size
+from fusewire._compile.private_values import PrivateValues
 from fusewire._compile.programs import load_program
 
 aten = torch.ops.aten
@@ -31,10 +32,12 @@ _PLACES_TO_CUT = (
 
 
 def compile_graph(
-    module: fx.GraphModule, _examples: Any, role: Literal["inference", "forward", "backward"]
+    module: fx.GraphModule,
+    role: Literal["inference", "forward", "backward"],
+    private: PrivateValues,
 ) -> Callable[[list[Any]], Any]:
     """The result takes a list of the graph's inputs, and empties it."""
-    outer = _OuterGraph(module, trains=role != "inference")
+    outer = _OuterGraph(module, private, trains=role != "inference")
     cuts = set(_find_cuts(module.graph)) if role == "backward" else set()
     for node in module.graph.nodes:
         if node in cuts:
@@ -49,11 +52,12 @@ class _OuterGraph:
     Arithmetic on numbers goes ahead of the piece in which it stands, so that it cuts none.
     """
 
-    def __init__(self, module: fx.GraphModule, trains: bool) -> None:
+    def __init__(self, module: fx.GraphModule, private: PrivateValues, trains: bool) -> None:
         self._module = module
+        self._private = private
         self._trains = trains
         self._graph = fx.Graph()
-        self._piece = ProgramWriter(module)
+        self._piece = ProgramWriter(module, private)
         self._converted: set[fx.Node] = set()
         self._constant_count = 0
 
@@ -79,7 +83,11 @@ class _OuterGraph:
         goes_ahead = is_arithmetic(node) and all(map(self._provide, node.all_input_nodes))
         if node.op != "get_attr" and not goes_ahead:
             self.end_piece()
-        self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
+        operand_for = self._copies.__getitem__ if node.op == "output" else self._restored
+        self._copies[node] = self._graph.node_copy(node, operand_for)
+
+    def _restored(self, node: fx.Node) -> fx.Node:
+        return self._private.restore(node, self._copies[node])
 
     def _provide(self, number: fx.Node) -> bool:
         """Tries to give `number` a value before the current piece has run."""
@@ -91,7 +99,7 @@ class _OuterGraph:
         return True
 
     def end_piece(self) -> None:
-        piece, self._piece = self._piece, ProgramWriter(self._module)
+        piece, self._piece = self._piece, ProgramWriter(self._module, self._private)
         if piece.is_empty:
             return
         outputs = [
@@ -110,7 +118,7 @@ class _OuterGraph:
     def _function_for(self, piece: ProgramWriter, outputs: list[fx.Node]) -> fx.Node:
         program = load_program(piece.finish(outputs), self._trains)
         in_python = functools.cache(
-            functools.partial(_python_function, piece.tensors, piece.numbers, piece.nodes, outputs)
+            functools.partial(_python_function, piece, outputs, self._private)
         )
         if program is None or not piece.integers:
             return self._constant(program or in_python())
@@ -144,16 +152,17 @@ class _OuterGraph:
 
 
 def _python_function(
-    tensors: list[fx.Node], numbers: list[fx.Node], nodes: list[fx.Node], outputs: list[fx.Node]
+    piece: ProgramWriter, outputs: list[fx.Node], private: PrivateValues
 ) -> Callable[..., Any]:
     """What stands in for a piece's program, as when its integers are too large for that."""
     graph = fx.Graph()
     lists = graph.placeholder("tensors"), graph.placeholder("numbers", default_value=None)
     copies = {}
-    for given, inputs in zip(lists, (tensors, numbers), strict=True):
+    for given, inputs in zip(lists, (piece.tensors, piece.numbers), strict=True):
         for position, node in enumerate(inputs):
-            copies[node] = graph.call_function(operator.getitem, (given, position))
-    for node in nodes:
+            item = graph.call_function(operator.getitem, (given, position))
+            copies[node] = private.restore(node, item)
+    for node in piece.nodes:
         copies[node] = graph.node_copy(node, copies.get)
     results = tuple(copies[node] for node in outputs)
     graph.output(results[0] if len(results) == 1 else results)

@@ -1,4 +1,4 @@
-// The gradients of activation functions, and of the squared error.
+// The gradients of activation functions.
 
 #include <numbers>
 
@@ -8,7 +8,7 @@
 #include "tensorexpr/operators/common/elementwise.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/indexing/scattering.h"
-#include "tensorexpr/operators/loss/loss_reduction.h"
+#include "tensorexpr/operators/view/slices.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -151,20 +151,78 @@ Value softplusGradient(Call& call) {
   });
 }
 
-Value squaredErrorGradient(Call& call) {
+Expr mishGradient(const Expr& gradient, const Expr& x) {
+  const Expr gate = apply(Op::Tanh, {apply(Op::Log1p, {apply(Op::Exp, {x})})});
+  return gradient * (gate + x * sigmoid(x) * (1 - gate * gate));
+}
+
+/// On the CPU the forward pass has saved `exp(-|x|)`.
+Value logSigmoidGradient(Call& call) {
+  const Tensor gradient = call.tensor("grad_output");
+  const Tensor self = sourceArgument(call, "self", gradient);
+  const bool isSaved = gradient.device().isCpu();
+  call.ignore("buffer");
+  const Elementwise op(call.lowering(), Promotion::FloatOnly,
+                       {gradient, self, isSaved ? sourceArgument(call, "buffer", self) : self});
+  refuseUnless(sizesMatch(call.assume(), op.sizes(), gradient.sizes()),
+               "the gradient is broadcast");
+  return op.computeLikeFirst([&](const Expr& outer, const Expr& x, const Expr& saved) {
+    const Expr exponential = isSaved ? saved : apply(Op::Exp, {-absolute(x)});
+    const Expr tail = exponential / (1 + exponential);
+    return select(lt(x, 0), 1 - tail, tail) * outer;
+  });
+}
+
+/// Of the input, and of each element's slope.
+Value preluGradients(Call& call) {
   const Tensor self = call.tensor("self");
   const Elementwise op(
       call.lowering(), Promotion::FloatOnly,
-      {self, sourceArgument(call, "target", self), sourceArgument(call, "grad_output", self)});
-  refuseUnless(sizesMatch(call.assume(), op.sizes(), self.sizes()), "the input is broadcast");
-  const bool isMean = lossReductionOf(call) == LossReduction::Mean;
-  const Expr count = isMean ? cast(DType::Float64, self.numel()) : floatNumber(1);
-  const Expr factor = op.parameter(2 / count, Rounded::Everywhere);
-  return op.compute(stridesFor(call.assume(), self.sizes()),
-                    [&](const Expr& x, const Expr& target, const Expr& gradient) {
-                      const Expr error = roundedTo(op.dtype(), x - target);
-                      return roundedTo(op.dtype(), factor * error) * gradient;
-                    });
+      {self, sourceArgument(call, "weight", self), sourceArgument(call, "grad_output", self)});
+  return Value::List{op.compute([](const Expr& x, const Expr& slope, const Expr& gradient) {
+                       return select(gt(x, 0), gradient, slope * gradient);
+                     }),
+                     op.compute([](const Expr& x, const Expr& /*slope*/, const Expr& gradient) {
+                       return select(gt(x, 0), 0, x * gradient);
+                     })};
+}
+
+Value gluGradient(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor self = call.tensor("self");
+  const Tensor gradient = sourceArgument(call, "grad_output", self);
+  const int64_t dim = existingDim(call, self);
+  refuseUnless(!isReducedFloat(self.dtype()), "eager's kernels round it at different steps");
+  refuseUnless(assume.holds(eq(floorMod(self.sizes()[dim], 2), 0)),
+               "the dimension cannot be halved");
+  const Expr half = floorDiv(self.sizes()[dim], 2);
+  const Tensor values = narrowed(self, dim, indexConstant(0), half);
+  refuseUnless(sizesMatch(assume, gradient.sizes(), values.sizes()),
+               "the gradient has the wrong sizes");
+  const Elementwise op(call.lowering(), Promotion::FloatOnly,
+                       {gradient, values, narrowed(self, dim, half, half)});
+  const std::vector halves = {op.compute([](const Expr& outer, const Expr& /*x*/,
+                                            const Expr& gate) { return sigmoid(gate) * outer; }),
+                              op.compute([](const Expr& outer, const Expr& x, const Expr& gate) {
+                                return (1 - sigmoid(gate)) * sigmoid(gate) * x * outer;
+                              })};
+  return call.lowering().join(
+      {self.dtype(), self.device(), self.sizes(), stridesFor(assume, self.sizes())}, dim, halves);
+}
+
+Value logitGradient(Call& call) {
+  const Elementwise op = operandsOf(call, "grad_output", "self");
+  refuseUnless(!isReducedFloat(op.dtype()), "eager's kernels round it at different steps");
+  const bool isClamped = call.has("eps") && call.assume().holds(ge(call.scalar("eps"), 0));
+  const Expr low = op.parameter(isClamped ? call.scalar("eps") : floatNumber(0));
+  const Expr outside =
+      constant(op.mathType(), isClamped ? 0 : std::numeric_limits<double>::quiet_NaN());
+  return op.compute([&](const Expr& gradient, const Expr& x) {
+    const Expr inside = gradient / (x * (1 - x));
+    // The two differ in what a NaN gives.
+    return op.isCpu() ? select(ge(x, low) & le(x, 1 - low), inside, outside)
+                      : select(lt(x, low) | gt(x, 1 - low), outside, inside);
+  });
 }
 
 }  // namespace
@@ -182,7 +240,11 @@ Operators activationGradientOperators() {
       {"aten::leaky_relu_backward", leakyReluGradient},
       {"aten::elu_backward", eluGradient},
       {"aten::softplus_backward", softplusGradient},
-      {"aten::mse_loss_backward", squaredErrorGradient},
+      {"aten::mish_backward", ofInput(mishGradient)},
+      {"aten::log_sigmoid_backward", logSigmoidGradient},
+      {"aten::_prelu_kernel_backward", preluGradients},
+      {"aten::glu_backward", gluGradient},
+      {"aten::logit_backward", logitGradient},
   };
 }
 

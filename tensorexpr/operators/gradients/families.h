@@ -10,6 +10,7 @@ Operators activationGradientOperators();
 Operators autodiffOperators();
 Operators convolutionGradientOperators();
 Operators indexingGradientOperators();
+Operators lossGradientOperators();
 Operators normalisationGradientOperators();
 Operators softmaxGradientOperators();
 Operators windowGradientOperators();

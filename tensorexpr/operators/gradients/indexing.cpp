@@ -83,6 +83,7 @@ Operators indexingGradientOperators() {
   return {
       {"aten::select_backward", gradientOfView("select", {"dim", "index"})},
       {"aten::slice_backward", gradientOfView("slice", {"dim", "start", "end", "step"})},
+      {"aten::diagonal_backward", gradientOfView("diagonal", {"offset", "dim1", "dim2"})},
       {"aten::embedding_backward", embeddingGradient},
       {"aten::embedding_dense_backward",
        [](Call& call) { return denseEmbeddingGradient(call, call.tensor("grad_output")); }},

@@ -1,13 +1,15 @@
-// Products of vectors that need no library.
+// Products of vectors.
 
 #include "tensorexpr/ir/formulas.h"
 #include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/composer.h"
+#include "tensorexpr/operators/common/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/reduction/sums.h"
 #include "tensorexpr/operators/view/reshapes.h"
 #include "tensorexpr/operators/view/slices.h"
+#include "tensorexpr/operators/view/views.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -30,6 +32,54 @@ Value outer(Call& call) {
   refuseUnless(rows.rank() == 1 && columns.rank() == 1, "the operands are not vectors");
   const Tensor column = reshaped(call.lowering(), rows, {rows.numel(), indexConstant(1)});
   return Composer(call.lowering())("mul", column, columns);
+}
+
+/// `beta * self + alpha * outer(vec1, vec2)`, in which a `beta` of 0 ignores `self`, NaN and all.
+Value addedOuterProduct(Call& call) {
+  Assumptions& assume = call.assume();
+  const Tensor self = call.tensor("self");
+  const Tensor rows = matchingOperands(call)[1];
+  const Tensor columns = call.tensor("vec2");
+  refuseUnless(!call.isInPlace(), "eager has other rules for the in-place form");
+  refuseUnless(columns.dtype() == self.dtype() && !isReducedFloat(self.dtype()),
+               "eager's kernels promote or round it in other ways");
+  refuseUnless(rows.rank() == 1 && columns.rank() == 1, "the operands are not vectors");
+  const Elementwise op(
+      call.lowering(), Promotion::FloatOnly,
+      {expanded(assume, self, {rows.numel(), columns.numel()}),
+       reshaped(call.lowering(), rows, {rows.numel(), indexConstant(1)}), columns});
+  const Expr alpha = op.parameter(call.scalar("alpha"));
+  const Expr beta = op.parameter(call.scalar("beta"));
+  const bool addsSelf = assume.holds(ne(beta, 0));
+  return op.compute([&](const Expr& addend, const Expr& row, const Expr& column) {
+    const Expr product = times(row, alpha) * column;
+    return addsSelf ? times(addend, beta) + product : product;
+  });
+}
+
+/// Between the rows of two matrices. With a row's squared norm and a 1 as further features, one
+/// product gives all the squares.
+Value euclideanDistances(Call& call) {
+  const Composer aten(call.lowering());
+  const std::vector<Tensor> operands = matchingOperands(call);
+  const Expr last = indexConstant(-1);
+  refuseUnless(isFloat(operands[0].dtype()) && operands[0].rank() >= 2 && operands[1].rank() >= 2,
+               "the operands are not matrices of floats");
+  const auto normAndOne = [&](const Tensor& rows) {
+    const Tensor squares = aten("mul", rows, rows);
+    const Tensor norms = sumOf(Rows(call.lowering(), squares, {rows.rank() - 1}, true), squares);
+    return std::pair(norms, aten("ones_like", norms));
+  };
+  const auto joined = [&](const Value::List& parts) {
+    return aten.call("cat", {{"tensors", parts}, {"dim", last}});
+  };
+  const auto [leftNorms, leftOnes] = normAndOne(operands[0]);
+  const auto [rightNorms, rightOnes] = normAndOne(operands[1]);
+  const Tensor left = joined({aten("mul", operands[0], indexConstant(-2)), leftNorms, leftOnes});
+  const Tensor right = joined({operands[1], rightOnes, rightNorms});
+  const Tensor squares =
+      aten("matmul", left, transposed(right, right.rank() - 2, right.rank() - 1));
+  return aten("sqrt", aten.call("clamp_min", {{"self", squares}, {"min", indexConstant(0)}}));
 }
 
 Value cross(Call& call) {
@@ -79,9 +129,13 @@ Value vecdot(Call& call) {
 
 Operators vectorProductOperators() {
   return {
-      {"aten::outer", outer},          {"aten::ger", outer},
-      {"aten::cross", cross},          {"aten::linalg_cross", cross},
+      {"aten::outer", outer},
+      {"aten::ger", outer},
+      {"aten::cross", cross},
+      {"aten::linalg_cross", cross},
       {"aten::linalg_vecdot", vecdot},
+      {"aten::addr", addedOuterProduct},
+      {"aten::_euclidean_dist", euclideanDistances},
   };
 }
 

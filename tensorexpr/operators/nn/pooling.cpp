@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/nn/interpolation.h"
 #include "tensorexpr/operators/nn/pooling_windows.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/view/views.h"
 #include "tensorexpr/support/errors.h"
 
@@ -145,6 +146,15 @@ void refuseLongStrides(Assumptions& assume, const WindowAxis& axis) {
                "ATen is faster at this stride");
 }
 
+/// Halves the memory in which a forward pass saves the positions, where the program allows it.
+Value withNarrowPositions(Call& call, const Images& images, Value::List maxima) {
+  if (call.resultUses().mayBeNarrow[1] &&
+      call.assume().holds(le(product(images.imageSizes()), INT32_MAX))) {
+    maxima[1] = converted(call.lowering(), maxima[1].as<Tensor>(), DType::Int32);
+  }
+  return maxima;
+}
+
 /// Eager's GPU kernel for channels-last gives the index 0 for a window of -infinity alone.
 Value withZeroForLowest(Lowering& lowering, const Value::List& maxima) {
   const auto& values = maxima[0].as<Tensor>();
@@ -176,10 +186,13 @@ Lower maxPool(int64_t rank, Returns returns) {
     }
     Value maxima = maximaOf(images, axes, format, returns);
     const bool startsFromZero = !images.isOnCpu() && format == MemoryFormat::ChannelsLast;
-    if (returns == Returns::ValuesAndIndices && startsFromZero) {
-      return withZeroForLowest(call.lowering(), maxima.as<Value::List>());
+    if (returns == Returns::Values) {
+      return maxima;
     }
-    return maxima;
+    if (startsFromZero) {
+      maxima = withZeroForLowest(call.lowering(), maxima.as<Value::List>());
+    }
+    return withNarrowPositions(call, images, maxima.as<Value::List>());
   };
 }
 

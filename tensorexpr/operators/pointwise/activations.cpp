@@ -5,6 +5,7 @@
 #include "tensorexpr/ir/formulas.h"
 #include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/autocast.h"
+#include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/elementwise.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
@@ -51,6 +52,16 @@ Value prelu(Call& call) {
                "the weight differs in dtype or device");
   return Elementwise(call.lowering(), FloatOnly, {self, slopesFor(call.assume(), self, weight)})
       .computeLikeFirst(leaky);
+}
+
+/// What `prelu` calls, once it has given the weight the input's rank.
+Value preluKernel(Call& call) {
+  const Elementwise op(call, FloatOnly, 2);
+  const Tensor& self = op.operand(0);
+  refuseUnless(op.operand(1).dtype() == self.dtype() && op.operand(1).device() == self.device(),
+               "the weight differs in dtype or device");
+  refuseUnless(sizesMatch(call.assume(), op.sizes(), self.sizes()), "the input is broadcast");
+  return op.computeLikeFirst(leaky);
 }
 
 Tensor exponentialLinear(Call& call, const Expr& alpha, const Expr& scale, const Expr& inputScale) {
@@ -121,6 +132,19 @@ Value logSigmoid(Call& call) {
                     : op.computeLikeFirst(formula);
 }
 
+/// The result, and what the gradient needs. On a GPU that is nothing.
+Value logSigmoidAndBuffer(Call& call) {
+  const Value result = logSigmoid(call);
+  const Elementwise op(call, FloatOnly, 1);
+  const auto exponential = [](const Expr& x) { return apply(Op::Exp, {-absolute(x)}); };
+  if (op.isCpu()) {
+    return Value::List{result, op.compute(stridesFor(call.assume(), op.sizes()), exponential)};
+  }
+  const TensorType empty{
+      op.dtype(), op.operand(0).device(), {indexConstant(0)}, {indexConstant(1)}};
+  return Value::List{result, call.lowering().compute(empty, {})};
+}
+
 Value softplus(Call& call) {
   const Elementwise op(call, FloatOnly, 1);
   const Expr beta = op.parameter(call.scalar("beta"));
@@ -177,6 +201,7 @@ Operators activationOperators() {
       {"aten::relu", elementwise(NotBool, relu)},
       {"aten::leaky_relu", leakyRelu},
       {"aten::prelu", prelu},
+      {"aten::_prelu_kernel", preluKernel},
       {"aten::elu", elu},
       {"aten::celu", celu},
       {"aten::selu", selu},
@@ -185,6 +210,7 @@ Operators activationOperators() {
       {"aten::mish", elementwise(FloatOnly, mish)},
       {"aten::sigmoid", elementwise(ToFloat, sigmoid)},
       {"aten::log_sigmoid", logSigmoid},
+      {"aten::log_sigmoid_forward", logSigmoidAndBuffer},
       {"aten::softplus", widenedByCudaAutocast(softplus)},
       {"aten::threshold", threshold},
       {"aten::hardsigmoid", elementwise(FloatOnly, hardsigmoid)},

@@ -3,6 +3,7 @@
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/composer.h"
+#include "tensorexpr/operators/common/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/operators/view/views.h"
@@ -61,12 +62,19 @@ Value reversed(Call& call) {
   return Composer(call.lowering()).call("flip", {{"self", self}, {"dims", call.get("dims")}});
 }
 
+/// Eager rounds the product, in spite of the name.
+Value productAndSum(Call& call) {
+  const Composer aten(call.lowering());
+  return aten("add", aten("mul", asOperand(call.get("a")), call.get("b")), call.get("c"));
+}
+
 }  // namespace
 
 Operators primOperators() {
   return {
       {"prims::convert_element_type", convertElementType},
       {"prims::broadcast_in_dim", broadcastInDim, OperatorKind::View},
+      {"prims::fma", productAndSum},
       {"prims::iota", iota},
       {"prims::rev", reversed},
   };

@@ -1,4 +1,4 @@
-"""The gradients of activations, softmaxes and the squared error."""
+"""The gradients of activations, softmaxes and elementwise losses."""
 
 import math
 
@@ -30,6 +30,22 @@ SMOOTH = aten(
     "softplus_backward(a, b, 2, 5)",
     "mse_loss_backward(a, b, b.flip(0), 0)",
     "mse_loss_backward(a.flatten()[-1], b, a, 1)",
+    "mish_backward(a, b)",
+    "log_sigmoid_forward(b)",
+    "log_sigmoid_backward(a, b, torch.ops.aten.log_sigmoid_forward(b)[1])",
+    "_prelu_kernel(b, a)",
+    "_prelu_kernel_backward(a, b, a.flatten()[0])",
+    "huber_loss_backward(a, b, b.flip(0), 0, 0.5)",
+    "huber_loss_backward(a.flatten()[-1], b, a, 1, 2.0)",
+)
+IN_FULL_PRECISION = aten(
+    "glu_backward(a[..., 1::2], b, -1)",
+    "logit_backward(a, b)",
+    "logit_backward(a, b, 0.2)",
+    "smooth_l1_loss_backward(a, b, b.flip(0), 0, 0.75)",
+    "smooth_l1_loss_backward(a.flatten()[-1], b, a, 1, 1.0)",
+    "binary_cross_entropy_backward(a, b.sigmoid(), a.sigmoid(), None, 0)",
+    "binary_cross_entropy_backward(a.flatten()[-1], b.sigmoid(), a.sigmoid(), b[0], 1)",
 )
 
 
@@ -75,6 +91,22 @@ def test_other_dtypes(backend, dtypes):
 def test_strides(backend, layout):
     a, b = sample(3, 4, 5), sample(3, 4, 5, seed=1)
     check_together(PIECEWISE + SMOOTH, (LAYOUTS[layout](a), b), (a, LAYOUTS[layout](b)))
+
+
+@pytest.mark.parametrize("layout", ["reversed_strides", "expanded"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@sweep
+def test_gradients_in_full_precision(backend, dtype, layout):
+    a, b = sample(3, 4, 6, dtype=dtype), sample(3, 4, 6, dtype=dtype, seed=1)
+    calls = (a, b), (LAYOUTS[layout](a), b), (a, LAYOUTS[layout](b))
+    check_together(IN_FULL_PRECISION, *calls, signed_zeros=False)
+
+
+@sweep
+def test_edge_values_in_full_precision(backend):
+    inputs = sample(2 * WHOLE_VECTORS)
+    inputs[:9] = torch.tensor([math.nan, math.inf, -math.inf, 0, -0.0, 1, 0.2, 100, -100])
+    check_together(IN_FULL_PRECISION, (sample(len(inputs), seed=1), inputs), signed_zeros=False)
 
 
 @compiled_sweep

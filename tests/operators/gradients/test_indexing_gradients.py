@@ -112,3 +112,11 @@ def test_a_bad_label_raises(backend):
 )
 def test_bad_arguments_raise(backend, source):
     check_raises(source, sample(3, 5), sample(3))
+
+
+@pytest.mark.parametrize("offset", [0, 1, -2])
+def test_diagonal(backend, offset):
+    gradient = sample(4, 3, 5).diagonal(offset, 0, 2).clone()
+    check(
+        f"torch.ops.aten.diagonal_backward(a, [4, 3, 5], {offset}, 0, 2)", (gradient,), exact=True
+    )

@@ -134,3 +134,19 @@ def test_nan_and_infinity_survive(backend):
 @pytest.mark.backends("native")
 def test_bad_operands_raise(backend, source, shapes):
     assert check(source, whole_operands(*shapes)).calls[0].refusals
+
+
+@pytest.mark.backends("interpreter", "avx2", "avx512")
+def test_a_depthwise_convolution_of_a_square_is_read_transposed(backend):
+    source = "(F.conv2d(a, b, groups=16).transpose(2, 3) * 2).sum(1).relu()"
+    operands = whole_operands((2, 16, 9, 9), (16, 1, 3, 3))
+    check(source, operands, exact=True)
+    check("(F.conv2d(a, b, groups=16).transpose(2, 3) * 2).contiguous()", operands, exact=True)
+
+
+@pytest.mark.backends("interpreter", "avx2", "avx512")
+def test_a_depthwise_convolution_computes_a_cheap_source_but_pads_with_zeros(backend):
+    images, filters = whole_operands((2, 16, 9, 9), (16, 1, 3, 3))
+    call = images.contiguous(memory_format=torch.channels_last), filters
+    report = check("F.conv2d(a.relu() + 1, b, padding=1, groups=16)", call, exact=True)
+    assert report.calls[0].kernel_launches == 2  # The other lays out the weights.

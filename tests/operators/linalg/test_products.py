@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, stock, whole_operands
+from harness import FLOAT_DTYPES, LAYOUTS, sample, stock, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -173,3 +173,16 @@ def test_empty_operands(backend, sizes):
         return products, a.expand(2, -1, -1) @ b, a @ b.expand(2, -1, -1), a[None][:0] @ b[None]
     """
     check(source, whole_operands((rows, depth), (depth, columns), (columns,)))
+
+
+@pytest.mark.parametrize("factors", ["", ", beta=0.5, alpha=2", ", beta=0"])
+def test_an_outer_product_with_an_addend(backend, factors):
+    addend = sample(5, 7).index_fill(1, torch.tensor([2]), torch.nan)
+    vectors = sample(5, seed=1), sample(7, seed=2)
+    addends = addend, addend[0], addend.t().contiguous().t()
+    check(f"torch.addr(a, b, c{factors})", *[(each, *vectors) for each in addends])
+
+
+def test_distances_by_a_product(backend):
+    operands = whole_operands((2, 30, 6), (2, 40, 6))
+    check("torch.ops.aten._euclidean_dist(a, b)", operands, signed_zeros=False)

@@ -145,3 +145,9 @@ def test_running_statistics_are_left_to_aten(backend):
     source = "torch.instance_norm(a * 2, None, None, d, e, True, 0.1, 1e-5, True) + 1"
     call = with_parameters(sample(3, CHANNELS, WIDTH))
     assert check(source, call, unfused=["aten::instance_norm"]).unfused
+
+
+@pytest.mark.parametrize(("dim", "lengths"), [(0, (6, 1, 1)), (2, (1, 1, 7))])
+def test_weight_normalisation(backend, dim, lengths):
+    source = f"torch.ops.aten._weight_norm_interface(a, b, {dim})"
+    check(source, (sample(6, 5, 7), sample(*lengths, seed=1)))
