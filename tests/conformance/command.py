@@ -47,6 +47,7 @@ def _parse_arguments():
     add("entries", nargs="*", help="names in op_db, or patterns such as 'nn.functional.*'")
     add("--dtypes", type=names, help=f"such as float32,int8,{ERROR_INPUTS} (default: all)")
     add("--backends", type=names, help="the harness's, such as avx2,cuda (default: native,cuda)")
+    add("--front-ends", type=names, default=["torchscript", "fx"], help="(default: torchscript,fx)")
     add("--samples", type=int, help="at most so many in each variant of an entry and dtype")
     add("--variants", type=int, help="at most so many of the six ways to run a sample")
     add("--other-dtypes", type=int, help="at most so many besides float32, for each entry")
@@ -63,16 +64,19 @@ def _tasks(options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from conformance import catalogue
-        from harness import backends
+        from harness import backends, front_ends
 
     names = options.backends or [name for name in ("native", "cuda") if backends.is_available(name)]
     if absent := [name for name in names if not backends.is_available(name)]:
         sys.exit(f"This machine or build has no back end named {', '.join(absent)}.")
+    if unknown := set(options.front_ends) - set(front_ends.ALL):
+        sys.exit(f"There is no front end named {', '.join(unknown)}.")
     tasks = [
-        Task(name, dtype, backend, options.seed, options.samples, options.variants)
+        Task(name, dtype, backend, front_end, options.seed, options.samples, options.variants)
         for name, entry in catalogue.ENTRIES.items()
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.entries or ["*"])
         for backend in names
+        for front_end in options.front_ends
         for dtype in _dtypes(
             name, catalogue.dtypes_of(entry, backends.Backend(backend).device), options
         )
@@ -108,7 +112,7 @@ def _failure(options, tasks, summary):
     if not summary.is_complete:
         return "The run was cut short."
     if not options.entries:
-        for backend in {task.backend for task in tasks if task.dtype == "float32"}:
-            if summary.entries_with_kernels(backend) < REQUIRED_ENTRIES:
-                return f"Fewer than {REQUIRED_ENTRIES} entries launch kernels on {backend}."
+        for setup in {task.setup for task in tasks if task.dtype == "float32"}:
+            if summary.entries_with_kernels(setup) < REQUIRED_ENTRIES:
+                return f"Fewer than {REQUIRED_ENTRIES} entries launch kernels on {setup}."
     return None

@@ -1,7 +1,8 @@
-"""Two ways from a Python function of tensors to a TorchScript graph.
+"""The ways from a Python function of tensors to a graph.
 
 Tracing is what users do, and leaves numbers as 0-dim tensors and sizes as chains of nodes.
 Transcribing gives the overloads that scripting would, and also works for a call that raises.
+For FX, a traced graph has the operators that AOTAutograd emits, and a transcribed one whole ones.
 """
 
 import contextlib
@@ -9,6 +10,8 @@ import dataclasses
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness import fx_graphs
 
 # Numbered as in c10.
 _MEMORY_FORMATS = (
@@ -43,6 +46,22 @@ class Program:
                 if node.kind() == "prim::Constant":
                     parts.append(_spell(value.toIValue()))
         return (*parts, *(names[value.unique()] for value in self.graph.outputs()))
+
+
+@dataclasses.dataclass
+class FxProgram:
+    recording: fx_graphs.Recording
+    numbers = ()
+
+    def instantiate(self):
+        return self.recording.compile()
+
+    def structure(self):
+        return self.recording.structure()
+
+    def calling(self, run):
+        """A function of the case's tensors, from one that `instantiate` gave."""
+        return lambda *tensors: self.recording.call(run, tensors)
 
 
 def _spell(constant):

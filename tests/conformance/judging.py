@@ -8,12 +8,12 @@ import torch
 from conformance import graphs
 from conformance.error_bound import is_within_error_bound
 from conformance.tolerances import Rule
-from harness import deterministic_algorithms, recording
+from harness import deterministic_algorithms, front_ends, fx_graphs, recording
 from harness.arguments import describe, make_arguments
 from harness.checking import left_outside, without_profiling
 from harness.outcome import Comparison, observe
 
-AS_STOCK = "stock TorchScript differs from eager in the same way"
+AS_STOCK = "the graph differs from eager in the same way without Fusewire"
 
 
 @dataclasses.dataclass
@@ -58,7 +58,10 @@ class Judge:
     def _compare_with_eager(self, trial, program, case):
         strategy = [("DYNAMIC" if self._variant.is_symbolic else "STATIC", 20)]
         with _fusion_strategy(strategy):
-            actual = trial.run(self._function_for(program), program)
+            with recording() as reading:
+                function = self._function_for(program)
+            actual = trial.run(function, program)
+        trial.verdict.unfused |= reading.refusals
         tolerances = [each for each in self._tolerances if each.applies_to(case.settings)]
         return trial.compare(actual, program, tolerances) if trial.verdict.was_compared else None
 
@@ -86,6 +89,9 @@ class _Trial:
     def program(self, variant):
         if not self.verdict.raises and not self._expected.result:
             raise graphs.Inexpressible  # It returns no tensor.
+        if front_ends.current() == "fx":
+            recorded = fx_graphs.record(self._function, self._arguments(), variant.is_traced)
+            return graphs.FxProgram(recorded)
         if not self._tensors:  # With only constants, TorchScript would fold the whole graph.
             return graphs.transcribe(self._function, (), numbers_are_arguments=True)
         if variant.is_traced and not self.verdict.raises:
@@ -94,14 +100,17 @@ class _Trial:
         return graphs.transcribe(self._function, self._arguments(), variant.is_symbolic)
 
     def run(self, function, program):
-        actual, activity = self._run_optimised(function, program)
-        self.verdict.was_compared = (
-            activity.plans + activity.fused_calls + activity.fallback_calls > 0
+        is_fx = isinstance(program, graphs.FxProgram)
+        actual, activity = self._run_optimised(
+            program.calling(function) if is_fx else function, program
         )
+        # An FX graph is one group, whether or not any of it fuses.
+        fallback_calls = 0 if is_fx else activity.fallback_calls
+        self.verdict.was_compared = activity.plans + activity.fused_calls + fallback_calls > 0
         self.verdict.kernel_launches = activity.kernel_launches
         self.verdict.library_calls = activity.library_calls
         self.verdict.unfused = activity.refusals
-        if actual.error is None:
+        if actual.error is None and not is_fx:
             self.verdict.unfused |= left_outside(torch.jit.last_executed_optimized_graph())
         return actual
 
@@ -114,8 +123,7 @@ class _Trial:
             if self._is_within(tolerance.rule, actual):
                 self.verdict.excuse = tolerance.reason
                 return None
-        with _without_fusers():
-            stock, _ = self._run_optimised(program.instantiate(), program)
+        stock = self._run_without_fusewire(program)
         if _difference(_STRICT, stock, self._expected) and not _difference(_STRICT, actual, stock):
             self.verdict.excuse = AS_STOCK
             return None
@@ -127,9 +135,14 @@ class _Trial:
             actual = self.run(program.instantiate(), program)
             if not self.verdict.was_compared:
                 return None
-            with _without_fusers():
-                stock, _ = self._run_optimised(program.instantiate(), program)
+            stock = self._run_without_fusewire(program)
         return _difference(_WITHOUT_VALUES, actual, stock)
+
+    def _run_without_fusewire(self, program):
+        if isinstance(program, graphs.FxProgram):
+            return observe(program.calling(program.recording.interpret), self._arguments())
+        with _without_fusers():
+            return self._run_optimised(program.instantiate(), program)[0]
 
     def _run_optimised(self, function, program):
         # A call that raises never completes a profile.

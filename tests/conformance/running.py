@@ -10,7 +10,7 @@ from conformance.judging import Judge
 from conformance.tasks import ERROR_INPUTS, Findings
 from conformance.tolerances import tolerances_for
 from conformance.variants import PLAIN, VARIANTS
-from harness import backends, environment
+from harness import backends, environment, front_ends
 
 
 def run_task(task, announce):
@@ -18,6 +18,7 @@ def run_task(task, announce):
     findings = Findings(task)
     with (
         backends.use(task.backend) as backend,
+        front_ends.use(task.front_end),
         environment(FUSEWIRE_MIN_GROUP_SIZE=1, FUSEWIRE_FALLBACK="never", FUSEWIRE_CACHE_DIR="off"),
     ):
         try:
@@ -62,9 +63,11 @@ def _run_variants(findings, device, announce):
 
 
 def _variants(task, chooser):
+    # AOTAutograd has applied the modes before a graph reaches the back end.
+    variants = [each for each in VARIANTS if task.front_end != "fx" or not each.has_modes]
     if task.dtype == "float32" and task.max_variants is not None:
-        return [PLAIN, *_choose(VARIANTS[1:], task.max_variants - 1, chooser)]
-    return _choose(VARIANTS, task.max_variants, chooser)
+        return [PLAIN, *_choose(variants[1:], task.max_variants - 1, chooser)]
+    return _choose(variants, task.max_variants, chooser)
 
 
 def _choose(items, limit, chooser):

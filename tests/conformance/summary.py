@@ -25,14 +25,14 @@ class Summary:
         done = f"{len(self._findings)} of {self._task_count} tasks"
         return f"{done}, {self.difference_count} differences"
 
-    def entries_with_kernels(self, backend):
-        return sum(coverage.runs_kernels for coverage in self._coverage(backend).values())
+    def entries_with_kernels(self, setup):
+        return sum(coverage.runs_kernels for coverage in self._coverage(setup).values())
 
     def details(self):
         """The lines that say which entries fall short, and which needed an exception."""
-        for backend in self._backends():
-            yield f"\nOn {backend}, float32 entries with a kernel for under 90% of their samples:"
-            for entry, coverage in sorted(self._coverage(backend).items()):
+        for setup in self._setups():
+            yield f"\nOn {setup}, float32 entries with a kernel for under 90% of their samples:"
+            for entry, coverage in sorted(self._coverage(setup).items()):
                 if not coverage.runs_kernels and coverage.reasons:
                     yield f"  {entry}: {_shortfall(coverage)}"
         excused = collections.defaultdict(collections.Counter)
@@ -44,13 +44,13 @@ class Summary:
             yield "  " + ", ".join(f"{entry} {count}" for entry, count in sorted(entries.items()))
 
     def totals(self):
-        for backend in self._backends():
-            yield from self._totals_of(backend)
+        for setup in self._setups():
+            yield from self._totals_of(setup)
         yield f"\n{self.progress()}"
 
-    def _totals_of(self, backend):
-        findings = [each for each in self._findings if each.task.backend == backend]
-        coverage = self._coverage(backend).values()
+    def _totals_of(self, setup):
+        findings = [each for each in self._findings if each.task.setup == setup]
+        coverage = self._coverage(setup).values()
         with_kernels = [each for each in coverage if each.runs_kernels]
         figures = {
             "entries tried": len({each.task.entry for each in findings}),
@@ -68,18 +68,18 @@ class Summary:
             ),
             "differences": sum(len(each.differences) for each in findings),
         }
-        yield f"\nOn {backend}:"
+        yield f"\nOn {setup}:"
         for label, figure in figures.items():
             yield f"  {label:<72}{figure:>9,}"
 
-    def _backends(self):
-        return sorted({findings.task.backend for findings in self._findings})
+    def _setups(self):
+        return sorted({findings.task.setup for findings in self._findings})
 
-    def _coverage(self, backend):
+    def _coverage(self, setup):
         return {
             findings.task.entry: findings.coverage
             for findings in self._findings
-            if (findings.task.backend, findings.task.dtype) == (backend, "float32")
+            if (findings.task.setup, findings.task.dtype) == (setup, "float32")
             and findings.coverage.samples
         }
 

@@ -11,12 +11,17 @@ class Task:
     entry: str
     dtype: str
     backend: str
+    front_end: str
     seed: int = 0
     max_samples: int | None = None  # In each variant. The seed chooses them.
     max_variants: int | None = None  # Likewise, except that float32 always has the plain one.
 
+    @property
+    def setup(self):
+        return f"{self.backend} through {self.front_end}"
+
     def __str__(self):
-        return f"{self.entry} {self.dtype} on {self.backend}"
+        return f"{self.entry} {self.dtype} on {self.setup}"
 
 
 @dataclasses.dataclass

@@ -12,18 +12,20 @@ from conformance.cases import Case
 from conformance.judging import AS_STOCK, Judge
 from conformance.tolerances import TOLERANCES
 from conformance.variants import PLAIN, VARIANTS
-from harness import backends, environment, sample
+from harness import backends, environment, front_ends, sample
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def test_seeded_part():
+@pytest.mark.parametrize("front_end", front_ends.ALL)
+def test_seeded_part(front_end):
     # In processes of their own, since importing op_db changes torch's settings.
     limits = ["--samples=2", "--variants=1", "--other-dtypes=1", "--workers=2"]
     command = [
         sys.executable,
         ROOT / "tools/conformance",
         *limits,
+        f"--front-ends={front_end}",
         f"--backends={backends.current().name}",
     ]
     run = subprocess.run(command, capture_output=True, text=True)

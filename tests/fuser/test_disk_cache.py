@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fusewire
-from fusewire._library import ask
+from _fusewire_command import cache
 from harness import environment, output_of, run_program, run_python
 
 pytestmark = pytest.mark.backends("native")
@@ -113,5 +113,5 @@ def test_where_the_cache_is(tmp_path, monkeypatch, value, xdg, expected):
     monkeypatch.chdir(tmp_path)
     xdg = xdg and xdg.format(tmp_path)
     with environment(FUSEWIRE_CACHE_DIR=value, XDG_CACHE_HOME=xdg, HOME=tmp_path / "home"):
-        state = ask("fusewire_describe_cache")
+        state = cache.state()
     assert (state and state["folder"]) == (expected and str(tmp_path / expected))

@@ -3,7 +3,7 @@
 import pytest
 from hazards import CASES
 
-from harness import check
+from harness import Steps, check
 
 # The operators of each case that ATen still runs. A case fails if its entry says too much or too
 # little, so the list can only shrink.
@@ -38,7 +38,7 @@ def test_hazard(name, backend):
     listed = {f"aten::{operator}" for operator in NOT_FUSED_YET.get(name, "").split()}
     allowed = listed | ({"aten::add_"} if name in OVERLAPPING else set())
 
-    report = check(function, *calls, unfused=allowed, **options)
+    report = check(function, *calls, unfused=allowed, steps=Steps.EITHER, **options)
 
     # On CUDA a backward graph runs on another thread, where the harness does not see it.
     if backend.device == "cpu":

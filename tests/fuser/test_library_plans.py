@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from harness import (
+    Steps,
     check,
     environment,
     output_of,
@@ -100,7 +101,9 @@ def test_an_unfrozen_module_follows_its_parameters(backend):
 
 
 def steps(source, *shapes):
-    activity = check(source, whole_operands(*shapes), signed_zeros=False).calls[0]
+    activity = check(
+        source, whole_operands(*shapes), signed_zeros=False, steps=Steps.LIBRARY
+    ).calls[0]
     return activity.library_calls, activity.kernel_launches
 
 
@@ -132,7 +135,7 @@ def test_any_other_epilogue_is_one_kernel(backend, source):
 def test_products_of_changing_sizes(backend, source):
     """These need no primitive. The last size has threads share the epilogue."""
     calls = [whole_operands((rows, 24), *PRODUCT[1:3], (rows, 70)) for rows in (17, 9, 40, 1100)]
-    report = check(source, *calls, signed_zeros=False)
+    report = check(source, *calls, signed_zeros=False, steps=Steps.LIBRARY)
     assert [call.library_calls for call in report.calls] == [1] * len(calls)
 
 
@@ -184,7 +187,7 @@ def test_depthwise_convolutions_are_generated_with_their_epilogues(backend, taps
     images = [whole_numbers(n, h, w, 20).permute(0, 3, 1, 2) for n, h, w in sizes]
     calls = [(image, whole_numbers(20, 1, *taps), whole_numbers(20)) for image in images]
     for first in (0, 1):
-        report = check(source, *calls[first:], exact=True, signed_zeros=False)
+        report = check(source, *calls[first:], exact=True, signed_zeros=False, steps=Steps.LIBRARY)
         # One kernel transposes the weights.
         assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (0, 2)
 

@@ -5,7 +5,16 @@ import contextlib
 import pytest
 import torch
 
-from harness import ALL_DTYPES, check, deterministic_algorithms, fresh, recording, sample, stock
+from harness import (
+    ALL_DTYPES,
+    Steps,
+    check,
+    deterministic_algorithms,
+    fresh,
+    recording,
+    sample,
+    stock,
+)
 from harness.scripting import prepare
 
 
@@ -51,7 +60,7 @@ def test_the_default_dtype_is_read_on_every_call(backend):
 def test_operators_after_an_autocast_product(backend):
     with torch.autocast(backend.device, dtype=torch.bfloat16):
         arguments = (sample(5, 8), sample(8, 37), sample(37))
-        check("torch.mm(a, b).relu() * 2 + c", arguments, unfused=["aten::mm"])
+        check("torch.mm(a, b).relu() * 2 + c", arguments, unfused=["aten::mm"], steps=Steps.EITHER)
 
 
 def test_autocast_comes_and_goes(backend):

@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 
-from harness import check, recording, sample
+from harness import Steps, check, recording, sample
 
 pytestmark = pytest.mark.backends("native")
 
@@ -63,7 +63,12 @@ def test_many_steps_hold_a_few_tensors(name, first_sides, backend):
 def test_steps_that_are_cut_apart_give_the_same(name, backend):
     steps = [STEPS[name].format(i=i) for i in range(8)]
     source = "\n".join(["x = a", "t = x * 0", *steps, "return t"])
-    check(source, *((sample(side, side).round(),) for side in (12, 13)), signed_zeros=False)
+    check(
+        source,
+        *((sample(side, side).round(),) for side in (12, 13)),
+        signed_zeros=False,
+        steps=Steps.EITHER,
+    )
 
 
 def test_writes_that_are_cut_apart_give_the_same(backend):

@@ -19,6 +19,8 @@ def smooth(x, gain):
 @pytest.mark.backends("interpreter", "cuda")
 @pytest.mark.parametrize("name", sorted(FORMULAS.keys() - {"vector_products"}))
 def test_each_formula(backend, name):
+    if (backend.device, name) == ("cuda", "embedding"):
+        pytest.skip("ATen computes that gradient, so that it repeats")
     arguments = leaves((4, 6), (6,), (6, 6), dtype=torch.float64)
     eager, compiled = prepare(FORMULAS[name], arguments)
     train(compiled, eager, arguments, backend.device, order=2)

@@ -28,6 +28,8 @@ def gated(x, gain):
 @pytest.mark.backends("native", "cuda")
 @pytest.mark.parametrize("name", FORMULAS)
 def test_each_graph_is_one_plan(backend, name):
+    if (backend.device, name) == ("cuda", "embedding"):
+        pytest.skip("ATen computes that gradient, so that it repeats")
     arguments = leaves((4, 6), (6,), (6, 6), dtype=torch.float64)
     eager, compiled = prepare(FORMULAS[name], arguments)
     activity = train(compiled, eager, arguments, backend.device)

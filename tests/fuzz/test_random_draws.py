@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from harness import check, whole_operands
+from harness import Steps, check, whole_operands
 
 # Each takes and gives a square matrix of whole numbers, so that no result is rounded.
 STEPS = [
@@ -46,4 +46,6 @@ def program(seed):
 def test_draws_are_eagers(seed, backend):
     calls = [whole_operands((size, size), (size, size)) for size in (24, 9)]
     writes = ["aten::bernoulli_", "aten::random_", "aten::clamp_"]
-    check(program(seed), *calls, exact=True, signed_zeros=False, unfused=writes)
+    check(
+        program(seed), *calls, exact=True, signed_zeros=False, unfused=writes, steps=Steps.LIBRARY
+    )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import check, recording, whole_numbers
+from harness import Steps, check, recording, whole_numbers
 from harness.scripting import prepare
 
 pytestmark = pytest.mark.backends("native", "cuda")
@@ -69,7 +69,7 @@ def test_random_network(backend, seed):
     chooser = random.Random(seed)
     sizes = [(chooser.randint(1, 2), 6, 9), (3, 7, 5)]
     calls = [(whole_numbers(n, CHANNELS, h, w), *random_weights()) for n, h, w in sizes]
-    report = check(random_network(chooser), *calls, signed_zeros=False)
+    report = check(random_network(chooser), *calls, signed_zeros=False, steps=Steps.LIBRARY)
     assert all(call.library_calls for call in report.calls)
 
 

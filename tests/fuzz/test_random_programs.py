@@ -71,4 +71,4 @@ def test_scatters_scans_and_sorts(seed, backend):
 def test_all_families(first):
     """A few of the programs of tools/fuzz."""
     ran_kernels = [check_seed(seed) for seed in range(first, first + 5)]
-    assert any(ran_kernels)
+    assert sum(ran_kernels) >= 3

@@ -6,7 +6,7 @@ def test_scaled_sum(backend):
 """
 
 from harness.backends import environment
-from harness.checking import check
+from harness.checking import Steps, check
 from harness.compiling import check_compiled
 from harness.inputs import (
     ALL_DTYPES,
@@ -28,6 +28,7 @@ __all__ = [
     "FLOAT_DTYPES",
     "INTEGER_DTYPES",
     "LAYOUTS",
+    "Steps",
     "check",
     "check_compiled",
     "deterministic_algorithms",

@@ -15,8 +15,8 @@ def make_arguments(call, device, moves_tensors=True):
     if torch.cuda.is_available():  # A function of CPU tensors may draw there too.
         torch.cuda.manual_seed(0)
     if not callable(call):
-        return _copy(call, device if moves_tensors else None)
-    return call() if device == "cpu" else _copy(call(), device)
+        return copy_arguments(call, device if moves_tensors else None)
+    return call() if device == "cpu" else copy_arguments(call(), device)
 
 
 def describe(arguments):
@@ -26,7 +26,7 @@ def describe(arguments):
     return str(pytree.tree_map_only(torch.Tensor, summary, arguments))
 
 
-def _copy(arguments, device):
+def copy_arguments(arguments, device=None):
     """Unlike `clone` and `to`, keeps odd strides, offsets, and what shares memory with what."""
     storages, copies = {}, {}
 

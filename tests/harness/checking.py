@@ -2,21 +2,46 @@
 
 import contextlib
 import dataclasses
+import enum
 
 import torch
 
 import fusewire
-from harness import backends
+from harness import backends, front_ends
 from harness.arguments import describe, make_arguments
-from harness.outcome import Comparison, observe
+from harness.fx_graphs import ThroughFx
+from harness.outcome import Comparison, observe, tensors_in
 from harness.recording import Activity, recording
-from harness.scripting import prepare, stock
+from harness.scripting import Stock, stock
+
+
+class Steps(enum.Enum):
+    """Which kinds of step must do the work. Calls that have none to do need no step."""
+
+    KERNELS = "kernels, and no library call"
+    LIBRARY = "a library call"  # Kernels may run too.
+    EITHER = "a kernel or a library call"
+    NONE = "no step"
+
+    def match(self, calls):
+        launched = any(call.kernel_launches for call in calls)
+        called = any(call.library_calls for call in calls)
+        return {
+            Steps.KERNELS: launched and not called,
+            Steps.LIBRARY: called,
+            Steps.EITHER: launched or called,
+            Steps.NONE: not (launched or called),
+        }[self]
 
 
 @dataclasses.dataclass
 class Report:
     calls: list[Activity] = dataclasses.field(default_factory=list)  # One for each call given.
     unfused: dict[str, str] = dataclasses.field(default_factory=dict)  # Reasons, by operator.
+
+    def outdated(self):
+        """The operators that only builds for a PyTorch with changed results refuse."""
+        return [op for op, why in self.unfused.items() if why.startswith("from PyTorch")]
 
 
 class Anything:
@@ -32,6 +57,7 @@ def check(
     reference=None,
     unfused=(),
     must_fuse=True,
+    steps=Steps.KERNELS,
     exact=False,
     signed_zeros=True,
     min_group_size=1,
@@ -49,7 +75,8 @@ def check(
         call `check` for each: from source text, that costs little more than the kernels.
     reference: What to compare with instead of the Python function, such as `stock(function)`.
     unfused: Operators, such as "aten::mm", that may be refused or stay outside the groups.
-    must_fuse: Whether to insist that generated code ran, and that no group ran wholly in ATen.
+    must_fuse: Whether to insist that a plan ran, and that no group ran wholly in ATen.
+    steps: What that plan must consist of.
     exact: Whether floats must be equal, rather than pass `torch.testing.assert_close`.
     signed_zeros: False where eager itself gives either zero, as `maximum(0.0, -0.0)` does.
     min_group_size: None for Fusewire's default.
@@ -59,7 +86,8 @@ def check(
     if isinstance(function, torch.jit.ScriptFunction | torch.jit.ScriptModule):
         compiled, reference_for_errors = function, reference
     else:
-        eager, compiled = prepare(function, make_arguments(calls[0], device))
+        first = make_arguments(calls[0], device)
+        eager, compiled = front_ends.prepare(function, first, isinstance(reference, Stock))
         reference, reference_for_errors = reference or eager, stock(function)
     trial = _Trial(
         compiled, reference, reference_for_errors, device, Comparison(exact, signed_zeros)
@@ -71,8 +99,7 @@ def check(
         for call in calls[1:]:
             trial.compare(call)
 
-    # These refusals are only in builds for a PyTorch whose results have changed.
-    outdated = [op for op, why in trial.report.unfused.items() if why.startswith("from PyTorch")]
+    outdated = trial.report.outdated()
     unexpected = {
         op: why
         for op, why in trial.report.unfused.items()
@@ -80,9 +107,13 @@ def check(
     }
     assert not unexpected, f"not fused in {trial.description}: {unexpected}"
     if must_fuse and not outdated:
-        assert fusewire.stats()["groups"] > groups_before, "no group was made"
+        # An FX graph ends at the operator that raises, and so may be too short for a group.
+        if trial.returned or not isinstance(compiled, ThroughFx):
+            assert fusewire.stats()["groups"] > groups_before, "no group was made"
         if trial.returned:
-            assert any(call.fused_calls for call in trial.returned), "no generated code ran"
+            assert any(call.fused_calls for call in trial.returned), "no plan ran"
+        if trial.has_work:
+            assert steps.match(trial.returned), f"expected {steps.value}: {trial.returned}"
         if not unfused:
             assert not any(call.fallback_calls for call in trial.returned), "a group ran in ATen"
     return trial.report
@@ -99,6 +130,7 @@ class _Trial:
         self._comparison = comparison
         self.report = Report()
         self.returned = []  # The activity of the calls that did not raise.
+        self.has_work = False  # Whether any of those had elements to compute.
         self.description = ""
 
     def start(self, call):
@@ -122,6 +154,7 @@ class _Trial:
         self.report.calls.append(activity)
         if expected.error is None:
             self.returned.append(activity)
+            self.has_work = self.has_work or _computes_elements(expected)
 
     def _observe(self, function, call):
         return observe(function, make_arguments(call, self._device))
@@ -135,7 +168,8 @@ class _Trial:
             if expected.error is None:
                 self.report.unfused |= activity.refusals
                 assert actual.error is None, f"only the fused function raised: {actual.error}"
-                self.report.unfused |= left_outside(torch.jit.last_executed_optimized_graph())
+                if not isinstance(self._compiled, ThroughFx):
+                    self.report.unfused |= left_outside(torch.jit.last_executed_optimized_graph())
                 self._comparison.results(actual, expected)
             else:
                 self._compare_errors(call, actual.error, expected.error)
@@ -152,8 +186,16 @@ class _Trial:
             assert _last_line(actual) == _last_line(scripted), f"eager said: {expected}"
 
 
+def _computes_elements(outcome):
+    """Not if its results are views or empty, or single numbers, which the host may compute."""
+    inputs = {tensor.untyped_storage()._cdata for tensor in outcome.inputs}
+    made = [t for t in tensors_in(outcome.result) if t.untyped_storage()._cdata not in inputs]
+    return any(tensor.untyped_storage().nbytes() > tensor.element_size() for tensor in made)
+
+
 def _last_line(error):
-    return str(error).strip().splitlines()[-1]
+    """Without the name of a type, which TorchScript puts in front."""
+    return str(error).strip().splitlines()[-1].removeprefix("RuntimeError: ")
 
 
 @contextlib.contextmanager

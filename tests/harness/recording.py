@@ -16,6 +16,7 @@ class Activity:
     plans: int = 0
     kernel_launches: int = 0
     library_calls: int = 0
+    onednn_calls: int = 0  # Of those.
     weights_packed: int = 0
     refusals: dict[str, str] = dataclasses.field(default_factory=dict)  # Reasons, by operator.
 
@@ -32,6 +33,6 @@ def recording():
         after, log = fusewire.stats(), _testing.take_log()
         for name in ("groups", "kernels_compiled", "fused_calls", "fallback_calls"):
             setattr(activity, name, after[name] - before[name])
-        for name in ("plans", "kernel_launches", "library_calls", "weights_packed"):
+        for name in ("plans", "kernel_launches", "library_calls", "onednn_calls", "weights_packed"):
             setattr(activity, name, log[name])
         activity.refusals = {refusal["op"]: refusal["reason"] for refusal in log["refusals"]}

@@ -1,6 +1,7 @@
 """Makes TorchScript functions that have never run, quickly."""
 
 import copy
+import dataclasses
 import functools
 import io
 import math
@@ -42,7 +43,15 @@ def stock(function):
     `function` is anything `check` takes but a module. Every call is some copy's first, which no
     fuser sees.
     """
-    return lambda *arguments: prepare(function, arguments)[1](*arguments)
+    return Stock(function)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stock:
+    function: object
+
+    def __call__(self, *arguments):
+        return prepare(self.function, arguments)[1](*arguments)
 
 
 def prepare(function, arguments):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness import check, environment, sample
+from harness import Steps, check, environment, sample, whole_numbers
 
 
 def written(x):
@@ -48,6 +48,15 @@ def test_exact_means_to_the_bit():
 def test_a_silent_fallback_fails():
     with (
         environment(FUSEWIRE_FALLBACK="always"),
-        pytest.raises(AssertionError, match="no generated"),
+        pytest.raises(AssertionError, match="no plan ran"),
     ):
         check("a * 2", (sample(37),))
+
+
+@pytest.mark.parametrize(
+    ("source", "steps"),
+    [("a @ a", Steps.KERNELS), ("a * 2", Steps.LIBRARY), ("torch.empty_like(a)[:0]", Steps.EITHER)],
+)
+def test_other_kinds_of_step_fail(source, steps):
+    with pytest.raises(AssertionError, match=f"expected {steps.value}"):
+        check(source, (whole_numbers(40, 40),), steps=steps)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import check, fresh, recording, sample, scripted_copy
+from harness import Steps, check, fresh, recording, sample, scripted_copy
 
 LIBRARY_CALLS = ("aten::linear", "aten::matmul", "aten::mm", "aten::t")
 
@@ -54,7 +54,14 @@ def test_module(capture, finish, backend):
     compiled = FINISHES[finish](capture(module, sample(2, 3, 8).to(backend.device)))
     calls = [(sample(2, 3, 8),), (sample(5, 3, 8),), (sample(4, 7, 8),)]
 
-    report = check(compiled, *calls, reference=module, unfused=LIBRARY_CALLS, min_group_size=None)
+    report = check(
+        compiled,
+        *calls,
+        reference=module,
+        unfused=LIBRARY_CALLS,
+        min_group_size=None,
+        steps=Steps.LIBRARY,
+    )
 
     assert [call.kernel_launches for call in report.calls] == [1, 1, 1]
 

@@ -1,6 +1,10 @@
 """The manual's list of operators."""
 
+import pytest
+
 import operator_page
+
+pytestmark = pytest.mark.front_ends("torchscript")
 
 
 def test_page_is_up_to_date():

@@ -117,11 +117,15 @@ def test_a_graph_break(backend):
 
 
 def test_an_operator_without_a_lowering_runs_in_aten(backend):
-    (activity,) = check(lambda x: torch.matrix_exp(x * 0.1 + 0.2).relu() * 3, (on_device(4, 4),))
+    (activity,) = check(
+        lambda x: torch.matrix_exp(x * 0.1 + 0.2).relu() * 3,
+        (on_device(4, 4),),
+        unfused=["aten::linalg_matrix_exp"],
+    )
     assert activity.kernel_launches == 2
 
 
-def test_what_torchscript_cannot_express_runs_in_python(backend):
+def test_what_no_program_can_express_runs_in_python(backend):
     def conditional(x):
         y = x * 2 + 1
         return torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,)) * 3 - x
@@ -138,7 +142,11 @@ shifted.register_fake(lambda x, by=1.0: torch.empty_like(x))
 
 
 def test_a_custom_operator(backend):
-    check(lambda x: shifted(x * x + 1, by=2).sqrt() * 2, (on_device(7),))
+    check(
+        lambda x: shifted(x * x + 1, by=2).sqrt() * 2,
+        (on_device(7),),
+        unfused=["compile_test::shifted"],
+    )
 
 
 @pytest.mark.parametrize(

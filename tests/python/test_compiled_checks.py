@@ -51,7 +51,8 @@ def test_a_check_raises_in_its_turn(statement, error):
     """The draw before it has moved the generator, and the one after it has not."""
     source = f"y = a * 2 + torch.rand_like(a)\n{statement}\nreturn y * torch.rand_like(a) + 1"
     report = check_compiled(source, (sample(3, 3), GOOD), (sample(3, 3), BAD))
-    assert [type(each) for each in report.errors] == [type(None), error]
+    if torch.__version__ >= "2.14":  # Older tracers drop some checks before any back end sees them.
+        assert [type(each) for each in report.errors] == [type(None), error]
 
 
 def test_checks_raise_in_training_too():
@@ -65,7 +66,7 @@ def test_checks_raise_in_training_too():
 @pytest.mark.filterwarnings("ignore:Fusewire failed")
 def test_a_group_that_fails_to_compile_still_raises_as_eager_does():
     fused = torch.compile(lambda x, i: x[i] * 2 + 1, backend="fusewire")
-    _testing.inject_fault("reading")
+    _testing.inject_fault("lowering")
     try:
         with (
             environment(FUSEWIRE_FALLBACK="allow"),
@@ -75,7 +76,7 @@ def test_a_group_that_fails_to_compile_still_raises_as_eager_does():
             fused(sample(3), BAD)
     finally:
         _testing.inject_fault(None)
-    assert activity.fallback_calls == 1
+    assert (activity.plans, activity.kernel_launches) == (1, 0)
 
 
 def test_a_failed_allocation_raises_the_allocators_own_error():

@@ -21,7 +21,7 @@ def images_and_filters():
     [
         "(y * a[:, None, :1, None, :4, 0]).flatten(2), y * a[:, None, :1, :4, :4]",
         "F.dropout(y * a[:, None, :1, :4, :4], 0.5), F.dropout(y.relu(), 0.5)",
-        "y.detach(), y.flatten(1), y.detach().detach()[1:]",
+        "y.detach(), y.flatten(1), y.detach().detach()[1:], y * 2",
         "y.sum([2, 3], True).contiguous(memory_format=torch.channels_last) * 2, y.sum(1, True) + 1",
         "torch.func.grad(lambda y: F.max_pool2d(y, 2).square().sum())(y).square()",
     ],

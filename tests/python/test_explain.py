@@ -1,6 +1,7 @@
 """`fusewire.explain`."""
 
 import io
+import re
 import textwrap
 import threading
 from xml.etree import ElementTree
@@ -120,7 +121,9 @@ def test_the_users_own_line_is_shown_for_any_kind_of_model(prepare):
 def test_a_model_of_torch_compile():
     compiled = torch.compile(lambda x: torch.special.bessel_j0(x * 2 + 1), backend="fusewire")
     explanation = fusewire.explain(compiled, sample(37))
-    assert section(explanation, "Group 1") == "mul, add: step 1"
+    place, work = section(explanation, "Group 1").splitlines()
+    assert re.match(r"test_explain.py:\d+  compiled = torch.compile", place)
+    assert work.strip() == "mul, add: step 1"
     assert "special_bessel_j0: the operator has no lowering" in section(explanation, "Left")
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from harness import check, fresh, recording
+from harness import Steps, check, fresh, recording
 
 
 def check_draws(expression, *calls, **options):
@@ -11,7 +11,7 @@ def check_draws(expression, *calls, **options):
         result = {expression}
         return result, torch.randn(3, device=a.device), torch.rand(3, device=a.device)
     """
-    return check(source, *calls, **{"exact": True} | options)
+    return check(source, *calls, **{"exact": True, "steps": Steps.LIBRARY} | options)
 
 
 def warmed_up(function, *arguments):

@@ -190,7 +190,7 @@ def check_together(sources, *calls, **options):
     if not accepted:
         return
     try:
-        check(f"({', '.join(accepted)},)", *calls, **options)
+        report = check(f"({', '.join(accepted)},)", *calls, **options)
     except AssertionError:
         failures = []
         for source in accepted:  # Smaller failures say more.
@@ -200,6 +200,9 @@ def check_together(sources, *calls, **options):
                 failures.append(str(failure))
         assert not failures, "\n\n".join(failures)
         raise
+    if report.outdated():  # Which excuses the whole graph from fusing.
+        for source in accepted:
+            check(source, *calls, **options)
 
 
 def _eager_accepts(source, call):

@@ -9,8 +9,8 @@ from torch.utils import _pytree as pytree
 
 from harness import LAYOUTS, backends, environment, recording, sample
 from harness.arguments import describe, make_arguments
+from harness.front_ends import prepare
 from harness.outcome import tensors_in
-from harness.scripting import prepare
 
 # What a lowering decides is the same on every CPU back end, and the interpreter compiles nothing.
 sweep = pytest.mark.backends("interpreter", "cuda")

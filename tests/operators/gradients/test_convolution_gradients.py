@@ -9,7 +9,7 @@ from gradient_checks import aten, check_raises, in_both_formats, wanted
 from reduction_checks import check_accuracy
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, sample, whole_numbers
+from harness import FLOAT_DTYPES, LAYOUTS, Steps, sample, whole_numbers
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -51,25 +51,29 @@ def backward(sizes, weight_sizes, options, dtype=torch.float32, mask=(True,) * 3
 
 def test_each_form(backend):
     for case in CASES:
-        check(*backward(*case))
+        check(*backward(*case), steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize("dtype", [d for d in FLOAT_DTYPES if d != torch.float32], ids=str)
 def test_dtypes(backend, dtype):
     for case in CASES[3], CASES[7], CASES[9]:
-        check(*backward(*case, dtype))
+        check(*backward(*case, dtype), steps=Steps.LIBRARY)
 
 
 def test_without_onednn(backend, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for case in CASES[::3]:
-        check(*backward(*case))
+        check(*backward(*case), steps=Steps.LIBRARY)
 
 
 def test_masks(backend):
     for mask in itertools.product([False, True], repeat=3):
         if any(mask):
-            check(*backward(*CASES[0], mask=mask), must_fuse=mask[2] or backend.device == "cpu")
+            check(
+                *backward(*CASES[0], mask=mask),
+                must_fuse=mask[2] or backend.device == "cpu",
+                steps=Steps.EITHER,
+            )
 
 
 @pytest.mark.parametrize("which", [{0}, {1}, {2}, {0, 1, 2}], ids=str)
@@ -79,30 +83,36 @@ def test_channels_last_operands(backend, which):
         formats = in_both_formats(*call)
         mixed = tuple(formats[position in which][position] for position in range(3))
         is_plane = len(case[0]) == 4
-        check(source, mixed, unfused=[] if is_plane else [NAME], must_fuse=is_plane)
+        check(
+            source,
+            mixed,
+            unfused=[] if is_plane else [NAME],
+            must_fuse=is_plane,
+            steps=Steps.LIBRARY,
+        )
 
 
 @pytest.mark.parametrize("layout", ["every_other", "expanded", "reversed_strides"])
 def test_layouts(backend, layout):
     source, call = backward(*CASES[0])
-    check(source, tuple(map(LAYOUTS[layout], call)))
+    check(source, tuple(map(LAYOUTS[layout], call)), steps=Steps.LIBRARY)
 
 
 @pytest.mark.backends("native")
 def test_channels_last_needs_no_conversion(backend):
     source, call = backward(*CASES[0], mask=(True, True, False))
-    first = check(source, in_both_formats(*call)[1]).calls[0]
+    first = check(source, in_both_formats(*call)[1], steps=Steps.LIBRARY).calls[0]
     assert (first.library_calls, first.kernel_launches) == (2, 0)
 
 
 def test_arithmetic_after_a_gradient(backend):
     source, call = backward(*CASES[0])
-    check(f"x, w, _ = {source}\nreturn x + b, w * c", *in_both_formats(*call))
+    check(f"x, w, _ = {source}\nreturn x + b, w * c", *in_both_formats(*call), steps=Steps.LIBRARY)
 
 
 def test_sizes_change(backend):
     cases = [backward((n, 3, n + 5, 9), *CASES[0][1:]) for n in (2, 3, 4, 5)]
-    report = check(cases[0][0], *(call for _, call in cases))
+    report = check(cases[0][0], *(call for _, call in cases), steps=Steps.LIBRARY)
     assert report.calls[-1].plans == 0
 
 

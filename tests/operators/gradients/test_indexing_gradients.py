@@ -60,11 +60,13 @@ def test_embedding_on_a_gpu_has_eagers_bits(backend):
 
 def loss_and_gradient(name, weight, reduction):
     """Of the scores a and the labels b. Class 1 is ignored."""
+    # With no reduction, eager's GPU kernel for images leaves the total unwritten.
+    shown = "" if (name, reduction) == ("nll_loss2d", 0) else "total, "
     return f"""
         loss, total = torch.ops.aten.{name}_forward(a, b, {weight}, {reduction}, 1)
         start = loss.detach() * 0.5 + 1
         gradient = torch.ops.aten.{name}_backward(start, a, b, {weight}, {reduction}, 1, total)
-        return loss, total, gradient
+        return loss, {shown}gradient
     """
 
 
@@ -97,7 +99,9 @@ def test_a_bad_label_raises(backend):
     (source,) = aten("nll_loss_backward(c, a, b, None, 1, -100, c)")
     scores, good, _ = loss_call(4, CLASSES)
     one = torch.tensor(1.0)
-    check(source, (scores, good, one), (scores, good + CLASSES, one), (scores, good - CLASSES, one))
+    # Of several, the first thread to meet one would raise.
+    bad = [good.index_fill(0, torch.tensor([2]), label) for label in (CLASSES, -1)]
+    check(source, *[(scores, labels, one) for labels in (good, *bad)])
 
 
 @pytest.mark.backends("interpreter")

@@ -6,7 +6,15 @@ import pytest
 import torch
 from gather_checks import check_gather, positions
 
-from harness import check, deterministic_algorithms, environment, recording, sample, whole_numbers
+from harness import (
+    Steps,
+    check,
+    deterministic_algorithms,
+    environment,
+    recording,
+    sample,
+    whole_numbers,
+)
 from harness.scripting import prepare
 
 # `a` has a row for each node, and `b` and `c` are the ends of the edges.
@@ -61,14 +69,16 @@ def test_no_tensor_is_stored_for_the_edges(message, backend):
 
 @pytest.mark.parametrize("source", OTHERS)
 def test_among_other_operators(source, backend):
-    check_gather(source, graph(24, 50, 16), graph(41, 67, 21), signed_zeros=False)
+    check_gather(
+        source, graph(24, 50, 16), graph(41, 67, 21), signed_zeros=False, steps=Steps.EITHER
+    )
 
 
 @pytest.mark.backends("interpreter", "simulated_gpu")
 @pytest.mark.parametrize("source", OTHERS)
 def test_under_random_loop_transforms(source, backend):
     with environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=OTHERS.index(source)):
-        check_gather(source, graph(24, 50, 16), signed_zeros=False)
+        check_gather(source, graph(24, 50, 16), signed_zeros=False, steps=Steps.EITHER)
 
 
 # Each is large enough for threads, which take ranges, slices or batches of the destination.

@@ -158,11 +158,15 @@ def test_on_the_cpu_the_last_assignment_wins():
     ],
 )
 @pytest.mark.parametrize("target", ["a", "a * 2"])
-def test_in_place(statement, target):
+def test_in_place(statement, target, front_end):
     shape = (8, 8, 8) if "b // 2" in statement else (8, 8)
     index = torch.tensor([6, 0, 3, 4, 2, 5, 1, 7])
     source = f"y = {target}\n{statement}\nreturn y + 1"
-    check_gather(source, (whole_numbers(*shape), index, whole_numbers(8, 8, seed=1)))
+    # TorchScript makes an assigned number a tensor on the CPU, which FX then shows being moved.
+    unfused = ["aten::to"] if front_end == "fx" else []
+    check_gather(
+        source, (whole_numbers(*shape), index, whole_numbers(8, 8, seed=1)), unfused=unfused
+    )
 
 
 @sweep

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from harness import LAYOUTS, check, sample
+from harness import LAYOUTS, Steps, check, sample
 
 pytestmark = pytest.mark.backends("native")
 
@@ -25,10 +25,10 @@ def operands(**sizes):
 @pytest.mark.parametrize("options", ["", ", is_causal=True", ", scale=0.3"])
 def test_options(backend, options):
     source = f"F.scaled_dot_product_attention(a, b, c{options})"
-    check(source, operands())
-    check(source, operands(positions=3, features=4))
-    check(source, (heads(positions=1), *operands()[1:]))
-    check(source, (heads(positions=30), *operands()[1:]))
+    check(source, operands(), steps=Steps.EITHER)
+    check(source, operands(positions=3, features=4), steps=Steps.EITHER)
+    check(source, (heads(positions=1), *operands()[1:]), steps=Steps.EITHER)
+    check(source, (heads(positions=30), *operands()[1:]), steps=Steps.EITHER)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -38,25 +38,27 @@ def test_half_precision_rounds_once(backend, dtype):
         return torch.nn.functional.scaled_dot_product_attention(*widened).to(dtype)
 
     call = tuple(each.to(dtype) for each in (*operands(), sample(19, 19)))
-    check(MASKED, call, reference=in_float32)
+    check(MASKED, call, reference=in_float32, steps=Steps.LIBRARY)
 
 
 def test_nothing_is_copied(backend):
-    report = check("F.scaled_dot_product_attention(a, b, c)", operands())
+    report = check("F.scaled_dot_product_attention(a, b, c)", operands(), steps=Steps.LIBRARY)
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (2, 1)
 
 
 @pytest.mark.parametrize("shape", [(19, 19), (4, 19, 19), (2, 1, 1, 19), (2, 4, 19, 1)], ids=str)
 def test_masks(backend, shape):
     allowed = sample(*shape, dtype=torch.bool)
-    check(MASKED, (*operands(), allowed))
-    check(MASKED, (*operands(), sample(*shape).masked_fill(allowed, -math.inf)))
+    check(MASKED, (*operands(), allowed), steps=Steps.LIBRARY)
+    check(
+        MASKED, (*operands(), sample(*shape).masked_fill(allowed, -math.inf)), steps=Steps.LIBRARY
+    )
 
 
 def test_a_row_that_is_all_masked_gives_zeros(backend):
     allowed = torch.ones(19, 19, dtype=torch.bool)
     allowed[3] = False
-    check(MASKED, (*operands(), allowed), signed_zeros=False)
+    check(MASKED, (*operands(), allowed), signed_zeros=False, steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "MATH"])
@@ -70,44 +72,56 @@ def test_nan_in_the_hidden_tail_of_a_cache_spreads_as_in_eager(backend, kernel, 
 
     source = "F.scaled_dot_product_attention(a * 0.5, b, c, is_causal=True) + 1"
     with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, kernel)):
-        check(source, call(8, 1024), call(9, 700), call(9, 300))
-        check(source, call(520, 1030), unfused=[ATTENTION])
+        check(source, call(8, 1024), call(9, 700), call(9, 300), steps=Steps.LIBRARY)
+        check(source, call(520, 1030), unfused=[ATTENTION], steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_grouped_queries(backend, count):
     source = "F.scaled_dot_product_attention(a, b, c, is_causal=True, enable_gqa=True)"
-    check(source, (heads(), *operands(count=count)[1:]))
+    check(source, (heads(), *operands(count=count)[1:]), steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(backend, layout):
     source = "F.scaled_dot_product_attention(a, b, c)"
     query, key, value = operands()
-    check(source, (LAYOUTS[layout](query), key, value))
-    check(source, (query, LAYOUTS[layout](key), LAYOUTS[layout](value)))
+    check(source, (LAYOUTS[layout](query), key, value), steps=Steps.LIBRARY)
+    check(source, (query, LAYOUTS[layout](key), LAYOUTS[layout](value)), steps=Steps.LIBRARY)
 
 
 def test_the_kernel_that_eager_picks_sets_the_strides(backend):
     source = "F.scaled_dot_product_attention(a, b, c)"
-    check(source, (*operands()[:2], heads(features=8)))
+    check(source, (*operands()[:2], heads(features=8)), steps=Steps.LIBRARY)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        check(source, operands())
+        check(source, operands(), steps=Steps.LIBRARY)
 
 
 def test_sizes_change(backend):
     calls = [
         operands(batch=batch, positions=n) for batch, n in [(2, 19), (2, 23), (3, 17), (4, 40)]
     ]
-    report = check("F.scaled_dot_product_attention(a, b, c, is_causal=True)", *calls)
+    report = check(
+        "F.scaled_dot_product_attention(a, b, c, is_causal=True)", *calls, steps=Steps.LIBRARY
+    )
     assert report.calls[-1].plans == 0
 
 
-@pytest.mark.backends("native", "cuda")
-def test_long_sequences_run_in_aten(backend):
+@pytest.mark.backends("cuda")
+def test_a_gpu_leaves_it_to_aten_between_two_plans(backend):
     source = "F.scaled_dot_product_attention(a, b, c) * 2 + 1"
-    report = check(source, operands(positions=1100, features=8), unfused=[ATTENTION])
-    assert ATTENTION in report.unfused
+    assert ATTENTION in check(source, operands(), unfused=[ATTENTION]).unfused
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("options", ["", "is_causal=True", "d > 0", "d[0, :, :1], scale=0.2"])
+def test_long_sequences_call_atens_kernel_within_the_plan(backend, options, dtype):
+    source = f"F.scaled_dot_product_attention(a.transpose(1, 2), b * 2, c, {options}) + 1"
+    sizes = (1, 800, 2, 8), (1, 2, 700, 8), (1, 2, 700, 8), (1, 800, 700)
+    call = [sample(*each, dtype=dtype, seed=seed) for seed, each in enumerate(sizes)]
+    call[3] = call[3][None] if options == "d > 0" else call[3]
+    (activity,) = check(source, tuple(call), exact=True, steps=Steps.LIBRARY).calls
+    assert (activity.plans, activity.library_calls, activity.onednn_calls) == (1, 1, 0)
 
 
 def test_bad_operands_raise(backend):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, whole_operands
+from harness import FLOAT_DTYPES, LAYOUTS, Steps, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -49,13 +49,13 @@ def channels_last(tensor):
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_each_form(backend, dtype):
     for source, shapes in CASES:
-        check(source, whole_operands(*shapes, dtype=dtype))
+        check(source, whole_operands(*shapes, dtype=dtype), steps=Steps.EITHER)
 
 
 def test_without_onednn(backend, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for source, shapes in CASES:
-        check(source + ".relu()", whole_operands(*shapes))
+        check(source + ".relu()", whole_operands(*shapes), steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
@@ -68,7 +68,7 @@ def test_channels_last_operands(backend, which, dtype):
         ]
         left_to_aten = [*CONVOLUTIONS, "aten::conv1d", "aten::conv_transpose1d"]
         left_to_aten += ["aten::_convolution"]
-        check(f"{source} * 2", tuple(call), unfused=left_to_aten)
+        check(f"{source} * 2", tuple(call), unfused=left_to_aten, steps=Steps.EITHER)
 
 
 @pytest.mark.parametrize("function", ["conv1d", "conv_transpose1d"])
@@ -84,7 +84,7 @@ def test_a_transposed_sequence_of_one_step_or_channel_counts_as_channels_last(
 @pytest.mark.backends("native")
 def test_channels_last_needs_no_conversion(backend):
     a, b = (channels_last(each) for each in whole_operands((2, 8, 9, 11), (20, 8, 3, 3)))
-    report = check("F.conv2d(a, b)", (a, b))
+    report = check("F.conv2d(a, b)", (a, b), steps=Steps.LIBRARY)
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
 
 
@@ -92,19 +92,19 @@ def test_channels_last_needs_no_conversion(backend):
 def test_layouts(backend, layout):
     for source, shapes in CASES[2:4]:
         call = tuple(LAYOUTS[layout](each) for each in whole_operands(*shapes))
-        check(source, call)
+        check(source, call, steps=Steps.LIBRARY)
 
 
 def test_a_long_sum_is_added_in_parts(backend):
     calls = [whole_operands((n, 192, 5, 6), (24, 192, 3, 3), (24,)) for n in (1, 2, 3)]
-    check("F.conv2d(a, b, c, 1, 1).relu()", *calls)
+    check("F.conv2d(a, b, c, 1, 1).relu()", *calls, steps=Steps.LIBRARY)
 
 
 def test_sizes_change(backend):
     sizes = [(2, 9, 11), (3, 9, 11), (4, 12, 7), (5, 8, 14)]
     calls = [whole_operands((n, 3, h, w), (8, 3, 3, 3), (8, 1, 3, 3)) for n, h, w in sizes]
     source = "F.conv2d(F.conv2d(a, b, None, 2, 1).relu(), c, None, 1, 1, 1, 8)"
-    report = check(source, *calls)
+    report = check(source, *calls, steps=Steps.LIBRARY)
     assert report.calls[-1].plans == 0
 
 
@@ -113,7 +113,7 @@ def test_nan_and_infinity_survive(backend):
     a, b, c = whole_operands((1, 8, 9, 11), (20, 8, 3, 3), (20,))
     a[0, 0, 1, 1], a[0, 1, 4, 5], a[0, 2, 7, 9] = math.nan, math.inf, -math.inf
     for activation in ("relu", "relu6", "hardswish", "silu"):
-        check(f"F.{activation}(F.conv2d(a, b, c))", (a, b, c))
+        check(f"F.{activation}(F.conv2d(a, b, c))", (a, b, c), steps=Steps.LIBRARY)
 
 
 @pytest.mark.parametrize(

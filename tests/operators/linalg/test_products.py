@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness import FLOAT_DTYPES, LAYOUTS, sample, stock, whole_operands
+from harness import FLOAT_DTYPES, LAYOUTS, Steps, sample, stock, whole_operands
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -30,24 +30,37 @@ def cases(m, k, n):
     ]
 
 
+def steps_for(backend, shapes, sizes):
+    has_vector = (sizes[1],) in shapes
+    is_generated = backend.device == "cpu" and (sizes == TINY or has_vector)
+    return Steps.KERNELS if is_generated else Steps.LIBRARY
+
+
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 @pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
 def test_each_operator(backend, sizes, dtype):
     for source, shapes in cases(*sizes):
-        check(source, whole_operands(*shapes, dtype=dtype), exact=True)
+        check(
+            source,
+            whole_operands(*shapes, dtype=dtype),
+            exact=True,
+            steps=steps_for(backend, shapes, sizes),
+        )
 
 
 @pytest.mark.parametrize("sizes", [TINY, LARGE], ids=str)
 def test_without_onednn(backend, sizes, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for source, shapes in cases(*sizes):
-        check(source + ".relu()", whole_operands(*shapes), exact=True)
+        steps = steps_for(backend, shapes, sizes)
+        report = check(source + ".relu()", whole_operands(*shapes), exact=True, steps=steps)
+        assert report.calls[0].onednn_calls == 0
 
 
 @pytest.mark.backends("native")
 def test_the_size_chooses_between_a_kernel_and_a_call(backend):
     for (m, k, n), calls in ((TINY, 0), (LARGE, 1)):
-        report = check("(a @ b).relu()", whole_operands((m, k), (k, n)))
+        report = check("(a @ b).relu()", whole_operands((m, k), (k, n)), steps=Steps.EITHER)
         assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (calls, 1)
 
 
@@ -63,7 +76,7 @@ def test_matmul_broadcasts(backend, sizes):
         [(2, 1, m, k), (3, k, n)],
         [(1, 2, 1, m, k), (2, 1, 3, k, n)],
     ]:
-        check("a @ b", whole_operands(*shapes), exact=True)
+        check("a @ b", whole_operands(*shapes), exact=True, steps=Steps.EITHER)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -71,7 +84,12 @@ def test_layouts(backend, layout):
     m, k, n = LARGE
     laid_out = LAYOUTS[layout]
     for source, shapes in cases(m, k, n) + [("F.linear(a, b)", [(1, 64), (80, 64)])]:
-        check(source, tuple(laid_out(each) for each in whole_operands(*shapes)), exact=True)
+        check(
+            source,
+            tuple(laid_out(each) for each in whole_operands(*shapes)),
+            exact=True,
+            steps=Steps.EITHER,
+        )
 
 
 def test_views_are_read_where_they_lie(backend):
@@ -79,7 +97,7 @@ def test_views_are_read_where_they_lie(backend):
         heads = a.view(2, 9, 3, 4, 16).permute(2, 0, 3, 1, 4)
         return heads[0] @ heads[1].transpose(-1, -2)
     """
-    report = check(source, whole_operands((2, 9, 192)), exact=True)
+    report = check(source, whole_operands((2, 9, 192)), exact=True, steps=Steps.LIBRARY)
     assert (report.calls[0].library_calls, report.calls[0].kernel_launches) == (1, 0)
 
 
@@ -88,12 +106,13 @@ def test_scaled_sums(backend, sizes):
     m, k, n = sizes
     for addend in [(2, m, n), (m, 1), ()]:
         source = "torch.baddbmm(a, b, c, beta=0.5, alpha=2)"
-        check(source, whole_operands(addend, (2, m, k), (2, k, n)), exact=True)
+        check(source, whole_operands(addend, (2, m, k), (2, k, n)), exact=True, steps=Steps.EITHER)
     ignored = torch.full((m, n), math.nan)
     check(
         "torch.baddbmm(a, b, c, beta=0)",
         (ignored, *whole_operands((2, m, k), (2, k, n))),
         exact=True,
+        steps=Steps.EITHER,
     )
 
 
@@ -102,7 +121,7 @@ def test_sizes_change(backend):
     calls += [
         whole_operands((batch, rows, 24), (70, 24), (70,)) for batch, rows in [(4, 7), (5, 33)]
     ]
-    report = check("F.linear(a, b, c).relu()", *calls, exact=True)
+    report = check("F.linear(a, b, c).relu()", *calls, exact=True, steps=Steps.LIBRARY)
     assert report.calls[-1].plans == 0
 
 
@@ -113,7 +132,7 @@ def test_few_rows_or_columns(backend, sizes, dtype):
     m, k, n = sizes
     a, b, c = whole_operands((m, k), (n, k), (n,), dtype=dtype)
     a[0, -8], b[1, -8] = math.inf, math.nan
-    report = check("F.linear(a, b, c)", (a, b, c))
+    report = check("F.linear(a, b, c)", (a, b, c), steps=Steps.LIBRARY)
     assert report.calls[0].library_calls == 1
 
 
@@ -122,15 +141,17 @@ def test_few_rows_or_columns(backend, sizes, dtype):
 def test_a_long_sum_has_its_epilogue_once(backend, depth):
     source = "F.hardswish(F.linear(a, b, c) * c + d)"
     calls = [whole_operands((m, depth), (20, depth), (20,), (m, 20)) for m in (17, 18, 2)]
-    report = check(source, *calls)
-    assert [(call.library_calls, call.kernel_launches) for call in report.calls] == [(1, 0)] * 3
+    report = check(source, *calls, steps=Steps.LIBRARY)
+    # Once the sizes change, a kernel does the epilogue.
+    steps = [(call.library_calls, call.kernel_launches) for call in report.calls]
+    assert steps == [(1, 0), (1, 1), (1, 1)]
 
 
 @pytest.mark.backends("native")
 def test_batches_of_changing_sizes(backend):
     sizes = [(2, 17), (3, 20), (5, 2), (2, 40)]
     calls = [whole_operands((b, 1, m, 200), (3, 30, 200), (b, 3, m, 30)) for b, m in sizes]
-    check("a @ b.mT + c", *calls, exact=True)
+    check("a @ b.mT + c", *calls, exact=True, steps=Steps.LIBRARY)
 
 
 def test_nan_and_infinity_survive(backend):
@@ -138,13 +159,18 @@ def test_nan_and_infinity_survive(backend):
     a, b, c = whole_operands((m, k), (n, k), (n,))
     a[0, 0], a[1, 1], a[2, 2] = math.nan, math.inf, -math.inf
     for activation in ("relu", "relu6", "hardswish", "silu", "sigmoid", "tanh"):
-        check(f"F.{activation}(F.linear(a, b, c))", (a, b, c))
+        check(f"F.{activation}(F.linear(a, b, c))", (a, b, c), steps=Steps.LIBRARY)
 
 
 def test_autocast(backend):
     source = "F.linear(a, b, c).relu() @ b"
     with torch.autocast(backend.device, dtype=torch.bfloat16):
-        check(source, whole_operands((17, 8), (70, 8), (70,)), reference=stock(source))
+        check(
+            source,
+            whole_operands((17, 8), (70, 8), (70,)),
+            reference=stock(source),
+            steps=Steps.LIBRARY,
+        )
 
 
 @pytest.mark.parametrize(
@@ -172,7 +198,7 @@ def test_empty_operands(backend, sizes):
         products = a @ b, torch.addmm(c, a, b, beta=2), F.linear(a, b.t(), c), a @ b.sum(1)
         return products, a.expand(2, -1, -1) @ b, a @ b.expand(2, -1, -1), a[None][:0] @ b[None]
     """
-    check(source, whole_operands((rows, depth), (depth, columns), (columns,)))
+    check(source, whole_operands((rows, depth), (depth, columns), (columns,)), steps=Steps.EITHER)
 
 
 @pytest.mark.parametrize("factors", ["", ", beta=0.5, alpha=2", ", beta=0"])
@@ -185,4 +211,4 @@ def test_an_outer_product_with_an_addend(backend, factors):
 
 def test_distances_by_a_product(backend):
     operands = whole_operands((2, 30, 6), (2, 40, 6))
-    check("torch.ops.aten._euclidean_dist(a, b)", operands, signed_zeros=False)
+    check("torch.ops.aten._euclidean_dist(a, b)", operands, signed_zeros=False, steps=Steps.LIBRARY)

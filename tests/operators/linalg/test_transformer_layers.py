@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import check, sample
+from harness import Steps, check, sample
 
 pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
 
@@ -26,7 +26,12 @@ def sequences(batch, positions):
 @pytest.mark.parametrize("operands", ["a, a, a", "a, b, c"])
 def test_attention(operands, averages):
     source = ATTENTION.format(f"{operands}, {WIDTH}, {HEADS}", f"None, True, {averages}")
-    check(source, (*sequences(2, 5), projections()), (*sequences(1, 7), projections()))
+    check(
+        source,
+        (*sequences(2, 5), projections()),
+        (*sequences(1, 7), projections()),
+        steps=Steps.EITHER,
+    )
 
 
 def test_attention_leaves_masks_and_errors_to_aten():
@@ -45,7 +50,7 @@ def test_encoder_layer(use_gelu, norm_first):
         a, {WIDTH}, {HEADS}, b[0], b[1], b[2], b[3], {use_gelu}, {norm_first}, 1e-5, {items})"""
     rest = weights(*[(WIDTH,)] * 4, (INNER, WIDTH), (INNER,), (WIDTH, INNER), (WIDTH,))
     inputs = [sample(2, 5, WIDTH), sample(4, 3, WIDTH).transpose(0, 1)]
-    check(source, *((x, projections(), rest) for x in inputs))
+    check(source, *((x, projections(), rest) for x in inputs), steps=Steps.LIBRARY)
 
 
 def test_absent_weights_are_none():

@@ -77,6 +77,7 @@ def test_layouts(backend, sizes):
 
 
 @compiled_sweep
+@pytest.mark.front_ends("torchscript")
 def test_sizes_change(backend):
     sizes = [(3, 6, 7), (4, 6, 19), (5, 10, 9), (2, 14, 33)]
     calls = [with_parameters(sample(*size)) for size in sizes]

@@ -97,6 +97,7 @@ def test_kernels_for_changing_sizes(backend, layout, channels):
 
 
 @compiled_sweep
+@pytest.mark.front_ends("torchscript")
 def test_changing_margins_need_no_new_plans(backend):
     source = "F.pad(a * 2, [b, c, 1, 0], value=-1.0)"
     margins = [(1, 2), (2, 3), (40, 2), (3, 50), (7, 7)]

@@ -196,6 +196,7 @@ def test_kernels_for_large_and_uneven_windows(backend, layout):
     "source",
     ["F.adaptive_avg_pool2d(a, 1)", "F.avg_pool2d(a, a.size()[2:])", "F.max_pool2d(a, 3, 2, 1)"],
 )
+@pytest.mark.front_ends("torchscript")
 def test_new_sizes_need_no_new_plans(source):
     report = check(source, *[(sample(2, 3, side, side + 2),) for side in (7, 9, 10, 13, 20)])
     assert sum(call.plans for call in report.calls[2:]) == 0

@@ -173,6 +173,7 @@ def test_rows_too_long_for_short_indices():
     check(together(*nearest(1, [50001]), blends(1, [50001])[0]), (sample(1, 1, 40000),))
 
 
+@pytest.mark.front_ends("torchscript")
 def test_a_feature_pyramid_is_one_kernel_for_all_sizes():
     source = "torch._C._nn.upsample_nearest2d(a, b.size()[2:], None) + b"
     calls = [(sample(1, 4, side, side), sample(1, 4, 2 * side, 2 * side)) for side in (3, 4, 5, 9)]

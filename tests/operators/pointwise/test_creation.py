@@ -121,6 +121,7 @@ def test_arange_counts_as_eager_does():
     check_exactly(source, *[(ANCHOR, end) for end in (1.3, 2.0, 1.7, 1.0)])
 
 
+@pytest.mark.front_ends("torchscript")
 def test_arange_in_too_few_digits_is_left_to_eager():
     source = "torch.arange(0.1, 90.0, 0.7, dtype=torch.bfloat16) * 2"
     check(source, (), exact=True, unfused=["aten::arange"], must_fuse=False)
@@ -135,6 +136,7 @@ def test_linspace(dtype):
 
 @pytest.mark.parametrize("dtype", [None, torch.bool, torch.int8, torch.float16, torch.float64])
 @pytest.mark.parametrize("function", ["tensor", "as_tensor"])
+@pytest.mark.front_ends("torchscript")
 def test_tensor_of_numbers(function, dtype):
     for data in ("b", "[b, c]"):
         source = f"torch.{function}({data}, dtype={dtype}, device=a.device).clone()"
@@ -144,6 +146,7 @@ def test_tensor_of_numbers(function, dtype):
             check(source, *calls, reference=stock(source), exact=True)
 
 
+@pytest.mark.front_ends("torchscript")
 def test_default_dtype():
     source = "torch.ones(2), torch.full([2], 0.1), torch.arange(2.0), torch.tensor([a]) * 2"
     torch.set_default_dtype(torch.float64)
@@ -178,5 +181,6 @@ def test_raises_what_eager_raises(expression):
         ("(a * 2).to('meta').dim(), a * 3", "aten::to"),
     ],
 )
+@pytest.mark.front_ends("torchscript")
 def test_unsupported_tensors_are_left_to_eager(expression, operator):
     check(expression, (ANCHOR,), unfused=[operator, "aten::dim", "aten::stride"], must_fuse=False)

@@ -107,6 +107,7 @@ MANY_SIZES = [(2 + n,) for n in range(40)] + [(3, 2 + n, 5) for n in range(40)] 
 
 
 @pytest.mark.backends("native", "simulated_gpu", "cuda")
+@pytest.mark.front_ends("torchscript")
 def test_parameters_of_many_sizes_share_a_kernel(backend):
     report = check_in_place(ADAM.replace("0.999", "0.998"), adam_state(MANY_SIZES))
     assert report.calls[0].kernel_launches == len(MANY_SIZES)

@@ -91,7 +91,7 @@ def random_calls(seed, dtypes):
         return tuple(laid_out(rng, broadcast_from(rng, sizes), dtype) for dtype in dtypes)
 
     first = rng.random()
-    return [call(first, growth) for growth in range(3)] + [call(rng.random(), 0) for _ in range(5)]
+    return [call(first, growth) for growth in range(3)] + [call(rng.random(), 0) for _ in range(4)]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -47,6 +47,7 @@ def test_constant_exponents(backend, dtype):
 
 
 @pytest.mark.backends("interpreter", "cuda")
+@pytest.mark.front_ends("torchscript")
 def test_changing_numbers_need_no_new_plan(backend):
     sources = [source for family in WITH_NUMBER.values() for source in family.sources]
     sources = [source for source in sources if "bitwise" not in source and ">>" not in source]

@@ -44,5 +44,6 @@ def test_layouts(backend, layout):
         iota(3, 0, 1, "torch.float32"),
     ),
 )
+@pytest.mark.front_ends("torchscript")
 def test_bad_arguments_raise(backend, source):
     check_raises(f"{source} + 1", sample(3, 4))

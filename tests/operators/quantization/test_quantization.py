@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # Defines the operators.
 
-from harness import FLOAT_DTYPES, LAYOUTS, check, edge_values, fresh, recording, sample
+from harness import FLOAT_DTYPES, LAYOUTS, check, edge_values, fresh, recording, sample, stock
 
 pytestmark = [
     pytest.mark.backends("native", "cuda"),
@@ -123,7 +123,7 @@ def test_decomposed_per_tensor(backend, levels, dtype):
     x = finite_values(0.1).to(dtype)
     check(source, (x, 0.1, 3), (x, 0.037, 100), (x, 0.0, 3), exact=True)
     calls = [(x, torch.tensor([scale]), torch.tensor([5])) for scale in (0.037, 0.0)]
-    check(source, *calls, unfused=left_to_aten(backend), exact=True)
+    check(source, *calls, reference=stock(source), unfused=left_to_aten(backend), exact=True)
 
 
 def test_decomposed_bounds_that_are_out_of_range_raise():
@@ -140,7 +140,12 @@ def test_decomposed_parameters_that_are_all_tensors():
     """
     x, bounds = finite_values(0.1), (torch.tensor(-999), torch.tensor(999))
     scales = [torch.tensor([scale], dtype=torch.float64) for scale in (0.1, 0.0)]
-    check(source, *((x, scale, torch.tensor(7), *bounds) for scale in scales), exact=True)
+    check(
+        source,
+        *((x, scale, torch.tensor(7), *bounds) for scale in scales),
+        reference=stock(source),
+        exact=True,
+    )
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
@@ -177,4 +182,4 @@ def test_dynamic_quantisation(backend, name, levels):
     for dtype in (torch.float32, torch.bfloat16):
         x = sample(5, 37, dtype=dtype)
         calls = (x,), (x.abs(),), (-x.abs() * 50,), (x * 0,), (x[:2],)
-        check(source, *calls, unfused=left_to_aten(backend), exact=True)
+        check(source, *calls, reference=stock(source), unfused=left_to_aten(backend), exact=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from draw_checks import check_draws
 
-from harness import FLOAT_DTYPES, LAYOUTS, check, edge_values, sample, stock
+from harness import FLOAT_DTYPES, LAYOUTS, Steps, check, edge_values, sample, stock
 
 pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
@@ -13,6 +13,7 @@ NAMES = [*KINDS, *(f"{kind}_" for kind in KINDS)]
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.front_ends("torchscript")
 def test_it_returns_its_argument(name):
     source = f"""
         y = a * 2
@@ -27,7 +28,7 @@ def test_it_returns_its_argument(name):
 def test_training_draws_eagers_numbers(name):
     x = sample(4, 6, 5)
     calls = [(x, 0.5, False), (x, 0.5, True), (x, 1.0, True), (x, 0.25, False)]
-    report = check(f"torch.{name}(a * 2, b, c) + 1", *calls, exact=True)
+    report = check(f"torch.{name}(a * 2, b, c) + 1", *calls, exact=True, steps=Steps.LIBRARY)
     assert [call.kernel_launches for call in report.calls] == [1, 1, 1, 1]
 
 
@@ -66,9 +67,15 @@ def test_what_eager_skips_or_raises_for():
     check_draws("torch.feature_dropout(a * 2, 0.5, True)", (x,), (x[0],))
 
 
+@pytest.mark.front_ends("torchscript")
 def test_gradients_use_the_same_mask():
     x = sample(5, 37).requires_grad_()
-    check("F.dropout(a * 2, 0.3, True).tanh() * a", (x,), unfused=["aten::_grad_sum_to_size"])
+    check(
+        "F.dropout(a * 2, 0.3, True).tanh() * a",
+        (x,),
+        unfused=["aten::_grad_sum_to_size"],
+        steps=Steps.LIBRARY,
+    )
 
 
 @pytest.mark.parametrize("probability", [-0.1, 1.5, float("nan")])

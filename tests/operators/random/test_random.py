@@ -4,7 +4,7 @@ import pytest
 import torch
 from draw_checks import check_draws, generator_state, warmed_up
 
-from harness import ALL_DTYPES, FLOAT_DTYPES, LAYOUTS, check, fresh, recording, sample
+from harness import ALL_DTYPES, FLOAT_DTYPES, LAYOUTS, Steps, check, fresh, recording, sample
 
 pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
@@ -73,6 +73,7 @@ def test_integers_of_each_dtype():
         check_draws("a.clone().bernoulli_(0.5)", (x,))
 
 
+@pytest.mark.front_ends("torchscript")
 def test_parameters_are_arguments_of_the_plan():
     x = sample(37)
     report = check_draws("(a * 2).uniform_(b, c)", (x, 0.0, 1.0), (x, -2.5, 7.0), (x, 3.0, 3.0))
@@ -96,7 +97,7 @@ def test_bad_parameters_raise(draw, good, bad):
 
 def test_neighbours_share_one_kernel():
     source = "(a * 2 + torch.randn_like(a)).relu() * torch.rand_like(a)"
-    (call,) = check(source, (sample(5, 37),), exact=True).calls
+    (call,) = check(source, (sample(5, 37),), exact=True, steps=Steps.LIBRARY).calls
     assert (call.fused_calls, call.kernel_launches, call.library_calls) == (1, 1, 2)
 
 
@@ -105,7 +106,7 @@ def test_equal_draws_stay_apart():
         first, second = torch.rand([37], device=a.device), torch.rand([37], device=a.device)
         return first - second + a, first - first, first.view(37, 1) * first
     """
-    check(source, (sample(37),), exact=True)
+    check(source, (sample(37),), exact=True, steps=Steps.LIBRARY)
 
 
 def test_equal_groups_stay_apart():
@@ -115,7 +116,7 @@ def test_equal_groups_stay_apart():
         second = torch.rand_like(a) * 2 + 1
         return first, second, torch.fft.irfft(spectrum)
     """
-    check(source, (sample(36),), unfused=["aten::fft_rfft", "aten::fft_irfft"])
+    check(source, (sample(36),), unfused=["aten::fft_rfft", "aten::fft_irfft"], steps=Steps.LIBRARY)
 
 
 def test_a_group_without_inputs_is_no_constant():
@@ -134,7 +135,7 @@ def test_draws_keep_their_order():
         last = torch.rand_like(a)
         return (last * 2).clone(), (late * a).sum(0) + middle, early.clone()
     """
-    check(source, (sample(3, 37),), unfused=["aten::poisson"])
+    check(source, (sample(3, 37),), unfused=["aten::poisson"], steps=Steps.LIBRARY)
 
 
 def test_a_draw_that_nothing_reads_still_happens():

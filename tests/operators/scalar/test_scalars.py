@@ -76,6 +76,7 @@ def test_ints_wrap_in_a_hash():
         ("x.shape[b]", "aten::__getitem__", -3, -4),
     ],
 )
+@pytest.mark.front_ends("torchscript")
 def test_raises_what_torchscript_raises(expression, operator, good, bad):
     source = between_kernels(expression)
     calls = [(ANCHOR, value) for value in (good, bad, good)]
@@ -104,6 +105,7 @@ def test_values_that_the_host_knows():
     check_exactly(source, *[(ANCHOR, value) for value in (5, -7, 2**40)])
 
 
+@pytest.mark.front_ends("torchscript")
 def test_values_that_only_a_kernel_knows():
     source = between_kernels("float(x[0, 0, 0])")
     check(source, (ANCHOR,), (ANCHOR + 1,), unfused=["aten::Float"])

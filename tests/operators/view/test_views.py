@@ -310,6 +310,7 @@ def test_slice_bounds_at_the_limits_of_int64():
         "x.tril() + torch.eye(x.size(0), x.size(1), device=x.device)",
     ],
 )
+@pytest.mark.front_ends("torchscript")
 def test_one_plan_serves_all_sizes(expression):
     shapes = [(3, 6), (4, 8), (5, 10), (2, 2), (2, 30), (31, 2), (20, 20), (7, 22), (6, 4)]
     report = check_exactly(f"x = a + 1\nreturn {expression}", *[(sample(*s),) for s in shapes])
