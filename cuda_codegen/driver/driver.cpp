@@ -1,5 +1,7 @@
 #include "cuda_codegen/driver/driver.h"
 
+#include <fmt/format.h>
+
 #include <atomic>
 
 #include "tensorexpr/support/errors.h"
@@ -53,8 +55,7 @@ void Driver::fail(Status status, const char* action) const {
   if (getErrorString(status, &cause) != 0) {
     cause = "unknown error";
   }
-  throw InternalError(std::string("the CUDA driver could not ") + action + ": " + cause + " (" +
-                      std::to_string(status) + ")");
+  throw InternalError(fmt::format("the CUDA driver could not {}: {} ({})", action, cause, status));
 }
 
 }  // namespace fusewire::cuda

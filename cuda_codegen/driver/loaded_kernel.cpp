@@ -1,5 +1,7 @@
 #include "cuda_codegen/driver/loaded_kernel.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <limits>
 
@@ -35,7 +37,7 @@ class LoadedKernel final : public CompiledKernel {
     Scalar blocks;
     blockCount_.run(scalars, &blocks);
     if (blocks.bits > kMaxBlocks) {
-      throw InternalError("CUDA cannot launch " + std::to_string(blocks.bits) + " blocks");
+      throw InternalError(fmt::format("CUDA cannot launch {} blocks", blocks.bits));
     }
     return LaunchGeometry{blocks.bits, threads_};
   }

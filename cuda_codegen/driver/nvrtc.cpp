@@ -1,5 +1,7 @@
 #include "cuda_codegen/driver/nvrtc.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -13,7 +15,7 @@ namespace {
 constexpr std::pair kFirstVersionWithMinimal = {12, 4};
 
 std::string dotted(int major, int minor) {
-  return std::to_string(major) + "." + std::to_string(minor);
+  return fmt::format("{}.{}", major, minor);
 }
 
 }  // namespace
@@ -45,8 +47,8 @@ Nvrtc::Nvrtc() {
 
   // Its version leaves out the patch level, which the size of its file stands for.
   std::error_code unknown;
-  identity_ = "NVRTC " + dotted(version_.first, version_.second) + " (" +
-              std::to_string(std::filesystem::file_size(library.path(), unknown)) + " bytes)";
+  identity_ = fmt::format("NVRTC {} ({} bytes)", dotted(version_.first, version_.second),
+                          std::filesystem::file_size(library.path(), unknown));
 
   // NVRTC opens this by file name alone, which outside the system's folders finds only a library
   // that is already loaded. If it is not here either, compiling reports that.
@@ -78,8 +80,8 @@ std::string Nvrtc::compile(const std::string& source, ComputeCapability capabili
   const Status status = compileProgram_(program, static_cast<int>(options.size()), options.data());
   if (status != 0) {
     const std::string log = read(program, log_);
-    throw InternalError(std::string("NVRTC could not compile a kernel: ") + errorString_(status) +
-                        "\n" + log.substr(0, log.find('\0')));
+    throw InternalError(fmt::format("NVRTC could not compile a kernel: {}\n{}",
+                                    errorString_(status), log.substr(0, log.find('\0'))));
   }
   return read(program, native ? cubin_ : ptx_);
 }
@@ -90,7 +92,7 @@ std::string Nvrtc::identityFor(ComputeCapability capability) const {
 
 void Nvrtc::check(Status status, const char* action) const {
   if (status != 0) {
-    throw InternalError(std::string("NVRTC could not ") + action + ": " + errorString_(status));
+    throw InternalError(fmt::format("NVRTC could not {}: {}", action, errorString_(status)));
   }
 }
 
@@ -105,9 +107,10 @@ std::string Nvrtc::read(Program program, const Output& output) const {
 int Nvrtc::closestArchitecture(int wanted) const {
   const auto newer = std::ranges::upper_bound(architectures_, wanted);
   if (newer == architectures_.begin()) {
-    throw InternalError("NVRTC " + dotted(version_.first, version_.second) +
-                        " does not support compute capability " + dotted(wanted / 10, wanted % 10) +
-                        "; install a PyTorch that is built for an older CUDA");
+    throw InternalError(
+        fmt::format("NVRTC {} does not support compute capability {}; install a PyTorch that is "
+                    "built for an older CUDA",
+                    dotted(version_.first, version_.second), dotted(wanted / 10, wanted % 10)));
   }
   return *std::prev(newer);
 }

@@ -1,6 +1,7 @@
 #include "cuda_codegen/driver/shared_library.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <link.h>
 
 #include "tensorexpr/support/errors.h"
@@ -30,7 +31,8 @@ std::filesystem::path SharedLibrary::path() const {
 void* SharedLibrary::addressOf(const char* name) const {
   void* const address = dlsym(handle_, name);
   if (address == nullptr) {
-    throw InternalError(path().string() + " has no " + name + "; install CUDA 12 or later");
+    throw InternalError(
+        fmt::format("{} has no {}; install CUDA 12 or later", path().string(), name));
   }
   return address;
 }

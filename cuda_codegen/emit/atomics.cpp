@@ -1,5 +1,7 @@
 #include "cuda_codegen/emit/atomics.h"
 
+#include <fmt/format.h>
+
 #include <unordered_map>
 #include <vector>
 
@@ -47,11 +49,13 @@ std::string updateFunction(Speller& speller, const Store& store, const std::stri
       operands.push_back(names.at(each));
     }
     const std::string name = "step" + std::to_string(names.size());
-    body += speller.type(node.dtype()) + " " + name + " = " + speller.operation(node, operands);
+    body += fmt::format("{} {} = {}", speller.type(node.dtype()), name,
+                        speller.operation(node, operands));
     body += "; ";
     names.emplace(node, name);
   }
-  return "[&](" + speller.type(dtype) + " old) { " + body + "return " + names.at(updated) + "; }";
+  return fmt::format("[&]({} old) {{ {}return {}; }}", speller.type(dtype), body,
+                     names.at(updated));
 }
 
 /// The PTX name of a reduced float.
@@ -61,7 +65,7 @@ std::string halfName(DType dtype) {
 
 std::string inlineAssembly(const std::string& instruction, const std::string& address,
                            const std::string& operands) {
-  return R"(asm volatile(")" + instruction + R"(;" :: "l"()" + address + "), " + operands + ");";
+  return fmt::format(R"(asm volatile("{};" :: "l"({}), {});)", instruction, address, operands);
 }
 
 }  // namespace
@@ -72,27 +76,28 @@ std::string atomicStore(Speller& speller, const Store& store, const std::string&
   const bool isWide = byteSize(dtype) == 8;
   if (store.kind == StoreKind::AtomicAdd && byteSize(dtype) >= 4) {
     const char* unsignedPointer = isInteger(dtype) && isWide ? "(unsigned long long*)" : "";
-    return std::string("atomicAdd(") + unsignedPointer + address + ", " + value + ");";
+    return fmt::format("atomicAdd({}{}, {});", unsignedPointer, address, value);
   }
   const bool findsExtreme =
       store.kind == StoreKind::AtomicMax || store.kind == StoreKind::AtomicMin;
   if (findsExtreme && isInteger(dtype) && byteSize(dtype) >= 4) {
     const std::string function = store.kind == StoreKind::AtomicMax ? "atomicMax(" : "atomicMin(";
-    return function + address + ", " + value + ");";
+    return fmt::format("{}{}, {});", function, address, value);
   }
 
   speller.require(kAtomicUpdate);
   const std::string word = isWide ? "unsigned long long" : "unsigned";
-  std::string swap =
-      "atomicUpdate<" + word + ">(" + address + ", " + updateFunction(speller, store, value) + ");";
+  std::string swap = fmt::format("atomicUpdate<{}>({}, {});", word, address,
+                                 updateFunction(speller, store, value));
   if (store.kind != StoreKind::AtomicAdd || !isReducedFloat(dtype)) {
     return swap;
   }
-  const std::string add = inlineAssembly("red.global.add.noftz." + halfName(dtype) + " [%0], %1",
-                                         address, R"("h"((unsigned short))" + value + ")");
+  const std::string add =
+      inlineAssembly(fmt::format("red.global.add.noftz.{} [%0], %1", halfName(dtype)), address,
+                     fmt::format(R"("h"((unsigned short){}))", value));
   const std::string firstArchitecture = dtype == DType::Float16 ? "700" : "900";
-  return "{\n#if __CUDA_ARCH__ >= " + firstArchitecture + "\n" + add + "\n#else\n" + swap +
-         "\n#endif\n}";
+  return fmt::format("{{\n#if __CUDA_ARCH__ >= {}\n{}\n#else\n{}\n#endif\n}}", firstArchitecture,
+                     add, swap);
 }
 
 std::string atomicVectorAdd(DType dtype, const std::string& address,
@@ -100,12 +105,12 @@ std::string atomicVectorAdd(DType dtype, const std::string& address,
   const bool isSingle = dtype == DType::Float32;
   std::vector<std::string> registers;
   for (size_t lane = 0; lane < lanes.size(); lane += isSingle ? 1 : 2) {
-    registers.push_back(isSingle ? R"("f"()" + lanes[lane] + ")"
-                                 : R"("r"((unsigned))" + lanes[lane + 1] + " << 16 | " +
-                                       lanes[lane] + ")");
+    registers.push_back(
+        isSingle ? fmt::format(R"("f"({}))", lanes[lane])
+                 : fmt::format(R"("r"((unsigned){} << 16 | {}))", lanes[lane + 1], lanes[lane]));
   }
-  const std::string type = isSingle ? "v4.f32" : "noftz.v4." + halfName(dtype) + "x2";
-  return inlineAssembly("red.global.add." + type + " [%0], {%1, %2, %3, %4}", address,
+  const std::string type = isSingle ? "v4.f32" : fmt::format("noftz.v4.{}x2", halfName(dtype));
+  return inlineAssembly(fmt::format("red.global.add.{} [%0], {{%1, %2, %3, %4}}", type), address,
                         commaSeparated(registers));
 }
 

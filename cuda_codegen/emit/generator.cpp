@@ -3,6 +3,8 @@
 
 #include "cuda_codegen/emit/generator.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -69,9 +71,9 @@ class Generator {
     for (const Expr& scalar : kernel_.scalars) {
       parameters.push_back(declare(scalar));
     }
-    writer_.line(R"(extern "C" __global__ __launch_bounds__()" +
-                 std::to_string(threadsPerBlock(kernel_)) + ")");
-    scope("void " + entryName(kernel_) + "(" + commaSeparated(parameters) + ")",
+    writer_.line(
+        fmt::format(R"(extern "C" __global__ __launch_bounds__({}))", threadsPerBlock(kernel_)));
+    scope(fmt::format("void {}({})", entryName(kernel_), commaSeparated(parameters)),
           [&] { emit(kernel_.body); });
     return speller_.definitions() + writer_.text();
   }
@@ -115,7 +117,7 @@ class Generator {
       thenWarp = writer_.define("unsigned", ballot(surroundings_.warpMask, condition[0]));
       otherwiseWarp += " & ~" + thenWarp;
     }
-    emitSide("if (" + condition[0] + ")", branch.then, thenWarp);
+    emitSide(fmt::format("if ({})", condition[0]), branch.then, thenWarp);
     if (!branch.otherwise.empty()) {
       emitSide("else", branch.otherwise, otherwiseWarp);
     }
@@ -176,9 +178,9 @@ class Generator {
       perThread_.insert(allocation.buffer.name);
     }
     const std::string space = allocation.perThread ? "" : "__shared__ ";
-    writer_.line(space + "__align__(16) " + memoryType(allocation.buffer.dtype) + " " +
-                 identifier(allocation.buffer.name) + "[" + std::to_string(allocation.elements) +
-                 "];");
+    writer_.line(fmt::format("{}__align__(16) {} {}[{}];", space,
+                             memoryType(allocation.buffer.dtype),
+                             identifier(allocation.buffer.name), allocation.elements));
     if (const auto* inner = allocation.body.as<Allocate>()) {
       emitAllocations(*inner);
     } else {
@@ -216,11 +218,11 @@ class Generator {
     std::string warp = surroundings_.warpMask;
     if (mayDiverge(loop.extent) && hasShuffle(allNodesOf(loop.body))) {
       warp = writer_.define("unsigned", warp);
-      test = warp + " = " + ballot(warp, test) + ", " + test;
+      test = fmt::format("{} = {}, {}", warp, ballot(warp, test), test);
     }
     values_.scopes().forgetOverwrittenBy(loop.body);
-    const std::string start = speller_.type(DType::Index) + " " + counter + " = 0";
-    scope("for (" + start + "; " + test + "; ++" + counter + ")", [&] {
+    const std::string start = fmt::format("{} {} = 0", speller_.type(DType::Index), counter);
+    scope(fmt::format("for ({}; {}; ++{})", start, test, counter), [&] {
       declare(loop.variable);
       surroundings_.warpMask = warp;
       emit(loop.body);
@@ -247,7 +249,7 @@ class Generator {
   // A shuffle must name exactly the threads that reach it, so a branch that may split a warp
   // first takes a vote.
   static std::string ballot(const std::string& warp, const std::string& condition) {
-    return "__ballot_sync(" + warp + ", " + condition + ")";
+    return fmt::format("__ballot_sync({}, {})", warp, condition);
   }
 
   bool mayDiverge(const Expr& value) const {

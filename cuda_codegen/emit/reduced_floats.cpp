@@ -1,5 +1,7 @@
 #include "cuda_codegen/emit/reduced_floats.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "tensorexpr/analysis/exactness.h"
@@ -124,26 +126,26 @@ std::string roundedPair(Speller& speller, const Rounding& rounding,
                         std::span<const std::string> low, std::span<const std::string> high) {
   const std::string scope = scopeOf(speller, rounding.dtype);
   if (rounding.op == Op::Cast) {
-    return scope + "round(" + low[0] + ", " + high[0] + ")";
+    return fmt::format("{}round({}, {})", scope, low[0], high[0]);
   }
-  const std::string a = "Pair(" + low[0] + ", " + high[0] + ")";
-  const std::string b = "Pair(" + low[1] + ", " + high[1] + ")";
+  const std::string a = fmt::format("Pair({}, {})", low[0], high[0]);
+  const std::string b = fmt::format("Pair({}, {})", low[1], high[1]);
   if (rounding.op == Op::Div) {
-    return scope + "divide(" + a + ", " + b + ")";
+    return fmt::format("{}divide({}, {})", scope, a, b);
   }
   if (rounding.op == Op::Mul) {
-    return scope + "fma(" + a + ", " + b + ", " + scope + "kMinusZeros)";
+    return fmt::format("{}fma({}, {}, {}kMinusZeros)", scope, a, b, scope);
   }
   const std::string sign = scope + (rounding.op == Op::Add ? "kOnes" : "kMinusOnes");
-  return scope + "fma(" + b + ", " + sign + ", " + a + ")";
+  return fmt::format("{}fma({}, {}, {})", scope, b, sign, a);
 }
 
 std::string rounded(Speller& speller, DType dtype, const std::string& value) {
-  return scopeOf(speller, dtype) + "round(0.0f, " + value + ").high";
+  return fmt::format("{}round(0.0f, {}).high", scopeOf(speller, dtype), value);
 }
 
 std::string widened(Speller& speller, DType dtype, const std::string& bits) {
-  return scopeOf(speller, dtype) + "widen(" + bits + ")";
+  return fmt::format("{}widen({})", scopeOf(speller, dtype), bits);
 }
 
 }  // namespace fusewire::cuda

@@ -1,5 +1,7 @@
 #include "cuda_codegen/emit/spelling.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -74,7 +76,7 @@ constexpr std::string_view kPhilox = R"(struct RandomBlock {
 )";
 
 std::string call(const std::string& function, const std::string& arguments) {
-  return function + "(" + arguments + ")";
+  return fmt::format("{}({})", function, arguments);
 }
 
 /// Null if C has no operator for `op`.
@@ -177,14 +179,15 @@ std::string Speller::literal(DType dtype, Scalar value) const {
     if (!isReducedFloat(dtype)) {
       text = bitcastText(dtype == DType::Float32 ? DType::Int32 : DType::Int64, dtype, text);
     }
-    return text + " /* " + toString(constant(dtype, value)) + " */";
+    return fmt::format("{} /* {} */", text, toString(constant(dtype, value)));
   }
   const bool wide = is64Bit(dtype);
   if (value.bits == (wide ? std::numeric_limits<int64_t>::min() : INT32_MIN)) {
-    return "(" + literal(dtype, {value.bits + 1}) + " - 1)";  // Its magnitude fits no literal.
+    return fmt::format("({} - 1)",
+                       literal(dtype, {value.bits + 1}));  // Its magnitude fits no literal.
   }
   const std::string digits = std::to_string(value.bits) + (wide ? "ll" : "");
-  return value.bits < 0 ? "(" + digits + ")" : digits;
+  return value.bits < 0 ? fmt::format("({})", digits) : digits;
 }
 
 std::string Speller::operation(const Expr& node, std::span<const std::string> operands) {
@@ -197,7 +200,7 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
     return bitcastText(node.operand(0).dtype(), node.dtype(), first);
   }
   if (node.op() == Op::Select) {
-    return first + " ? " + operands[1] + " : " + last;
+    return fmt::format("{} ? {} : {}", first, operands[1], last);
   }
   if (isComparison(node.op())) {
     return first + signOf(node.op()) + last;
@@ -217,7 +220,7 @@ std::string Speller::operation(const Expr& node, std::span<const std::string> op
 
 std::string Speller::vectorType(DType dtype, int lanes) {
   require(kVector);
-  return "Vector<" + memoryType(dtype) + ", " + std::to_string(lanes) + ">";
+  return fmt::format("Vector<{}, {}>", memoryType(dtype), lanes);
 }
 
 void Speller::require(std::string_view definition) {
@@ -263,7 +266,7 @@ std::string Speller::cast(DType from, DType to, const std::string& value) {
     const std::string source = from == DType::Float32 ? "__float2" : "__double2";
     return call(source + (wide ? "ll_rz" : "int_rz"), value);
   }
-  return from == to ? value : "(" + type(to) + ")" + value;
+  return from == to ? value : fmt::format("({}){}", type(to), value);
 }
 
 std::string Speller::integerOperation(const Expr& node, const std::string& a,
@@ -273,7 +276,7 @@ std::string Speller::integerOperation(const Expr& node, const std::string& a,
   const auto wrapping = [&](const std::string& value) {
     return dtype == DType::Index ? value : asUnsigned(dtype, value);
   };
-  const std::string shift = "(" + b + " & " + std::to_string(byteSize(dtype) * 8 - 1) + ")";
+  const std::string shift = fmt::format("({} & {})", b, byteSize(dtype) * 8 - 1);
   switch (node.op()) {
     case Op::Add:
     case Op::Sub:
@@ -287,11 +290,11 @@ std::string Speller::integerOperation(const Expr& node, const std::string& a,
     case Op::Neg:
       return "-" + wrapping(a);
     case Op::Abs:
-      return a + " < 0 ? -" + wrapping(a) + " : " + a;
+      return fmt::format("{} < 0 ? -{} : {}", a, wrapping(a), a);
     case Op::Min:
-      return a + " < " + b + " ? " + a + " : " + b;
+      return fmt::format("{} < {} ? {} : {}", a, b, a, b);
     case Op::Max:
-      return a + " < " + b + " ? " + b + " : " + a;
+      return fmt::format("{} < {} ? {} : {}", a, b, b, a);
     case Op::Not:
       return (dtype == DType::Bool ? "!" : "~") + a;
     case Op::ShiftLeft:
@@ -316,12 +319,13 @@ std::string Speller::integerDivision(const Expr& node, const std::string& a,
   if (leastDividend >= 0 && leastDivisor >= 0) {
     text = asUnsigned(node.dtype(), a) + sign + asUnsigned(node.dtype(), b);
   } else if (op == Op::FloorDiv || op == Op::FloorMod) {
-    const std::string roundedUp = a + " % " + b + " != 0 && (" + a + " < 0) != (" + b + " < 0)";
-    text += wantsQuotient ? " - (" + roundedUp + ")" : " + (" + roundedUp + " ? " + b + " : 0)";
+    const std::string roundedUp = fmt::format("{} % {} != 0 && ({} < 0) != ({} < 0)", a, b, a, b);
+    text += wantsQuotient ? fmt::format(" - ({})", roundedUp)
+                          : fmt::format(" + ({} ? {} : 0)", roundedUp, b);
   }
   if (leastDivisor < 0) {  // MIN / -1 is undefined in C.
     const std::string byMinusOne = wantsQuotient ? "-" + asUnsigned(node.dtype(), a) : "0";
-    text = b + " == -1 ? " + byMinusOne + " : " + text;
+    text = fmt::format("{} == -1 ? {} : {}", b, byMinusOne, text);
   }
   return leastDivisor <= 0 ? b + " == 0 ? 0 : " + text : text;
 }

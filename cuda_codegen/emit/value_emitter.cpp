@@ -1,5 +1,7 @@
 #include "cuda_codegen/emit/value_emitter.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "cuda_codegen/emit/atomics.h"
@@ -17,11 +19,11 @@ const std::string& laneOf(const Lanes& value, size_t lane) {
 }
 
 std::string guarded(const std::string& condition, const std::string& statement) {
-  return condition.empty() ? statement : "if (" + condition + ") " + statement;
+  return condition.empty() ? statement : fmt::format("if ({}) {}", condition, statement);
 }
 
 std::string elementOf(const Buffer& buffer, const std::string& index) {
-  return identifier(buffer.name) + "[" + index + "]";
+  return fmt::format("{}[{}]", identifier(buffer.name), index);
 }
 
 /// Whether the lanes of an `Op::Philox` take the words of one stream in order, from a block's
@@ -61,7 +63,7 @@ void ValueEmitter::store(const Store& store) {
       const bool assigns = store.kind == StoreKind::Assign || store.kind == StoreKind::AtomicAssign;
       writer_.line(guarded(whileActive(lane, ""),
                            assigns
-                               ? element + " = " + laneOf(value, lane) + ";"
+                               ? fmt::format("{} = {};", element, laneOf(value, lane))
                                : atomicStore(speller_, store, "&" + element, laneOf(value, lane))));
     }
   }
@@ -155,10 +157,10 @@ Lanes ValueEmitter::computePhilox(const Expr& node, size_t lanes) {
     const std::vector<std::string> operands = inLane(node->operands, lane);
     if (!isAligned || lane % philox::kWords == 0) {
       const std::string maker = isAligned || lane == 0 ? type : block + ".movedTo";
-      block = writer_.define(type, maker + "(" + commaSeparated(operands) + ")");
+      block = writer_.define(type, fmt::format("{}({})", maker, commaSeparated(operands)));
     }
     const std::string position = isAligned ? std::to_string(lane) : operands.back();
-    result.push_back(writer_.define("int", block + ".word(" + position + ")"));
+    result.push_back(writer_.define("int", fmt::format("{}.word({})", block, position)));
   }
   return result;
 }
@@ -168,12 +170,12 @@ std::string ValueEmitter::initialiser(const Expr& node, std::span<const std::str
   if (node.op() == Op::Load) {
     const std::string enabled = whileActive(lane, node->loadPredicate().is(1) ? "" : operands[1]);
     const std::string element = elementOf(node->buffer, operands[0]);
-    return enabled.empty() ? element : enabled + " ? " + element + " : 0";
+    return enabled.empty() ? element : fmt::format("{} ? {} : 0", enabled, element);
   }
   if (node.op() == Op::Shuffle) {
     const std::string widening = byteSize(node.dtype()) < 4 ? "(int)" : "";
-    return "__shfl_sync(" + surroundings_.warpMask + ", " + widening + operands[0] + ", " +
-           operands[1] + ")";
+    return fmt::format("__shfl_sync({}, {}{}, {})", surroundings_.warpMask, widening, operands[0],
+                       operands[1]);
   }
   return speller_.operation(node, operands);
 }
@@ -192,7 +194,7 @@ std::vector<ValueEmitter::Chunk> ValueEmitter::chunksOf(const Buffer& buffer, co
   const std::string type = speller_.vectorType(buffer.dtype, static_cast<int>(lanes));
   std::vector<Chunk> chunks;
   for (size_t offset = 0; offset < laneCount(); offset += lanes) {
-    const std::string start = offset == 0 ? first : first + " + " + std::to_string(offset);
+    const std::string start = offset == 0 ? first : fmt::format("{} + {}", first, offset);
     chunks.push_back({type, "&" + elementOf(buffer, start), lanes});
   }
   return chunks;
@@ -203,14 +205,14 @@ Lanes ValueEmitter::loadWhole(const Expr& load) {
   const bool converts = speller_.type(load.dtype()) != memoryType(load.dtype());
   Lanes result;
   for (const Chunk& chunk : chunksOf(load->buffer, load.operand(0))) {
-    const std::string read = "*(const " + chunk.type + "*)" + chunk.address;
+    const std::string read = fmt::format("*(const {}*){}", chunk.type, chunk.address);
     const bool always = load->loadPredicate().is(1);
     const std::string vector = writer_.define(chunk.type, always ? read : "{}");
     if (!always) {
-      writer_.line(guarded(predicate, vector + " = " + read + ";"));
+      writer_.line(guarded(predicate, fmt::format("{} = {};", vector, read)));
     }
     for (size_t lane = 0; lane < chunk.lanes; ++lane) {
-      const std::string element = vector + ".lane[" + std::to_string(lane) + "]";
+      const std::string element = fmt::format("{}.lane[{}]", vector, lane);
       result.push_back(converts ? writer_.define(speller_.type(load.dtype()), element) : element);
     }
   }
@@ -227,8 +229,8 @@ void ValueEmitter::storeWhole(const Store& store, const Lanes& value) {
     if (store.kind == StoreKind::AtomicAdd) {
       writer_.line(atomicVectorAdd(store.buffer.dtype, chunk.address, elements));
     } else {
-      writer_.line("*(" + chunk.type + "*)" + chunk.address + " = {{" + commaSeparated(elements) +
-                   "}};");
+      writer_.line(fmt::format("*({}*){} = {{{{{}}}}};", chunk.type, chunk.address,
+                               commaSeparated(elements)));
     }
   }
 }

@@ -1,5 +1,7 @@
 #include "fuser/cache/disk_cache.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 #include <system_error>
@@ -150,9 +152,9 @@ std::optional<std::string> DiskCache::findObstacle() const {
     return std::nullopt;
   } catch (const std::system_error& failure) {
     if (failure.code() == std::errc::operation_not_permitted) {
-      return "another user owns " + kernels_.string() + ", or may write to it";
+      return fmt::format("another user owns {}, or may write to it", kernels_.string());
     }
-    return "cannot write to " + kernels_.string() + ": " + failure.code().message();
+    return fmt::format("cannot write to {}: {}", kernels_.string(), failure.code().message());
   }
 }
 

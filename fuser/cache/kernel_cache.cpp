@@ -1,5 +1,7 @@
 #include "fuser/cache/kernel_cache.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -57,9 +59,9 @@ class KernelCache {
       recentTextBytes_ -= recent_.front()->textBytes;
       recent_.pop_front();
     }
-    if (entries_.size() >= nextSweep_) {
+    if (entries_.size() >= nextPurge_) {
       std::erase_if(entries_, [](const auto& each) { return each.second.expired(); });
-      nextSweep_ = 2 * entries_.size();
+      nextPurge_ = 2 * entries_.size();
     }
   }
 
@@ -67,7 +69,7 @@ class KernelCache {
   std::map<std::pair<const Backend*, std::string>, std::weak_ptr<Entry>> entries_;
   std::deque<std::shared_ptr<Entry>> recent_;
   size_t recentTextBytes_ = 0;
-  size_t nextSweep_ = kRecentKernels;
+  size_t nextPurge_ = kRecentKernels;
 };
 
 /// Null unless the disk has code that loads.
@@ -85,7 +87,7 @@ std::unique_ptr<CompiledKernel> loadFromDisk(const DiskCache& disk, const std::s
 std::unique_ptr<CompiledKernel> loadOrCompile(const Kernel& kernel, const std::string& text,
                                               const Backend& backend, const Options& options) {
   std::optional<DiskCache> disk;
-  const std::string key = buildId() + "\n" + backend.identity() + "\n" + text;
+  const std::string key = fmt::format("{}\n{}\n{}", buildId(), backend.identity(), text);
   if (options.cacheFolder && !buildId().empty() && !backend.identity().empty()) {
     disk.emplace(*options.cacheFolder);
     if (std::unique_ptr<CompiledKernel> loaded = loadFromDisk(*disk, key, kernel, backend)) {

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -60,7 +61,7 @@ bool isWithinFileSizeLimit(size_t bytes) {
 /// The clock tells apart the threads of containers that share the folder.
 std::string draftNameFor(const std::string& name) {
   const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return name + "." + std::to_string(gettid()) + "." + std::to_string(now) + ".draft";
+  return fmt::format("{}.{}.{}.draft", name, gettid(), now);
 }
 
 }  // namespace

@@ -19,18 +19,18 @@ std::string listOf(const Exprs& values) {
     text += (text.empty() ? "" : ", ") + toString(value);
   }
   std::ranges::replace(text, '\n', ' ');
-  return "[" + text + "]";
+  return fmt::format("[{}]", text);
 }
 
 std::string describe(const StridedView& view) {
-  return "%" + view.buffer.name + " " + std::string(nameOf(view.buffer.dtype)) + " sizes " +
-         listOf(view.sizes) + " strides " + listOf(view.strides) + " offset " +
-         listOf({view.offset}) + "\n";
+  return fmt::format("%{} {} sizes {} strides {} offset {}\n", view.buffer.name,
+                     nameOf(view.buffer.dtype), listOf(view.sizes), listOf(view.strides),
+                     listOf({view.offset}));
 }
 
 std::string describe(const CallStep& step) {
   std::string text =
-      "call " + nameOf(step.call.externOp) + "\n  writes " + describe(step.call.result);
+      fmt::format("call {}\n  writes {}", nameOf(step.call.externOp), describe(step.call.result));
   for (const StridedView& operand : step.call.operands) {
     text += "  reads " + describe(operand);
   }
@@ -40,11 +40,11 @@ std::string describe(const CallStep& step) {
 std::string describe(const KernelStep& step) {
   std::string text;
   for (const auto& [condition, call] : step.variants) {
-    text += "launch if " + listOf({condition}) + " with";
+    text += fmt::format("launch if {} with", listOf({condition}));
     for (const std::string& buffer : call.buffers) {
       text += " %" + buffer;
     }
-    text += " " + listOf(call.scalars) + "\n" + toString(call.kernel);
+    text += fmt::format(" {}\n{}", listOf(call.scalars), toString(call.kernel));
   }
   return text;
 }
@@ -54,8 +54,8 @@ std::string describe(const KernelStep& step) {
 void dump(const Options& options, const std::string& kind, const std::string& text) {
   if (options.dumps.contains(kind)) {
     // In one piece, so that threads do not interleave.
-    std::cerr << "[fusewire " + kind + "]" +
-                     (text.ends_with('\n') ? "\n" + text : " " + text + "\n");
+    std::cerr << fmt::format("[fusewire {}]{}", kind,
+                             text.ends_with('\n') ? "\n" + text : fmt::format(" {}\n", text));
   }
 }
 
@@ -116,7 +116,7 @@ void dumpKernel(const Options& options, const Kernel& kernel, const Backend& bac
 void PhaseTimer::finish(const std::string& phase) {
   const std::chrono::nanoseconds elapsed = Clock::now() - start_;
   counters.compileNanoseconds.add(elapsed.count());
-  dump(*options_, "time", phase + ": " + std::to_string(elapsed.count() / 1000) + " us");
+  dump(*options_, "time", fmt::format("{}: {} us", phase, elapsed.count() / 1000));
   start_ = Clock::now();
 }
 

@@ -1,5 +1,7 @@
 #include "fuser/planning/planner.h"
 
+#include <fmt/format.h>
+
 #include "fuser/planning/backends.h"
 #include "fuser/planning/dumps.h"
 #include "fuser/planning/plan_builder.h"
@@ -77,7 +79,7 @@ void addResults(LiveOuts liveOuts, Plan& plan, PlanBuilder& builder) {
 
 /// Verifying walks all expressions once more, so only those who want failures raised pay for it.
 void inspect(const Options& options, const char* pass, const std::vector<Stage>& stages) {
-  dumpStages(options, "passes", stages, std::string("after ") + pass + ":\n");
+  dumpStages(options, "passes", stages, fmt::format("after {}:\n", pass));
   if (options.fallback == FallbackPolicy::Never) {
     verify(stages);
   }

@@ -1,5 +1,7 @@
 #include "fuser/support/environment.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -73,7 +75,7 @@ std::optional<int64_t> Environment::integer(const char* name, int64_t least, int
   if (given.size() == 1 && error == std::errc() && end == last && value >= least && value <= most) {
     return value;
   }
-  reject(name, "a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+  reject(name, fmt::format("a whole number from {} to {}", least, most));
   return std::nullopt;
 }
 
@@ -114,8 +116,8 @@ std::vector<std::string> Environment::anyOf(const char* name, const Choices& cho
 void Environment::reject(const char* name, const std::string& expected) {
   std::string value = textOf(name);
   std::ranges::replace(value, '\n', ' ');
-  warnings_.push_back(std::string(name) + " is \"" + value + "\", but takes " + expected +
-                      ". The default applies.");
+  warnings_.push_back(
+      fmt::format(R"({} is "{}", but takes {}. The default applies.)", name, value, expected));
 }
 
 }  // namespace fusewire

@@ -1,5 +1,7 @@
 #include "llvm_codegen/emit/operations.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <cmath>
 #include <string>
@@ -17,8 +19,7 @@ bool isUnsigned(DType dtype) {
 }
 
 [[noreturn]] void throwUnknown(Op op, DType dtype) {
-  throw InternalError("the CPU back end has no " + std::string(nameOf(op)) + " on " +
-                      std::string(nameOf(dtype)));
+  throw InternalError(fmt::format("the CPU back end has no {} on {}", nameOf(op), nameOf(dtype)));
 }
 
 Value* emitComparison(IrBuilder& builder, Op op, DType dtype, Value* a, Value* b) {

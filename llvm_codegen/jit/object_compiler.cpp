@@ -1,5 +1,6 @@
 #include "llvm_codegen/jit/object_compiler.h"
 
+#include <fmt/format.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Analysis/TypeBasedAliasAnalysis.h>
 #include <llvm/IR/DiagnosticInfo.h>
@@ -115,8 +116,9 @@ ObjectCompiler::ObjectCompiler(const Target& target) : target_(target) {
 ObjectCompiler::~ObjectCompiler() = default;
 
 std::string ObjectCompiler::identityFor(const Target& target) {
-  return std::string("LLVM " LLVM_VERSION_STRING " for ") + processorLevel(target.isa) +
-         (target.hasVbmi ? " with VBMI" : "") + ", tuned for " + llvm::sys::getHostCPUName().str();
+  return fmt::format("{}{}{}, tuned for {}", "LLVM " LLVM_VERSION_STRING " for ",
+                     processorLevel(target.isa), target.hasVbmi ? " with VBMI" : "",
+                     llvm::sys::getHostCPUName().str());
 }
 
 std::string ObjectCompiler::compile(const Kernel& kernel) {

@@ -1,5 +1,7 @@
 #include "loopnest/transforms/inline.h"
 
+#include <fmt/format.h>
+
 #include "loopnest/analysis/dependence.h"
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
@@ -35,7 +37,8 @@ const Piece& pieceHolding(const Stage& stage, std::span<const Expr> indices, boo
       }
     }
   }
-  throw IllegalTransform("a load of " + stage.buffer.name + " may span several of its pieces");
+  throw IllegalTransform(
+      fmt::format("a load of {} may span several of its pieces", stage.buffer.name));
 }
 
 class Inliner {

@@ -1,5 +1,7 @@
 #include "loopnest/transforms/legality.h"
 
+#include <fmt/format.h>
+
 #include <unordered_set>
 
 #include "loopnest/analysis/dependence.h"
@@ -25,8 +27,8 @@ const For& unboundLoop(const Stmt& stmt) {
 
 void requireIndependent(const For& loop) {
   if (const std::optional<std::string> buffer = findCarriedDependence(loop)) {
-    throw IllegalTransform("iterations over " + loop.variable->name + " may conflict on " +
-                           *buffer);
+    throw IllegalTransform(
+        fmt::format("iterations over {} may conflict on {}", loop.variable->name, *buffer));
   }
 }
 

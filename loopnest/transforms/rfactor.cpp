@@ -1,5 +1,7 @@
 #include "loopnest/transforms/rfactor.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -93,7 +95,7 @@ class Factoriser {
       return {known->result, loads_.at(known->result)};
     }
     const Expr result =
-        placeholder(name_ + "part" + std::to_string(loads_.size()), reduction.dtype());
+        placeholder(fmt::format("{}part{}", name_, loads_.size()), reduction.dtype());
     partial_.reductions.push_back({reduction, result});
     return {result, loads_[result] = storeForEachRow(partial_, partLayout_, result)};
   }

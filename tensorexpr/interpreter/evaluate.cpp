@@ -1,5 +1,7 @@
 #include "tensorexpr/interpreter/evaluate.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +12,7 @@ namespace fusewire {
 namespace {
 
 [[noreturn]] void throwNoMeaning(Op op) {
-  throw InternalError("cannot evaluate " + std::string(nameOf(op)) + " on these operands");
+  throw InternalError(fmt::format("cannot evaluate {} on these operands", nameOf(op)));
 }
 
 template <typename T>

@@ -4,6 +4,8 @@
 
 #include "tensorexpr/interpreter/interpreter.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <numeric>
@@ -85,7 +87,7 @@ class Machine {
       return;
     }
     if (value < symbol->bounds.min || value > symbol->bounds.max) {
-      throw InternalError(symbol->name + " = " + std::to_string(value) + " is outside its bounds");
+      throw InternalError(fmt::format("{} = {} is outside its bounds", symbol->name, value));
     }
     if (program_.narrowIndices) {
       requireNarrow(value);
@@ -126,8 +128,9 @@ class Machine {
     for (const Lane lane : active) {
       const int64_t source = at(step.thread, lane).bits;
       if (source / kWarpSize != lane / kWarpSize || !std::ranges::binary_search(active, source)) {
-        throw InternalError("thread " + std::to_string(lane) + " shuffles from thread " +
-                            std::to_string(source) + ", which is inactive or in another warp");
+        throw InternalError(
+            fmt::format("thread {} shuffles from thread {}, which is inactive or in another warp",
+                        lane, source));
       }
       at(step.result, lane) = at(step.value, static_cast<Lane>(source));
     }
@@ -217,8 +220,8 @@ class Machine {
     }
     for (const Register limit : loop.limits) {
       if (extent > std::max<int64_t>(at(limit, 0).bits, 0)) {
-        throw InternalError("the extent " + std::to_string(extent) + " of " + loop.name +
-                            " exceeds its limit or its lanes");
+        throw InternalError(
+            fmt::format("the extent {} of {} exceeds its limit or its lanes", extent, loop.name));
       }
     }
     return extent;
@@ -229,8 +232,8 @@ class Machine {
   }
 
   [[noreturn]] void reject(const Access& access, Lane lane, const char* fault) {
-    throw InternalError(program_.memories[access.memory].buffer.name + "[" +
-                        std::to_string(at(access.index, lane).bits) + "] " + fault);
+    throw InternalError(fmt::format("{}[{}] {}", program_.memories[access.memory].buffer.name,
+                                    at(access.index, lane).bits, fault));
   }
 
   int64_t positionOf(const Access& access, Lane lane) {

@@ -1,5 +1,7 @@
 #include "tensorexpr/interpreter/interpreter_program.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
@@ -204,7 +206,7 @@ Program prepare(const Kernel& kernel) {
 
 void requireNarrow(int64_t value) {
   if (!std::in_range<int32_t>(value)) {
-    throw InternalError("the index " + std::to_string(value) + " does not fit in 32 bits");
+    throw InternalError(fmt::format("the index {} does not fit in 32 bits", value));
   }
 }
 

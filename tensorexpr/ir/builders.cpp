@@ -1,5 +1,7 @@
 #include "tensorexpr/ir/builders.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -71,7 +73,7 @@ std::optional<DType> commonType(Op op, std::span<const Expr> operands) {
 }
 
 [[noreturn]] void throwTypeError(Op op, std::span<const Expr> operands) {
-  std::string message = "the IR has no " + std::string(nameOf(op)) + " of";
+  std::string message = fmt::format("the IR has no {} of", nameOf(op));
   for (const Expr& operand : operands) {
     message += " " + std::string(nameOf(operand.dtype()));
   }

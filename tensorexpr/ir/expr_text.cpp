@@ -1,5 +1,7 @@
 #include "tensorexpr/ir/expr_text.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -43,7 +45,7 @@ const char* suffixOf(DType dtype) {
 std::string floatText(DType dtype, Scalar scalar) {
   const double value = scalar.toDouble(dtype);
   if (std::isnan(value)) {
-    return std::string(nameOf(dtype)) + "(nan:" + hexadecimal(scalar.bits) + ")";
+    return fmt::format("{}(nan:{})", nameOf(dtype), hexadecimal(scalar.bits));
   }
   if (std::isinf(value)) {
     return std::string(nameOf(dtype)) + (value < 0 ? "(-inf)" : "(+inf)");
@@ -111,7 +113,7 @@ std::optional<Infix> infixOf(Op op, DType dtype) {
 }
 
 std::string bindingTighterThan(Precedence context, const ExprText& operand) {
-  return operand.precedence > context ? operand.text : "(" + operand.text + ")";
+  return operand.precedence > context ? operand.text : fmt::format("({})", operand.text);
 }
 
 ExprText spellInfix(Infix infix, const ExprText& left, const ExprText& right) {
@@ -136,7 +138,7 @@ std::string listOf(std::span<const ExprText> operands) {
 }
 
 ExprText spellCall(std::string_view function, std::span<const ExprText> operands) {
-  return {std::string(function) + "(" + listOf(operands) + ")"};
+  return {fmt::format("{}({})", function, listOf(operands))};
 }
 
 ExprText spellLoad(const Expr& load, std::span<const ExprText> operands) {
@@ -168,14 +170,14 @@ ExprText spell(const Expr& node, std::span<const ExprText> operands) {
     case Op::Cast:
       return spellCall(nameOf(node.dtype()), operands);
     case Op::Bitcast:
-      return spellCall("bitcast<" + std::string(nameOf(node.dtype())) + ">", operands);
+      return spellCall(fmt::format("bitcast<{}>", nameOf(node.dtype())), operands);
     case Op::Neg:
       return spellPrefix("-", operands[0]);
     case Op::Not:
       return spellPrefix(node.dtype() == DType::Bool ? "!" : "~", operands[0]);
     case Op::Select:
-      return {bindingTighterThan(Precedence::Select, operands[0]) + " ? " +
-                  bindingTighterThan(Precedence::Select, operands[1]) + " : " + operands[2].text,
+      return {fmt::format("{} ? {} : {}", bindingTighterThan(Precedence::Select, operands[0]),
+                          bindingTighterThan(Precedence::Select, operands[1]), operands[2].text),
               Precedence::Select};
     default:
       return spellCall(nameOf(node.op()), operands);

@@ -14,6 +14,8 @@
 
 #include "tensorexpr/ir/printer.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <string>
 #include <unordered_map>
@@ -55,7 +57,8 @@ std::string symbolDeclaration(const Expr& symbol) {
   std::string declaration = typedName(symbol.dtype(), symbol->name);
   if (bounds != kUnbounded) {
     declaration += " in [" + (bounds.min == kUnbounded.min ? "..." : std::to_string(bounds.min));
-    declaration += ", " + (bounds.max == kUnbounded.max ? "..." : std::to_string(bounds.max)) + "]";
+    declaration +=
+        fmt::format(", {}]", bounds.max == kUnbounded.max ? "..." : std::to_string(bounds.max));
   }
   return declaration;
 }
@@ -69,9 +72,9 @@ std::string signatureOf(const Kernel& kernel) {
   for (const Expr& symbol : kernel.scalars) {
     parameters.push_back(symbolDeclaration(symbol));
   }
-  return "kernel " + kernel.name + "(" + commaSeparated(parameters) + ")" +
-         (kernel.narrowIndices ? " narrow_indices" : "") +
-         (kernel.allowContraction ? " allow_contraction" : "");
+  return fmt::format("kernel {}({}){}{}", kernel.name, commaSeparated(parameters),
+                     kernel.narrowIndices ? " narrow_indices" : "",
+                     kernel.allowContraction ? " allow_contraction" : "");
 }
 
 class Printer {
@@ -103,14 +106,14 @@ class Printer {
 
   void operator()(const For& loop) {
     const std::string range = rangeText(loop.variable, loop.extent);
-    line("for (" + range + ") " + kindText(loop) + "{");
+    line(fmt::format("for ({}) {}{{", range, kindText(loop)));
     texts_.forgetOverwrittenBy(loop.body);
     printIndented(loop.body);
     line("}");
   }
 
   void operator()(const If& branch) {
-    line("if (" + text(branch.condition) + ") {");
+    line(fmt::format("if ({}) {{", text(branch.condition)));
     printIndented(branch.then);
     if (!branch.otherwise.empty()) {
       line("} else {");
@@ -125,21 +128,21 @@ class Printer {
     for (const Expr& index : store.indices) {
       indices.push_back(text(index));
     }
-    const std::string element =
-        store.buffer.name + (store.aligned ? ".aligned[" : "[") + commaSeparated(indices) + "]";
+    const std::string element = fmt::format(
+        "{}{}{}]", store.buffer.name, store.aligned ? ".aligned[" : "[", commaSeparated(indices));
     const std::string value = text(store.value);
     constexpr std::array kSigns = {" = ", " = ", " += ", " *= ", " max= ", " min= "};
-    line((store.kind == StoreKind::Assign ? "" : "atomic ") + element +
-         kSigns.at(static_cast<size_t>(store.kind)) + value + ";");
+    line(fmt::format("{}{}{}{};", store.kind == StoreKind::Assign ? "" : "atomic ", element,
+                     kSigns.at(static_cast<size_t>(store.kind)), value));
     texts_.forgetOverwrittenBy(store);
   }
 
-  void operator()(const Check& check) { line("check(" + text(check.condition) + ");"); }
+  void operator()(const Check& check) { line(fmt::format("check({});", text(check.condition))); }
 
   void operator()(const Allocate& allocation) {
-    line((allocation.perThread ? "allocate per thread " : "allocate ") +
-         typedName(allocation.buffer.dtype, allocation.buffer.name) + "[" +
-         std::to_string(allocation.elements) + "] {");
+    line(fmt::format("{}{}[{}] {{", allocation.perThread ? "allocate per thread " : "allocate ",
+                     typedName(allocation.buffer.dtype, allocation.buffer.name),
+                     allocation.elements));
     printIndented(allocation.body);
     line("}");
   }
@@ -183,7 +186,7 @@ class Printer {
       ExprText spelling = spell(node, operands);
       if (deservesName(node, spelling.text)) {
         const std::string name = "$" + std::to_string(nameCount_++);
-        line(name + " = " + spelling.text + ";");
+        line(fmt::format("{} = {};", name, spelling.text));
         spelling = {name};
       }
       texts_.bind(node, std::move(spelling));
@@ -212,9 +215,9 @@ class Printer {
       case LoopKind::Unordered:
         return "unordered ";
       case LoopKind::Parallel:
-        return "parallel(" + (loop.grain.defined() ? text(loop.grain) : "") + ") ";
+        return fmt::format("parallel({}) ", loop.grain.defined() ? text(loop.grain) : "");
       case LoopKind::Vector:
-        return "vector(" + std::to_string(loop.lanes) + ") ";
+        return fmt::format("vector({}) ", loop.lanes);
       case LoopKind::GpuBlock:
         return "gpu_block ";
       case LoopKind::GpuThread:

@@ -1,5 +1,7 @@
 #include "tensorexpr/ir/stage_verifier.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
 #include <unordered_map>
@@ -45,7 +47,7 @@ class StageVerifier {
  private:
   void require(bool holds, const char* rule) const {
     if (!holds) {
-      throw InternalError("stage " + current_->buffer.name + " breaks a rule: " + rule);
+      throw InternalError(fmt::format("stage {} breaks a rule: {}", current_->buffer.name, rule));
     }
   }
 

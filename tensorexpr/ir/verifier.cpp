@@ -1,5 +1,7 @@
 #include "tensorexpr/ir/verifier.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cctype>
@@ -20,7 +22,7 @@ namespace {
 
 void require(bool holds, std::string_view subject, const char* rule) {
   if (!holds) {
-    throw InternalError("invalid kernel: " + std::string(subject) + " " + rule);
+    throw InternalError(fmt::format("invalid kernel: {} {}", subject, rule));
   }
 }
 
@@ -28,7 +30,7 @@ void requireIdentifier(const std::string& name) {
   const auto isWordCharacter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   const bool valid = !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
                      std::ranges::all_of(name, isWordCharacter);
-  require(valid, "'" + name + "'", "must be a C identifier");
+  require(valid, fmt::format("'{}'", name), "must be a C identifier");
 }
 
 bool hasType(const Expr& expr, DType dtype) {

@@ -1,5 +1,7 @@
 #include "tensorexpr/lowering/call.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -102,7 +104,7 @@ std::optional<DType> Call::dtype(std::string_view name) {
 void Call::requireAllRead() const {
   for (size_t position = 0; position < arguments_.size(); ++position) {
     if (!read_[position] && !arguments_[position].value.is<Value::None>()) {
-      throw Refusal("the argument `" + arguments_[position].name + "` is not supported");
+      throw Refusal(fmt::format("the argument `{}` is not supported", arguments_[position].name));
     }
   }
 }

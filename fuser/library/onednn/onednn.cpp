@@ -1,5 +1,7 @@
 #include "fuser/library/onednn.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
 
@@ -66,7 +68,8 @@ void runOneDnn(const OneDnnCall& call) {
       primitiveFor(call)->run(call);
     }
   } catch (const dnnl::error& failure) {
-    throw InternalError("oneDNN failed in " + nameOf(*call.externOp) + ": " + failure.what());
+    throw InternalError(
+        fmt::format("oneDNN failed in {}: {}", nameOf(*call.externOp), failure.what()));
   }
 }
 

@@ -1,5 +1,7 @@
 #include "loopnest/schedulers/common/cascade_sum.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "loopnest/transforms/split.h"
@@ -31,7 +33,7 @@ CascadeSum::CascadeSum(const RowPass& pass, Layout layout, int64_t maxSteps,
     Exprs& levels = accumulators_.emplace_back();
     while (levels.size() <= (rowReduction.reduction.addsFloats() ? topLevel_ : 0)) {
       const DType dtype = levels.empty() ? rowReduction.reduction.dtype() : DType::Float64;
-      buffers_.push_back(Buffer::flat(name + "sum" + std::to_string(buffers_.size()), dtype));
+      buffers_.push_back(Buffer::flat(fmt::format("{}sum{}", name, buffers_.size()), dtype));
       levels.push_back(load(buffers_.back(), {layout_.slot}));
     }
   }

@@ -1,5 +1,7 @@
 #include "loopnest/schedulers/common/row_passes.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -88,7 +90,7 @@ class PassSplitter {
  private:
   Expr addLocal(std::vector<Buffer>& buffers, DType dtype, const Expr& slot) {
     const size_t count = result_.rowValues.size() + result_.caches.size();
-    buffers.push_back(Buffer::flat(name_ + "local" + std::to_string(count), dtype));
+    buffers.push_back(Buffer::flat(fmt::format("{}local{}", name_, count), dtype));
     return load(buffers.back(), {slot});
   }
 

@@ -1,5 +1,7 @@
 #include "loopnest/schedulers/cpu/rows.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -162,7 +164,7 @@ class InnerScheduler {
                            combineLanes(rowReduction, halved, half)}}};
   }
 
-  std::string freshName() { return options_->name + "lanes" + std::to_string(names_++) + "_"; }
+  std::string freshName() { return fmt::format("{}lanes{}_", options_->name, names_++); }
 
   const ReductionNest* nest_;
   const CpuRowOptions* options_;
@@ -231,7 +233,7 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
     if (!pass.hasLoop()) {
       continue;
     }
-    const std::string name = options.name + "pass" + std::to_string(steps.statements.size());
+    const std::string name = fmt::format("{}pass{}", options.name, steps.statements.size());
     const CascadeSum cascade(pass, layout, length, name);
     Stmts finish;
     for (size_t position = 0; position < pass.reductions.size(); ++position) {

@@ -1,5 +1,7 @@
 #include "loopnest/schedulers/cpu/scheduler.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "loopnest/analysis/nest.h"
@@ -58,7 +60,7 @@ class CpuScheduler {
   const std::vector<Scratch>& scratch() const { return scratch_; }
 
  private:
-  std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
+  std::string freshName() { return fmt::format("{}{}_", scratchPrefix_, names_++); }
 
   Stmt hoist(const Stmt& nest, const Broadcast& broadcast) {
     const Precomputed parts = precompute(nest, broadcast.values, broadcast.depths, freshName());

@@ -1,5 +1,7 @@
 #include "loopnest/schedulers/gpu/scheduler.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -208,7 +210,7 @@ class GpuScheduler {
     Block steps;
     std::vector<Scratch> shared;
     for (const Expr& transposed : transposedLoads(Nest::of(tile), 0)) {
-      const std::string name = "s" + std::to_string(shared.size()) + "_";
+      const std::string name = fmt::format("s{}_", shared.size());
       const Precomputed parts = precompute(tile, {transposed}, {0, 1}, name, /*padding=*/1);
       steps.statements.push_back(spreadTile(moveLoop(parts.producer, 1, 0), rows));
       shared.push_back(parts.scratch.front());
@@ -268,12 +270,11 @@ ScheduledCluster scheduleForGpu(const Stmts& nests, const Target& target,
       }
       return scheduler.result();
     };
-    ScheduledCluster::Variants variants = {
-        readThroughWindows(schedule(true), misalignments, assume)};
+    ScheduledCluster::Variants& variants = result.kernels.emplace_back();
+    variants.push_back(readThroughWindows(schedule(true), misalignments, assume));
     if (!variants.front().condition.is(1)) {
       variants.push_back(schedule(false));
     }
-    result.kernels.push_back(std::move(variants));
   }
   return result;
 }
