@@ -12,6 +12,7 @@
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/interpreter/interpreter.h"
 #include "tensorexpr/ir/printer.h"
+#include "tensorexpr/ir/stage_builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
 #include "tensorexpr/support/errors.h"
 
@@ -37,6 +38,20 @@ Assumptions withChanges(Assumptions values, const SymbolValues& changes) {
     values.introduce(symbol(name, DType::Index), Scalar{value});
   }
   return values;
+}
+
+Stage asReductionIfContraction(const Stage& stage) {
+  const auto* contraction = stage.as<Contraction>();
+  if (contraction == nullptr) {
+    return stage;
+  }
+  const auto terms = [&](const Exprs& element, const Exprs& term) {
+    return Reduction{Reducer::Sum, {contraction->termAt(element, term)}};
+  };
+  Stage result = declareStage(stage.buffer.name, typeOf(stage));
+  Assumptions ofStaticSizes;
+  defineReduction(result, contraction->termExtents(), terms, FewTerms::Loop, ofStaticSizes);
+  return result;
 }
 
 /// Serial loops that store every element of `piece`.
@@ -297,7 +312,8 @@ int64_t StageBuilder::valueOf(const Expr& uniform, const SymbolValues& changes) 
     plain.addInput(tensor, 0);
     scheduled.addInput(tensor, isAligned ? 0 : values.estimate(offset->second));
   }
-  for (const Stage& stage : stages) {
+  for (const Stage& original : stages) {
+    const Stage stage = asReductionIfContraction(original);
     plain.addBuffer({stage.buffer, stage.sizes});
     for (const Piece& piece : stage.pieces) {
       plain.run(extractKernel(plainLoops(stage, piece)));

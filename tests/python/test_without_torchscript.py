@@ -1,0 +1,42 @@
+"""A library that is linked without the TorchScript front end serves `torch.compile`."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fusewire
+from harness import output_of, run_python
+
+LIBRARY = Path(__file__).resolve().parents[2] / "build/fuser/libfusewire_without_torchscript.so"
+
+PROGRAM = """if True:
+    import torch, fusewire
+
+    def scripted(x):
+        return x.sin() * 2 + 1
+
+    def loss(x, weights):
+        return torch.special.bessel_j0(x.detach()).sum() + (x @ weights).sigmoid().square().sum()
+
+    inputs = [torch.randn(8, 8, requires_grad=True) for _ in range(2)]
+    if hasattr(torch.jit, "script"):
+        function = torch.jit.script(scripted)
+        for _ in range(3):
+            function(inputs[0].detach())
+    assert fusewire.stats()["groups"] == 0
+
+    compiled = torch.compile(loss, backend="fusewire")
+    results = [torch.autograd.grad(each(*inputs), inputs) for each in (compiled, loss)]
+    torch.testing.assert_close(*results)
+    print(fusewire.stats()["fused_calls"] > 0, fusewire.explain(compiled, *inputs))
+"""
+
+
+@pytest.mark.skipif(not LIBRARY.exists(), reason="tools/test builds that library")
+def test_training_through_torch_compile(tmp_path):
+    package = shutil.copytree(Path(fusewire.__file__).parent, tmp_path / "fusewire")
+    shutil.copy(LIBRARY, package / "lib/libfusewire.so")
+    output = output_of(run_python(PROGRAM, PYTHONPATH=str(tmp_path)))
+    assert output.startswith("True Fusewire runs")
+    assert "special_bessel_j0: the operator has no lowering" in output
