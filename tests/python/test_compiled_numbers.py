@@ -40,11 +40,17 @@ def test_a_literal_of_64_bits(literal):
     assert check_compiled(source, (torch.arange(6), sample(6))).errors == [None]
 
 
+def test_a_division_by_zero_raises_after_the_draw_before_it():
+    source = "y = a * 2 + torch.rand_like(a)\nreturn y * (7 // b)"
+    report = check_compiled(source, (sample(4), 3), (sample(4), 0), dynamic=True)
+    assert [type(each) for each in report.errors] == [type(None), ZeroDivisionError]
+
+
 def test_arithmetic_on_sizes_cuts_no_kernel():
     source = """
         y = F.max_pool2d(a * 2, 3, 2)
         count = y.size(2) * y.size(3)
-        return y.view(-1, count) + 1, count**0.5, count // 0.3
+        return y.view(-1, count) + 1, count**0.5, count // 0.3, count // len(a)
     """
     report = check_compiled(source, (sample(2, 3, 9, 11),), (sample(2, 3, 13, 8),), dynamic=True)
     assert [each.fused_calls for each in report.calls] == [1, 1]

@@ -1,11 +1,13 @@
 """Arithmetic on a graph's numbers, which must be Python's: unbounded, and with its exceptions."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OperatorBase
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -31,6 +33,14 @@ def is_arithmetic(node: fx.Node) -> bool:
         and not isinstance(node.target, OperatorBase)
         and all(isinstance(n.meta.get("val"), _NUMBERS) for n in (node, *node.all_input_nodes))
     )
+
+
+def may_divide_by_zero(arithmetic: fx.Node) -> bool:
+    if arithmetic.target not in (operator.floordiv, operator.mod, operator.truediv):
+        return False
+    divisor = arithmetic.args[1]
+    example: Any = divisor.meta["val"] if isinstance(divisor, fx.Node) else divisor
+    return not statically_known_true(example != 0)
 
 
 def formula_of(node: fx.Node) -> Any:

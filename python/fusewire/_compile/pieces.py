@@ -10,7 +10,13 @@ from torch import fx
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 from fusewire._compile.conversion import Inconvertible, ProgramWriter, items_of
-from fusewire._compile.numbers import are_small, formula_of, is_arithmetic, predict_size
+from fusewire._compile.numbers import (
+    are_small,
+    formula_of,
+    is_arithmetic,
+    may_divide_by_zero,
+    predict_size,
+)
 from fusewire._compile.private_values import PrivateValues
 from fusewire._compile.programs import load_program
 
@@ -49,7 +55,8 @@ def compile_graph(
 class _OuterGraph:
     """Calls the pieces, and runs between them the nodes that no program can express.
 
-    Arithmetic on numbers goes ahead of the piece in which it stands, so that it cuts none.
+    Arithmetic on numbers goes ahead of the piece in which it stands, so that it cuts none. Only a
+    division that may raise keeps its turn.
     """
 
     def __init__(self, module: fx.GraphModule, private: PrivateValues, trains: bool) -> None:
@@ -80,7 +87,8 @@ class _OuterGraph:
             else:
                 self._converted |= {node, *items_of(node)}
                 return
-        goes_ahead = is_arithmetic(node) and all(map(self._provide, node.all_input_nodes))
+        is_movable = is_arithmetic(node) and not may_divide_by_zero(node)
+        goes_ahead = is_movable and all(map(self._provide, node.all_input_nodes))
         if node.op != "get_attr" and not goes_ahead:
             self.end_piece()
         operand_for = self._copies.__getitem__ if node.op == "output" else self._restored
