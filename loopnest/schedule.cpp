@@ -68,14 +68,10 @@ void addLibraryCall(const Anchor& anchor, ScheduleBuilder& builder) {
 
 Schedule schedule(std::vector<Stage> stages, const BufferNames& outputs,
                   const ScheduleOptions& options, Assumptions& assume) {
-  const auto take = [&](const char* pass, Stages result) {
-    stages = std::move(result);
-    if (options.afterPass) {
-      options.afterPass(pass, stages);
-    }
-  };
-  take("implementations", selectImplementations(std::move(stages), options, assume));
-  take("layouts", followLayouts(std::move(stages), outputs, options, assume));
+  stages = selectImplementations(std::move(stages), options, assume);
+  options.afterPass("implementations", stages);
+  stages = followLayouts(std::move(stages), outputs, options, assume);
+  options.afterPass("layouts", stages);
   std::vector<KernelCluster> clusters =
       clusterAroundWrites(stages, outputs, options.targetOf, assume);
 

@@ -24,8 +24,9 @@ struct ScheduleOptions {
   /// Keep half-precision intermediates in float32, and allow contraction.
   bool relaxed = false;
   std::optional<uint64_t> randomTransformSeed;
-  /// If set, gets the name of each pass over the stages, and its result.
-  std::function<void(const char* pass, const std::vector<Stage>&)> afterPass;
+  /// Gets the name of each pass over the stages, and its result.
+  std::function<void(const char* pass, const std::vector<Stage>&)> afterPass =
+      [](const char*, const std::vector<Stage>&) {};
   /// Gets each scheduler that is asked about a stage, and why it declines, or null if it does not.
   std::function<void(const char* scheduler, const std::string& stage, const char* reason)>
       noteDecision = [](const char*, const std::string&, const char*) {};

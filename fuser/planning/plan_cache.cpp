@@ -39,6 +39,7 @@ void PlanCache::add(const CallSnapshot& call) {
       return;  // That may be why it failed.
     }
     if (entry.failure) {
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the search reads more.
       const GuardSources sources = reader.sources();
       if (findFailed(servesCall) == nullptr) {
         publish(std::move(entry), sources);

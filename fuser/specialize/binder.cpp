@@ -167,8 +167,8 @@ Expr numberSymbol(size_t position, DType dtype, Interval bounds) {
   return symbol("n" + std::to_string(position), dtype, bounds);
 }
 
-Value::Unsupported unsupported(FallbackReason unsuitable) {
-  switch (unsuitable) {
+Value::Unsupported unsupported(FallbackReason reason) {
+  switch (reason) {
     case FallbackReason::Dtype:
       return {"a tensor of an unsupported dtype"};
     case FallbackReason::Device:

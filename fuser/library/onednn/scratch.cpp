@@ -30,7 +30,7 @@ Scratch::Scratch(size_t bytes) {
                                   dnnl::memory::format_tag::a);
   memory_ = dnnl::memory(layout, cpuEngine());
   const size_t growth = bytes - kept.bytes;
-  if ((keptByAllThreads += growth) > kMaxKeptBytes) {
+  if (keptByAllThreads.fetch_add(growth) + growth > kMaxKeptBytes) {
     keptByAllThreads -= growth;
     return;
   }

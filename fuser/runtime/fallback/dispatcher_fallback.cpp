@@ -65,7 +65,8 @@ Action makeList(const Type& type) {
     for (c10::IValue& item : stack) {
       list.push_back(std::move(item));
     }
-    stack = {std::move(list)};
+    stack.clear();
+    stack.emplace_back(list);
   };
 }
 

@@ -83,7 +83,7 @@ def _example_of(node: fx.Node) -> Any:
 
 
 def _memory_of(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _is_from_pooling(node: fx.Node) -> bool:
