@@ -33,8 +33,8 @@ class Effects {
   /// The constants that some node may write to.
   torch::jit::ValueSet writtenConstants() const;
 
-  /// Those, and the matrices and filters of which `graph` may hand out an alias, through which
-  /// others could write to them.
+  /// The written constants, and the matrices and filters of which `graph` may hand out an alias,
+  /// through which others could write to them.
   torch::jit::ValueSet exposedConstants(torch::jit::Graph& graph) const;
 
  private:

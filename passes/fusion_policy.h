@@ -17,7 +17,7 @@ enum class NodeRole : uint8_t {
 
 struct FusionPolicy {
   /// Sees no tensor's dtype, device or sizes, and is not asked about constants. A fusible `If` or
-  /// `Loop` enters a group whole and counts as one node. Those of its blocks that are not wholly
+  /// `Loop` enters a group whole and counts as one node. Its blocks that are not wholly
   /// fusible get groups of their own.
   std::function<NodeRole(const torch::jit::Node*)> roleOf;
   int minGroupSize;  ///< Counts `Work` nodes.

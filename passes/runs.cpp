@@ -160,7 +160,7 @@ std::vector<Run> findRunsOfOneBlock(Block* block, const FusionPolicy& policy,
   return runs;
 }
 
-/// Those in the blocks of `node`. If a group takes it, that covers the wholly fusible blocks.
+/// The runs in the blocks of `node`. If a group takes it, that covers the wholly fusible blocks.
 void addRunsWithin(Node* node, bool isTaken, const FusionPolicy& policy, const Effects& effects,
                    std::vector<Run>& runs) {
   for (Block* block : node->blocks()) {

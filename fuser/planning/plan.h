@@ -153,7 +153,7 @@ struct Plan {
   std::vector<PlannedStep> steps;
   size_t argumentCount = 0;  ///< The most buffers and operands that all steps take together.
   std::vector<PlannedView> views;
-  /// Those whose generators a step advances, if a step may also fail. ATen then draws again.
+  /// The devices whose generators a step advances, if a step may also fail. ATen then draws again.
   std::vector<Device> rngDevicesToRestore;
 
   /// The values that `outputSpec` needs and that the plan itself makes.

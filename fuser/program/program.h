@@ -126,7 +126,7 @@ struct Program {
   std::vector<size_t> lastUse;
   /// By value: the position after the last instruction to use it, or 0 if none does.
   std::vector<size_t> endOfReads;
-  std::unordered_set<std::string> attributeNames;  ///< Those that `Member`s read.
+  std::unordered_set<std::string> attributeNames;  ///< The names that `Member`s read.
   /// Whether an instruction asks if a value is another, neither of which is `None`.
   bool comparesIdentities = false;
 

@@ -36,7 +36,7 @@ struct CallSnapshot {
   std::unordered_map<ValueId, ObjectId> frame;
   bool isGradEnabled = false;
 
-  /// Those that its tensors are on, or that it names.
+  /// The GPUs that its tensors are on, or that it names.
   std::vector<Device> gpus() const;
 };
 

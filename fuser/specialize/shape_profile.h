@@ -46,7 +46,7 @@ class ShapeProfile {
   /// Whether the last plan kept any. If so, none is kept until the next `observe`.
   bool stopKeepingShortAxes();
 
-  /// Those of all signatures.
+  /// The branches that the calls of all signatures took.
   BranchProfile& branchProfile() const { return *branchProfile_; }
 
   bool someSizesVary() const { return sizeChanges_ > 0; }

@@ -20,7 +20,7 @@ bool isExiting();
 void waitOutExit();
 
 /// Queues a job that does not throw. One thread runs the jobs in turn, and ends when there are
-/// none. Those that are left at exit are dropped.
+/// none. Jobs that are left at exit are dropped.
 void runInBackground(std::function<void()> job);
 
 /// Starts that thread if jobs are waiting for one, as they may be in the child of a `fork`.

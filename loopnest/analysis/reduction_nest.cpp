@@ -35,7 +35,7 @@ void ReductionNest::rewrite(Rewriter& rewriter) {
 }
 
 Stmts ReductionNest::toPointwiseNests() const {
-  ensure(reductions.empty(), "a pointwise nest has no folds");
+  ensure(reductions.empty(), "a pointwise nest has no reductions");
   Stmts nests;
   if (!perRow.empty()) {
     nests.push_back(Nest{rows, Block{perRow}}.toStmt());

@@ -9,13 +9,13 @@
 namespace fusewire {
 
 /// Which buffers follow from one another element by element, or from the same others. In an
-/// optimiser's step, a parameter is kin to its state and to no other parameter.
+/// optimiser's step, a parameter is connected to its state and to no other parameter.
 class ConnectedComponents {
  public:
   explicit ConnectedComponents(const std::vector<Stage>& stages);
 
   bool areConnected(const Stage& a, const Stage& b) const;
-  /// The one buffer that stands for all the kin of `buffer`.
+  /// The one buffer that stands for the component of `buffer`.
   std::string rootOf(std::string buffer) const;
 
  private:

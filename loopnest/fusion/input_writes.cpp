@@ -47,7 +47,7 @@ BufferNames keepReadsBeforeWrites(std::vector<KernelCluster>& clusters) {
   return tooEarly;
 }
 
-/// Those that more kernels read come later: a counter of steps, say, and one that only copies.
+/// A write to what more kernels read comes later, as to a counter of steps. Mere copies are last.
 int turnOf(const Stage& stage) {
   if (!stage.is<InputWrite>()) {
     return 0;

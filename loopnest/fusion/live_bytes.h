@@ -32,8 +32,8 @@ class LiveBytes {
   /// Notes a temporary that the cluster `home` stores, and that is kept until `lastReader` has run.
   void add(const Stage& stage, size_t home, size_t lastReader);
 
-  /// Those before it must compute nothing more. What they still read is alive in a run of separate
-  /// operators too, so storing all of it adds at most the peak of such a run.
+  /// The clusters before it must compute nothing more. What they still read is alive in a run of
+  /// separate operators too, so storing all of it adds at most the peak of such a run.
   size_t firstOpenCluster() const { return firstOpenCluster_; }
 
  private:

@@ -28,7 +28,7 @@ double estimateIterations(const Exprs& variables, const Assumptions& assume);
 bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
             Assumptions& assume);
 
-/// Those of `variables` that have the limits of `wanted`, in the same order, if there are such.
+/// The `variables` that have the limits of `wanted`, in the same order, if there are such.
 std::optional<Exprs> findAlike(const Exprs& wanted, const Exprs& variables);
 
 /// The sizes of the space that a scatter runs over.

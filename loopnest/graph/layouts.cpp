@@ -66,7 +66,8 @@ Exprs stridesInOrderOf(const std::vector<double>& steps, const Stage& stage,
   return denseStrides(stage.sizes, order);
 }
 
-/// Those of the first buffer that `leads`, and that `stage` reads along all its dimensions.
+/// Strides in the order of the first buffer that `leads`, and that `stage` reads along all its
+/// dimensions.
 Exprs followingStrides(const Stage& stage, const std::function<bool(const std::string&)>& leads,
                        const Assumptions& assume) {
   for (const Piece& piece : stage.pieces) {

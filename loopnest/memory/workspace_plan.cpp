@@ -53,8 +53,8 @@ Expr highest(const Exprs& ends) {
   return result;
 }
 
-/// Those before `position` in `packed` that it coexists with, but for any that lies below another
-/// of them for the same reason.
+/// The temporaries before `position` in `packed` that it coexists with, but for any that lies below
+/// another of them for the same reason.
 std::vector<size_t> supportsOf(const std::vector<Place>& packed, size_t position) {
   std::vector<size_t> supports;
   for (size_t other = position; other-- > 0;) {

@@ -20,7 +20,7 @@ namespace fusewire {
 /// Of a scan or a sort, each row must instead load one line, in order.
 ReductionNest computeAt(ReductionNest consumer, const Stage& producer);
 
-/// Those loads of `producer` that `consumer` makes.
+/// The loads of `producer` that `consumer` makes.
 Exprs loadsOf(const Stage& producer, const ReductionNest& consumer);
 
 /// The term of `producer` at `indices` that belongs to `column`, a point within `columnExtents`.

@@ -10,7 +10,7 @@
 
 namespace fusewire {
 
-/// Those that a back end makes before any statement of `block`.
+/// The loads that a back end makes before any statement of `block`.
 inline Exprs earlyLoadsOf(const Block& block) {
   Exprs values;
   for (const Stmt& stmt : block.statements) {

@@ -6,7 +6,7 @@
 
 namespace fusewire {
 
-/// Ready to run all calls with the routine, the layouts and the threads of one. Many threads may
+/// Ready to run all calls with the operator, the layouts and the threads of one. Many threads may
 /// use it at once.
 class Primitive {
  public:

@@ -12,7 +12,7 @@
 
 namespace fusewire {
 
-/// Those of a convolution's forward pass.
+/// The operands of a convolution's forward pass.
 struct ConvOperands {
   OperandExpr source;
   OperandExpr weights;

@@ -80,7 +80,7 @@ class ConvolutionExpansion {
   const ConvParams& conv() const { return *convolution_->conv(); }
   const OperandExpr& operand(size_t position) const { return convolution_->operands[position]; }
 
-  // Those of the forward pass.
+  // The operands of the forward pass.
   const OperandExpr& source() const { return operand(conv().pass == Pass::SourceGradient ? 2 : 0); }
   const OperandExpr& weights() const {
     return operand(conv().pass == Pass::WeightsGradient ? 2 : 1);

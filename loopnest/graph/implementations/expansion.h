@@ -34,7 +34,7 @@ class Expansion {
   /// The dtype in which `library` takes operands of `dtype` and gives its result. oneDNN gets
   /// float32 unless the processor has instructions for the other.
   DType workingType(Library library, DType dtype) const;
-  /// Those that a primitive of oneDNN may do on a result of `dtype`.
+  /// The post-ops that a primitive of oneDNN may do on a result of `dtype`.
   Extern::PostOps postOpsFor(DType dtype) const;
 
   // Each of these adds a stage, and returns all its elements.

@@ -44,7 +44,7 @@ struct CachePolicy {
 RowPasses splitIntoPasses(const ReductionNest& nest, const CachePolicy& policy,
                           const std::string& name);
 
-/// Those that run over the columns.
+/// The passes that run over the columns.
 size_t countPasses(const ReductionNest& nest);
 
 /// The statement that gives `target`, a load, a new value.

@@ -18,11 +18,11 @@ MemoryFormat requestedFormat(Call& call, MemoryFormat otherwise);
 TensorType withSizes(Assumptions& assume, TensorType type, Exprs sizes,
                      MemoryFormat format = MemoryFormat::Contiguous);
 
-/// That of `torch.empty_like(example, dtype=dtype, memory_format=format)`.
+/// The type of `torch.empty_like(example, dtype=dtype, memory_format=format)`.
 TensorType typeLike(Assumptions& assume, const Tensor& example, DType dtype,
                     MemoryFormat format = MemoryFormat::Preserve);
 
-/// That of `example.new_empty(example.shape, dtype=dtype)`.
+/// The type of `example.new_empty(example.shape, dtype=dtype)`.
 TensorType contiguousLike(Assumptions& assume, const Tensor& example, DType dtype);
 
 }  // namespace fusewire

@@ -209,7 +209,7 @@ Value groupNormGradients(Call& call) {
                                          elementsOf(byImage.projected)));
 }
 
-/// That of eager's gradient of the input on the CPU.
+/// The format of eager's gradient of the input on the CPU.
 MemoryFormat cpuBatchNormFormat(Assumptions& assume, const Layer& layer) {
   const MemoryFormat suggested = suggestedFormat(assume, layer.input().layout());
   const std::optional<MemoryFormat> dense = contiguousFormat(assume, layer.input());

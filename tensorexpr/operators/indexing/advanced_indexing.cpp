@@ -32,7 +32,7 @@ struct Indexing {
     return ofKeptDims;
   }
 
-  /// Those of `items`, one for each dimension of the indexed tensor, that are for the kept ones.
+  /// The `items`, one for each dimension of the indexed tensor, that are for the kept ones.
   Exprs kept(const Exprs& items) const {
     Exprs result;
     for (const int64_t dim : keptDims) {
@@ -101,8 +101,8 @@ void unifyStrides(Assumptions& assume, std::vector<Layout>& layouts) {
   }
 }
 
-/// Those of an elementwise operator on `self`, which stands still within the block, and on the
-/// index tensors.
+/// The strides of an elementwise operator on `self`, which stands still within the block, and on
+/// the index tensors.
 Exprs resultStrides(Assumptions& assume, const Tensor& self, const Indexing& indexing,
                     const Exprs& sizes) {
   std::vector<Layout> operands;

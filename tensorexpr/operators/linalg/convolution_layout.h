@@ -19,7 +19,7 @@ Exprs resultSizes(Assumptions& assume, const MatmulOperands& inputs, const ConvP
 bool givesChannelsLast(Lowering& lowering, const MatmulOperands& inputs,
                        const std::optional<CudnnSwitches>& cudnn);
 
-/// That of eager's result, or of a gradient, with these `sizes`.
+/// The type of eager's result, or of a gradient, with these `sizes`.
 TensorType eagerTypeOf(Assumptions& assume, const Tensor& source, const Exprs& sizes,
                        const ConvParams& conv);
 

@@ -22,7 +22,7 @@ class Extreme {
   /// The position of the first element that is the extreme, or NaN.
   Tensor positions() const;
 
-  /// Those elements, and their positions.
+  /// The extreme elements, and their positions.
   Value::List elementsAndPositions() const;
 
  private:

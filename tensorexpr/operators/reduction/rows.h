@@ -50,7 +50,7 @@ class Rows {
   Tensor compute(DType dtype, const Formula& value) const;
 
  private:
-  /// Those of `items`, one for each dimension, that belong to reduced ones.
+  /// The `items`, one for each dimension, that belong to reduced ones.
   Exprs reducedOf(const Exprs& items) const;
   /// The others, with `filler` for a reduced dimension that is kept.
   Exprs keptOf(const Exprs& items, int64_t filler) const;

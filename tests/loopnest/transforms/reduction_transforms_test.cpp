@@ -15,8 +15,8 @@ std::string toString(const ReductionNest& nest) {
   };
   std::string text = "rows: " + headers(nest.rows) + "columns: " + headers(nest.columns);
   for (const RowReduction& rowReduction : nest.reductions) {
-    text +=
-        toString(rowReduction.result) + " folds " + toString(rowReduction.reduction.term()) + "; ";
+    text += toString(rowReduction.result) + " reduces " + toString(rowReduction.reduction.term()) +
+            "; ";
   }
   return text + toString(Block{nest.perElement}) + toString(Block{nest.perRow});
 }
@@ -51,7 +51,7 @@ class ReductionTransforms : public LoopTest {
 
 TEST_F(ReductionTransforms, ComputeAtMakesAFoldOfALoad) {
   EXPECT_PRINTS(computeAt(dividedBy(load(t, {i})), rowSums(m)),
-                "rows: i < n; columns: j < m; t folds a[i, j]; b[i, j] = a[i, j] / t;");
+                "rows: i < n; columns: j < m; t reduces a[i, j]; b[i, j] = a[i, j] / t;");
 }
 
 TEST_F(ReductionTransforms, ComputeAtRefusesWhatIsNotOneElementARow) {
@@ -67,11 +67,11 @@ TEST_F(ReductionTransforms, RfactorSumsChunksAndThenTheirSums) {
   const Factored factored = rfactorChunks(nest, 0, eight, Parts::Outermost, "p");
   EXPECT_PRINTS(factored.partial, R"(
       rows: j_outer < (m + 7) / 8; i < n; columns: j_inner < min(8, j_outer * -8 + m);
-      ppart0 folds a[i, j_inner + j_outer * 8];
+      ppart0 reduces a[i, j_inner + j_outer * 8];
       p0[i + j_outer * n] = ppart0;)");
   EXPECT_PRINTS(factored.merge, R"(
       rows: i < n; columns: j_outer < (m + 7) / 8;
-      first folds p0[i + j_outer * n];
+      first reduces p0[i + j_outer * n];
       p1[i] = first;)");
   EXPECT_PRINTS(factored.rest, "rows: i < n; columns: j < m; b[i, j] = a[i, j] / p1[i];");
 }
@@ -91,7 +91,7 @@ TEST_F(ReductionTransforms, RfactorLeavesAFoldWhoseTermsNeedAWholeRow) {
   const ReductionNest nest = dividedBy(
       second, {{{Reducer::Max, {element}}, first}, {{Reducer::Sum, {element * first}}, second}});
   EXPECT_PRINTS(rfactorChunks(nest, 0, eight, Parts::Innermost, "p").rest,
-                "rows: i < n; columns: j < m; second folds a[i, j] * p1[i]; "
+                "rows: i < n; columns: j < m; second reduces a[i, j] * p1[i]; "
                 "b[i, j] = a[i, j] / second;");
 }
 
