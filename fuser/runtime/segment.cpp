@@ -41,7 +41,7 @@ Segment::Lookup Segment::entryFor(InputReader& inputs, PlanRunner& runner) {
     if (const CacheEntry* entry = reason == nullptr ? cache_->find(serves) : nullptr) {
       return {.entry = entry};
     }
-    failed = reason == kPending ? nullptr : cache_->findFailed(serves);
+    failed = reason == kPending ? failed : cache_->findFailed(serves);
     if (failed == nullptr) {
       return {.reason =
                   reason != nullptr ? reason : "its inputs changed while it was being compiled"};

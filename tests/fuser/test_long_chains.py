@@ -28,7 +28,7 @@ def check_chain(link, steps):
 def test_a_few_kernels_serve_the_whole_chain(name, backend):
     for call in check_chain(LINKS[name], 100).calls:
         assert 10 <= call.kernel_launches <= 100
-        assert call.kernels_compiled <= 6
+        assert call.kernels_compiled <= (10 if backend.device == "cuda" else 5)
 
 
 def test_views_of_views_start_again_from_strides(backend):

@@ -21,7 +21,6 @@ class Steps(enum.Enum):
     KERNELS = "kernels, and no library call"
     LIBRARY = "a library call"  # Kernels may run too.
     EITHER = "a kernel or a library call"
-    NONE = "no step"
 
     def match(self, calls):
         launched = any(call.kernel_launches for call in calls)
@@ -30,7 +29,6 @@ class Steps(enum.Enum):
             Steps.KERNELS: launched and not called,
             Steps.LIBRARY: called,
             Steps.EITHER: launched or called,
-            Steps.NONE: not (launched or called),
         }[self]
 
 
