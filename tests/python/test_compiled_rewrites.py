@@ -37,48 +37,85 @@ def test_an_image_that_is_both_contiguous_and_channels_last(backend):
     check_compiled("F.conv2d(F.dropout2d(a, 0.5), b) * 2", call, dynamic=True)
 
 
+def pooled_loss(images, filters):
+    return F.max_pool2d(F.conv2d(images, filters).relu(), 2).flatten(1).square().sum()
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend="fusewire", **options)
+
+
+def assert_gradients_are_eagers(gradients, inputs):
+    expected = torch.autograd.grad(pooled_loss(*inputs), inputs)
+    torch.testing.assert_close(gradients, expected, check_stride=True)
+
+
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_saved_images_stay_channels_last(dynamic, backend):
-    def network(images, filters):
+    def network(images, filters, more_filters):
         y = F.max_pool2d(F.conv2d(images, filters).relu(), 2, 1)
-        return F.conv2d(y, filters.transpose(0, 1)).relu().sum()
+        return F.conv2d(y, more_filters).relu().sum()
 
-    def remember(tensor):
-        if tensor.shape[:2] == (2, 8):
-            saved.append(tensor)
-        return tensor
-
-    saved = []
-    torch.compiler.reset()
-    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
-        torch.compile(network, backend="fusewire", dynamic=dynamic)(*images_and_filters())
+    inputs = *images_and_filters(), sample(4, 8, 3, 3).requires_grad_()
+    loss = compiled(network, dynamic=dynamic)(*inputs)
+    saved = [each for each in loss.grad_fn.saved_tensors if each.shape[:2] == (2, 8)]
     assert saved
     assert all(each.is_contiguous(memory_format=torch.channels_last) for each in saved)
 
 
-def test_positions_of_maxima_are_saved_as_int32(backend):
-    saved = []
-    torch.compiler.reset()
-    pool = torch.compile(lambda x: F.max_pool2d(x.sin(), 2) * 2, backend="fusewire")
-    images = sample(2, 3, 8, 8).to(backend.device).requires_grad_()
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
-        result = pool(images)
-    assert [each.dtype for each in saved if not each.is_floating_point()] == [torch.int32]
-    expected = torch.autograd.grad((F.max_pool2d(images.sin(), 2) * 2).sum(), images)
-    torch.testing.assert_close(torch.autograd.grad(result.sum(), images), expected)
+@pytest.mark.backends("native")
+def test_hooks_on_saved_tensors_get_eagers(backend):
+    def pack(tensor):
+        assert tensor.dtype != torch.int32
+        return tensor.view(-1), tensor.shape
+
+    inputs = images_and_filters()
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed[0].view(packed[1])):
+        loss = compiled(pooled_loss)(*inputs)
+    assert_gradients_are_eagers(torch.autograd.grad(loss, inputs), inputs)
+
+
+@pytest.mark.backends("native")
+def test_compiled_autograd_restores_what_was_saved(backend):
+    inputs = images_and_filters()
+    loss = compiled(pooled_loss)(*inputs)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="fusewire")):
+        gradients = torch.autograd.grad(loss, inputs)
+    assert_gradients_are_eagers(gradients, inputs)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("step", ["a.roll(1, 2)", "F.group_norm(a, 2)", "F.channel_shuffle(a, 2)"])
+def test_a_layout_that_tracing_gets_wrong_stays_eagers(step, backend):
+    images, filters = images_and_filters()
+    images = images.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    check_compiled(f"F.conv2d({step}.sin(), b).cos()", (images, filters))
+
+
+@pytest.mark.backends("native")
+def test_a_saved_image_that_is_returned_as_a_gradient(backend):
+    class Energy(torch.autograd.Function):
+        @staticmethod
+        def forward(context, images, filters):
+            context.save_for_backward(slope := F.conv2d(images, filters, padding=1))
+            return (slope * images).sum()
+
+        @staticmethod
+        def backward(context, _):
+            return context.saved_tensors[0], None
+
+    call = sample(2, 4, 6, 6).requires_grad_(), sample(4, 4, 3, 3)
+    check_compiled(lambda images, filters: Energy.apply(images, filters), call)
 
 
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("fault", ["reading", "lowering", "launching"])
 def test_a_backward_pass_that_falls_back_restores_what_was_saved(fault, backend):
-    def loss(images, filters):
-        return F.max_pool2d(F.conv2d(images, filters).relu(), 2).flatten(1).square().sum()
-
-    torch.compiler.reset()
     inputs = images_and_filters()
     with environment(FUSEWIRE_FALLBACK="allow"):
-        result = torch.compile(loss, backend="fusewire")(*inputs)
+        result = compiled(pooled_loss)(*inputs)
         _testing.inject_fault(fault)
         try:
             with warnings.catch_warnings(), recording() as activity:
@@ -87,8 +124,7 @@ def test_a_backward_pass_that_falls_back_restores_what_was_saved(fault, backend)
         finally:
             _testing.inject_fault(None)
     assert activity.fused_calls == 0
-    expected = torch.autograd.grad(loss(*inputs), inputs)
-    torch.testing.assert_close(gradients, expected, check_stride=True)
+    assert_gradients_are_eagers(gradients, inputs)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

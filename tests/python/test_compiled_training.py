@@ -160,18 +160,12 @@ def test_a_backward_pass_frees_activations_as_it_goes():
 
 
 def test_the_positions_of_maxima_are_saved_in_32_bits(backend):
-    dtypes = []
-
-    def remember(tensor):
-        dtypes.append(tensor.dtype)
-        return tensor
-
     def pooled(x):
         return F.max_pool2d(x * 2, 3, 2).sin().sum()
 
     x = images(2, backend.device)
-    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
-        loss = torch.compile(pooled, backend="fusewire")(x)
+    loss = torch.compile(pooled, backend="fusewire")(x)
+    dtypes = [tensor.dtype for tensor in loss.grad_fn.saved_tensors]
     torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(pooled(x), x))
     assert torch.int32 in dtypes
     assert torch.int64 not in dtypes

@@ -4,6 +4,7 @@ AOTAutograd turns what Dynamo captured into graphs of ATen operators, forward an
 becomes a program, and from there on is compiled as a scripted function is.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,8 +15,11 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from fusewire._compile.pieces import compile_graph
 from fusewire._compile.private_values import (
     PrivateValues,
+    add_restoring_nodes,
     find_private_values,
-    has_ambiguous_image,
+    remove_restoring_nodes,
+    restoring_for_hooks,
+    suits_private_layouts,
 )
 
 
@@ -23,31 +27,39 @@ class _TrainingStep:
     """Compiles the two passes of one graph, which must agree on what is private."""
 
     def __init__(self) -> None:
-        self._visible_count = 0
-        self._has_private_values = False
+        self._frees_layouts = False
+        self._private_outputs: set[str] = set()  # Of the forward pass, by name.
 
     def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
-        self._visible_count = options["num_fwd_outputs"]
-        primals = [n for n in joint.graph.find_nodes(op="placeholder") if "primals" in n.name]
-        self._has_private_values = not has_ambiguous_image([n.meta.get("val") for n in primals])
-        return min_cut_rematerialization_partition(joint, inputs, **options)
+        self._frees_layouts = suits_private_layouts(joint.graph)
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        outputs = _outputs_of(forward)
+        visible = outputs[: options["num_fwd_outputs"]]
+        private = find_private_values(forward.graph, visible, self._frees_layouts)
+        names = {node.name for node in backward.graph.find_nodes(op="placeholder")}
+        saved = [
+            n for n in dict.fromkeys(outputs) if private.restoring_calls(n) and n.name in names
+        ]
+        if saved:
+            add_restoring_nodes(backward.graph, saved, private)
+            backward.recompile()
+        self._private_outputs = {node.name for node in saved}
+        return forward, backward
 
     def compile_forward(self, module: fx.GraphModule, _examples: Any) -> Callable[..., Any]:
-        visible = _outputs_of(module)[: self._visible_count]
-        return compile_graph(module, "forward", self._private_values(module, visible, []))
+        outputs = _outputs_of(module)
+        visible = [n for n in outputs if getattr(n, "name", None) not in self._private_outputs]
+        private = find_private_values(module.graph, visible, self._frees_layouts)
+        return restoring_for_hooks(compile_graph(module, "forward", private), outputs, private)
 
     def compile_backward(self, module: fx.GraphModule, _examples: Any) -> Callable[..., Any]:
-        inputs = module.graph.find_nodes(op="placeholder")
-        saved = [node for node in inputs if not node.name.startswith(("primals", "tangents"))]
-        private = self._private_values(module, _outputs_of(module), saved)
+        graph = copy.deepcopy(module.graph)
+        saved = remove_restoring_nodes(graph)
+        module = fx.GraphModule(module, graph)
+        private = find_private_values(graph, _outputs_of(module), self._frees_layouts)
+        private.any_layout |= saved.any_layout
+        private.any_width |= saved.any_width
         return compile_graph(module, "backward", private)
-
-    def _private_values(
-        self, module: fx.GraphModule, visible: Sequence[Any], saved: Sequence[fx.Node]
-    ) -> PrivateValues:
-        if not self._has_private_values:
-            return PrivateValues()
-        return find_private_values(module.graph, visible, saved)
 
 
 def _outputs_of(module: fx.GraphModule) -> Sequence[Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import _C, fx
 from torch._ops import OpOverload
 
-from fusewire._compile.numbers import are_small
+from fusewire._compile.numbers import are_small, hint_of
 from fusewire._compile.private_values import PrivateValues
 
 # These agree with Python's while `numbers.are_small` holds of operands and result, and the divisor
@@ -250,7 +250,7 @@ def _is_integer_arithmetic(node: fx.Node) -> bool:
     def is_small_integer(operand: object) -> bool:
         example = operand.meta.get("val") if isinstance(operand, fx.Node) else operand
         if isinstance(example, torch.SymInt):
-            example = example.node.hint or 0
+            example = hint_of(example)
         return type(example) is int and are_small(example)
 
     return node.target in _ON_INTEGERS and all(map(is_small_integer, node.args))

@@ -26,6 +26,11 @@ def are_small(*integers: int) -> bool:
     return min(integers) > -_LIMIT and max(integers) < _LIMIT
 
 
+def hint_of(number: int | torch.SymInt) -> int:
+    """Its value while tracing, or 0 if that depends on data. `int` would make it static."""
+    return int(number.node.hint or 0) if isinstance(number, torch.SymInt) else number
+
+
 def is_arithmetic(node: fx.Node) -> bool:
     """Whether `node` is a Python function from numbers to a number."""
     return (

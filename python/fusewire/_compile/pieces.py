@@ -13,6 +13,7 @@ from fusewire._compile.conversion import Inconvertible, ProgramWriter, items_of
 from fusewire._compile.numbers import (
     are_small,
     formula_of,
+    hint_of,
     is_arithmetic,
     may_divide_by_zero,
     predict_size,
@@ -91,11 +92,13 @@ class _OuterGraph:
         goes_ahead = is_movable and all(map(self._provide, node.all_input_nodes))
         if node.op != "get_attr" and not goes_ahead:
             self.end_piece()
-        operand_for = self._copies.__getitem__ if node.op == "output" else self._restored
-        self._copies[node] = self._graph.node_copy(node, operand_for)
+        self._copies[node] = self._graph.node_copy(node, lambda used: self._operand(used, node))
 
-    def _restored(self, node: fx.Node) -> fx.Node:
-        return self._private.restore(node, self._copies[node])
+    def _operand(self, used: fx.Node, user: fx.Node) -> fx.Node:
+        """What the graph computes for its own backward pass stays private."""
+        if user.op == "output" and used.op != "placeholder":
+            return self._copies[used]
+        return self._private.restore(used, self._copies[used])
 
     def _provide(self, number: fx.Node) -> bool:
         """Tries to give `number` a value before the current piece has run."""
@@ -224,7 +227,4 @@ def _bytes_of(example: object) -> int:
         return sum(map(_bytes_of, example))
     if not isinstance(example, torch.Tensor):
         return 0
-    elements: Any = example.numel()
-    if isinstance(elements, torch.SymInt):
-        elements = elements.node.hint or 0  # `int` would make the size static.
-    return int(elements) * example.itemsize
+    return hint_of(example.numel()) * example.itemsize

@@ -6,7 +6,7 @@ which in a plan costs nothing.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,11 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewire._compile.numbers import hint_of
+
 aten = torch.ops.aten
+
+_RESTORES = "fusewire_restores"  # A key of `Node.meta`.
 
 
 @dataclasses.dataclass
@@ -38,48 +42,97 @@ class PrivateValues:
         return copy
 
 
-def find_private_values(
-    graph: fx.Graph, visible: Sequence[Any], saved: Sequence[fx.Node] = ()
-) -> PrivateValues:
-    """`visible` are the outputs that users see, and `saved` the inputs from a forward pass."""
-    tensors = {node: example for node in graph.nodes if (example := _example_of(node)) is not None}
+def find_private_values(graph: fx.Graph, visible: Sequence[Any], layouts: bool) -> PrivateValues:
+    """Among what `graph` computes, of which users see `visible`. Only widths without `layouts`."""
+    tensors = _tensors_of(graph)
     shown = {_memory_of(tensors[node]) for node in visible if node in tensors}
     owners: dict[int, fx.Node] = {}
     for node, tensor in tensors.items():
         owners.setdefault(_memory_of(tensor), node)
-    computed = [
-        node
-        for memory, node in owners.items()
-        if node.op == "call_function" and memory not in shown
-    ]
 
     private = PrivateValues()
-    for node in filter(tensors.__contains__, (*computed, *saved)):
+    for memory, node in owners.items():
         tensor = tensors[node]
-        if tensor.is_cpu and tensor.dim() == 4 and _counts_as_contiguous(tensor):
+        if node.op != "call_function" or memory in shown:
+            continue
+        if layouts and tensor.is_cpu and tensor.dim() == 4 and _counts_as_contiguous(tensor):
             private.any_layout.add(node)
-        if tensor.dtype == torch.int64 and (node.op == "placeholder" or _is_from_pooling(node)):
+        if tensor.dtype == torch.int64 and _is_from_pooling(node):
             private.any_width.add(node)
     return private
 
 
-def has_ambiguous_image(examples: Sequence[Any]) -> bool:
-    """As one of a single channel, which may be both contiguous and channels-last.
+def suits_private_layouts(graph: fx.Graph) -> bool:
+    """Whether it convolves, and all its images have their dimensions plainly in order.
 
-    Tracing may then give other layouts to results than ATen's kernels do.
+    From any other image, tracing may give other layouts to results than ATen's kernels do.
+    Restoring the traced one would then lose eager's.
     """
-    images = [each for each in examples if _has_strides(each) and each.dim() == 4]
-    return any(_counts_as_contiguous(each) and _has_odd_idle_stride(each) for each in images)
+    images = [tensor for tensor in _tensors_of(graph).values() if tensor.dim() >= 4]
+    convolves = bool(graph.find_nodes(op="call_function", target=aten.convolution.default))
+    return convolves and all(map(_is_plainly_in_order, images))
 
 
-def _has_strides(example: Any) -> bool:
-    is_tensor = isinstance(example, torch.Tensor)
-    return is_tensor and example.layout == torch.strided and not example.is_nested
+def add_restoring_nodes(
+    backward: fx.Graph, saved: Sequence[fx.Node], private: PrivateValues
+) -> None:
+    """Makes the graph right for whoever runs it. Compiled autograd does, without this back end."""
+    inputs = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    first_call = list(inputs.values())[-1].next
+    for original in saved:
+        source = inputs[original.name]
+        users = list(source.users)
+        with backward.inserting_before(first_call):
+            restored = private.restore(original, source)
+        for user in users:
+            user.replace_input_with(source, restored)
+        while restored is not source:
+            restored.meta.update({"val": source.meta["val"], _RESTORES: True})
+            restored = restored.all_input_nodes[0]
 
 
-def _example_of(node: fx.Node) -> Any:
-    example = node.meta.get("val")
-    return example if _has_strides(example) else None
+def remove_restoring_nodes(backward: fx.Graph) -> PrivateValues:
+    """Leaves restoring to each piece that reads an input, so that no restored copy is stored."""
+    private = PrivateValues()
+    for node in backward.nodes:
+        if _RESTORES in node.meta and (source := node.all_input_nodes[0]).op == "placeholder":
+            is_layout = node.target is aten.contiguous.default
+            (private.any_layout if is_layout else private.any_width).add(source)
+            node.replace_all_uses_with(source)
+            backward.erase_node(node)
+    return private
+
+
+def restoring_for_hooks(
+    forward: Callable[[list[Any]], Any], outputs: Sequence[Any], private: PrivateValues
+) -> Callable[[list[Any]], Any]:
+    """Hooks on saved tensors, as those of checkpointing and offloading, get eager's tensors."""
+    calls = [
+        (position, target, arguments)
+        for position, node in enumerate(outputs)
+        for target, arguments in private.restoring_calls(node)
+    ]
+
+    def run(inputs: list[Any]) -> Any:
+        results = forward(inputs)
+        if torch._C._autograd._top_saved_tensors_default_hooks(True):
+            results = list(results)
+            for position, target, arguments in calls:
+                results[position] = target(results[position], *arguments)
+        return results
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run if calls else forward
+
+
+def _tensors_of(graph: fx.Graph) -> dict[fx.Node, torch.Tensor]:
+    """The example of each node that gives one tensor with strides."""
+    examples = {node: node.meta.get("val") for node in graph.nodes}
+    return {
+        node: each
+        for node, each in examples.items()
+        if isinstance(each, torch.Tensor) and each.layout == torch.strided and not each.is_nested
+    }
 
 
 def _memory_of(tensor: torch.Tensor) -> int:
@@ -95,10 +148,15 @@ def _counts_as_contiguous(tensor: torch.Tensor) -> bool:
     return bool(torch._prims_common.is_contiguous_or_false(tensor))
 
 
-def _has_odd_idle_stride(tensor: torch.Tensor) -> bool:
-    sizes, strides = (*tensor.shape, 1), (*tensor.stride(), 1)
-    return any(
-        not statically_known_true(strides[dim] == strides[dim + 1] * sizes[dim + 1])
-        for dim in range(tensor.dim())
+def _is_plainly_in_order(image: torch.Tensor) -> bool:
+    """Not an image of one channel, say, that is both contiguous and channels-last."""
+    if not _counts_as_contiguous(image):  # It may be a slice, or a broadcast.
+        pairs = zip(map(hint_of, image.shape), map(hint_of, image.stride()), strict=True)
+        steps = [stride for size, stride in pairs if size != 1 and stride != 0]
+        return steps == sorted(steps, reverse=True)
+    sizes, strides = (*image.shape, 1), (*image.stride(), 1)
+    return all(
+        statically_known_true(strides[dim] == strides[dim + 1] * sizes[dim + 1])
+        for dim in range(image.dim())
         if statically_known_true(sizes[dim] == 1)
     )
