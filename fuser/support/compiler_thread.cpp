@@ -18,6 +18,9 @@ namespace {
 
 /// Twice a main thread's usual stack. Only the pages that it touches take memory.
 constexpr size_t kStackBytes = size_t{16} << 20;
+/// While it makes a new thread's arena, glibc's allocator maps this much. The loader ends the
+/// process if that leaves no room for the thread's local variables.
+constexpr size_t kArenaBytes = size_t{128} << 20;
 
 struct Task {
   std::function<void()> job;
@@ -40,7 +43,7 @@ void* runTask(void* argument) {
 }  // namespace
 
 std::future<void> startCompilerThread(std::function<void()> job) {
-  requireMemoryToCompile();
+  requireMemoryToCompile(kStackBytes + kArenaBytes);
   auto task = std::make_unique<Task>(std::move(job));
   std::future<void> done = task->done.get_future();
 

@@ -178,7 +178,7 @@ SOURCE = "def f(x):\\n    return (x * 2).tanh().softmax(0).erf().softmax(1)\\n"
 exec(SOURCE)
 x = torch.randn(33, 47)
 expected = f(x)
-for spare_mb in (2, 10, 30, 66, 72, 82, 100, 150):
+for spare_mb in (2, 30, 66, 82, 100, 150, 212, 240):
     if (child := os.fork()) == 0:
         scripted = torch.jit.CompilationUnit(SOURCE).f
         scripted(x)
