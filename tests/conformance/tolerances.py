@@ -40,6 +40,11 @@ TOLERANCES = (
         dtypes=None,
     ),
     Tolerance(
+        Rule.ANY_VALUES,
+        "the samples use both results, so ATen's kernel runs, which takes any features as dense",
+        "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
+    ),
+    Tolerance(
         Rule.ERROR_BOUND,
         "a product or a convolution adds its terms in another order",
         """

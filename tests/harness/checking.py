@@ -181,7 +181,10 @@ class _Trial:
         if str(expected) not in str(actual):
             # Python's bindings word a few errors themselves, before ATen can.
             scripted = self._observe(self._reference_for_errors, call).error
-            assert _last_line(actual) == _last_line(scripted), f"eager said: {expected}"
+            if isinstance(self._compiled, ThroughFx):  # Without TorchScript's tracebacks.
+                assert str(actual) in str(scripted), f"eager said: {expected}"
+            else:
+                assert _last_line(actual) == _last_line(scripted), f"eager said: {expected}"
 
 
 def _computes_elements(outcome):
@@ -192,8 +195,7 @@ def _computes_elements(outcome):
 
 
 def _last_line(error):
-    """Without the name of a type, which TorchScript puts in front."""
-    return str(error).strip().splitlines()[-1].removeprefix("RuntimeError: ")
+    return str(error).strip().splitlines()[-1]
 
 
 @contextlib.contextmanager

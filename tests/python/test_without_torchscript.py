@@ -13,17 +13,14 @@ LIBRARY = Path(__file__).resolve().parents[2] / "build/fuser/libfusewire_without
 PROGRAM = """if True:
     import torch, fusewire
 
-    def scripted(x):
-        return x.sin() * 2 + 1
-
     def loss(x, weights):
         return torch.special.bessel_j0(x.detach()).sum() + (x @ weights).sigmoid().square().sum()
 
     inputs = [torch.randn(8, 8, requires_grad=True) for _ in range(2)]
-    if hasattr(torch.jit, "script"):
-        function = torch.jit.script(scripted)
-        for _ in range(3):
-            function(inputs[0].detach())
+    unit = torch._C.CompilationUnit()
+    unit.define("def scripted(x):\\n    return x.sin() * 2 + 1\\n")
+    for _ in range(3):
+        unit.scripted(inputs[0].detach())
     assert fusewire.stats()["groups"] == 0
 
     compiled = torch.compile(loss, backend="fusewire")

@@ -121,7 +121,7 @@ def test_long_sequences_call_atens_kernel_within_the_plan(backend, options, dtyp
     call = [sample(*each, dtype=dtype, seed=seed) for seed, each in enumerate(sizes)]
     call[3] = call[3][None] if options == "d > 0" else call[3]
     (activity,) = check(source, tuple(call), exact=True, steps=Steps.LIBRARY).calls
-    assert (activity.plans, activity.library_calls, activity.onednn_calls) == (1, 1, 0)
+    assert (activity.fused_calls, activity.library_calls, activity.onednn_calls) == (1, 1, 0)
 
 
 def test_bad_operands_raise(backend):

@@ -115,16 +115,14 @@ def finite_values(scale):
 
 @pytest.mark.parametrize("levels", ["0, 255, torch.uint8", "-127, 127, torch.int8"])
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
-def test_decomposed_per_tensor(backend, front_end, levels, dtype):
+def test_decomposed_per_tensor(backend, levels, dtype):
     source = f"""
         q = {OPS}.quantize_per_tensor(a, b, c, {levels})
         return q, {OPS}.dequantize_per_tensor(q, b, c, {levels}, out_dtype=a.dtype)
     """
     x = finite_values(0.1).to(dtype)
     check(source, (x, 0.1, 3), (x, 0.037, 100), (x, 0.0, 3), exact=True)
-    # For a scale of 0 the operator's Python code raises, and stock adds its own traceback to that.
-    scales = (0.037, 0.0) if front_end == "torchscript" else (0.037,)
-    calls = [(x, torch.tensor([scale]), torch.tensor([5])) for scale in scales]
+    calls = [(x, torch.tensor([scale]), torch.tensor([5])) for scale in (0.037, 0.0)]
     check(source, *calls, reference=stock(source), unfused=left_to_aten(backend), exact=True)
 
 
