@@ -21,7 +21,7 @@ class Tracer {
     for (const Stage& stage : stages) {
       if (stage.origin) {
         sources_.emplace(stage.buffer.name, Source{&stage, *stage.origin});
-        if (stage.is<Extern>() || stage.is<Contraction>()) {
+        if (isAnchor(stage)) {
           callers_.insert(*stage.origin);
         }
       }

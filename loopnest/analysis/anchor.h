@@ -7,6 +7,11 @@
 
 namespace fusewire {
 
+/// Whether `stage` has a step to itself, once implementations are selected.
+inline bool isAnchor(const Stage& stage) {
+  return stage.is<Extern>() || stage.is<Contraction>();
+}
+
 /// A map that reads the stage before it only at the address that it writes itself.
 struct EpilogueStep {
   const Stage* stage = nullptr;

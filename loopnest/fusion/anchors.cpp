@@ -177,10 +177,6 @@ class AnchorFusion {
   std::unordered_set<const Stage*> inEpilogues_;
 };
 
-bool isAnchor(const Stage& stage) {
-  return stage.is<Extern>() || stage.is<Contraction>();
-}
-
 }  // namespace
 
 Anchors::Anchors(const std::vector<Stage>& stages, const BufferNames& outputs,

@@ -53,10 +53,12 @@ class _TrainingStep:
         return restoring_for_hooks(compile_graph(module, "forward", private), outputs, private)
 
     def compile_backward(self, module: fx.GraphModule, _examples: Any) -> Callable[..., Any]:
-        graph = copy.deepcopy(module.graph)
-        saved = remove_restoring_nodes(graph)
-        module = fx.GraphModule(module, graph)
-        private = find_private_values(graph, _outputs_of(module), self._frees_layouts)
+        saved = PrivateValues()
+        if self._private_outputs:
+            graph = copy.deepcopy(module.graph)  # Compiled autograd may still read the original.
+            saved = remove_restoring_nodes(graph)
+            module = fx.GraphModule(module, graph)
+        private = find_private_values(module.graph, _outputs_of(module), self._frees_layouts)
         private.any_layout |= saved.any_layout
         private.any_width |= saved.any_width
         return compile_graph(module, "backward", private)
