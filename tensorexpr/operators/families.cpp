@@ -75,6 +75,7 @@ std::vector<Family> families() {
       {"Recurrent layers", recurrentLayerOperators()},
       {"Gradients", activationGradientOperators()},
       {"Gradients", lossGradientOperators()},
+      {"Gradients", scanGradientOperators()},
       {"Gradients", softmaxGradientOperators()},
       {"Gradients", normalisationGradientOperators()},
       {"Gradients", indexingGradientOperators()},

@@ -3,6 +3,7 @@
 import functools
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import fusewire
 from conformance import graphs
@@ -14,6 +15,8 @@ from harness.checking import left_outside
 from harness.outcome import observe
 
 ERROR_BOUND = "a gradient's terms are rounded or added in another order"
+# One rounding of a large score decides the error of attention's gradient, so that varies widely.
+_NEIGHBOURS = 32
 
 
 class DerivativeJudge:
@@ -110,7 +113,7 @@ def _difference(compiled, eager, arguments, verdict):
             actual.result["values"], expected.result["values"], equal_nan=True
         )
     except AssertionError as error:
-        if not is_within_error_bound(eager, arguments, actual, expected):
+        if not is_within_error_bound(eager, arguments, actual, expected, _NEIGHBOURS):
             return " ".join(str(error).split())
         verdict.excuse = ERROR_BOUND
     return None
@@ -150,6 +153,7 @@ def _first_order(function, *tensors):
     return {"traits": traits, "abilities": abilities, "values": given}
 
 
+@sdpa_kernel(SDPBackend.MATH)  # No other kernel of attention has a second derivative.
 def _second_order(function, *tensors):
     """With respect to the arguments, and to the gradients of the results."""
     leaves = _as_leaves(tensors)

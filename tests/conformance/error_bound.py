@@ -17,14 +17,14 @@ _FEW_ULP = 4
 _NEIGHBOURS = 8
 
 
-def is_within_error_bound(function, make_arguments, actual, expected):
+def is_within_error_bound(function, make_arguments, actual, expected, neighbours=_NEIGHBOURS):
     """`actual` and `expected` are outcomes of `function(*make_arguments())`."""
     truth = _truth(function, make_arguments())
     if truth.error is not None:
         return False
     eagers_errors = _errors(expected, truth)
     generator = torch.Generator().manual_seed(0)
-    for _ in range(_NEIGHBOURS + 1):
+    for _ in range(neighbours + 1):
         sides = [_tensors_of(side) for side in (actual, expected, truth)]
         if all(map(_is_within, *sides, eagers_errors)):
             return True

@@ -199,8 +199,8 @@ def test_an_operator_without_a_rule_costs_one_node():
     def scenario(function, x, w):
         return torch.autograd.grad(function(x, w).sum(), (x, w))
 
-    activity = assert_same(scenario, "(a @ b).tanh().cumprod(1).sin() * a")
-    assert activity.refusals == {"aten::cumprod": "it has no derivative rule"}
+    activity = assert_same(scenario, "(a @ b).tanh().logcumsumexp(1).sin() * a")
+    assert activity.refusals == {"aten::logcumsumexp": "it has no derivative rule"}
     assert activity.plans == 4
 
 

@@ -1,6 +1,7 @@
 #include "fuser/program/autodiff/pullback.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace fusewire {
@@ -23,6 +24,7 @@ Pullback::Pullback(Lowering& lowering, std::vector<Argument> arguments, const Va
     : Call(lowering, std::move(arguments)),
       results_(results.is<Value::List>() ? results.as<Value::List>() : Value::List(1, results)),
       seeds_(1, seedOf(0, {})) {
+  std::erase_if(results_, std::mem_fn(&Value::is<Value::None>));
   std::vector<Tensor> tensors = tensorsIn(this->arguments());
   appendTensors(results, tensors);
   mixesFloats_ = mixesFloats(std::move(tensors));

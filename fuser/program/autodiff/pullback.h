@@ -27,6 +27,7 @@ class Pullback : public Call {
   Term operator[](std::string_view name);
   Tensor self() { return get(size_t{0}).as<Tensor>(); }
 
+  /// Without those that are `None`.
   const Value::List& results() const { return results_; }
   Tensor result(size_t position = 0) const { return results_.at(position).as<Tensor>(); }
   /// Of the first result, which is then the only one to have any.

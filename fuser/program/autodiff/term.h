@@ -12,6 +12,7 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/lowering/value.h"
+#include "tensorexpr/support/vectors.h"
 
 namespace fusewire {
 

@@ -12,6 +12,7 @@ Operators convolutionGradientOperators();
 Operators indexingGradientOperators();
 Operators lossGradientOperators();
 Operators normalisationGradientOperators();
+Operators scanGradientOperators();
 Operators softmaxGradientOperators();
 Operators windowGradientOperators();
 

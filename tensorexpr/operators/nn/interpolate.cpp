@@ -1,6 +1,8 @@
 // `aten::__interpolate`, which some versions of PyTorch script `F.interpolate` as. It picks another
 // operator by its mode and the input's rank.
 
+#include "tensorexpr/operators/nn/interpolate.h"
+
 #include <algorithm>
 #include <array>
 
@@ -55,6 +57,14 @@ Value::List scaledSizes(Call& call, const Tensor& input, const Value::List& scal
 }
 
 Value interpolate(Call& call) {
+  ResizingCall chosen = resizingCallOf(call);
+  return lowerCall(findOperator(chosen.op, /*involvesTensors=*/true).value(), call.lowering(),
+                   std::move(chosen.arguments));
+}
+
+}  // namespace
+
+ResizingCall resizingCallOf(Call& call) {
   const Tensor input = call.tensor("input");
   const int64_t rank = input.rank() - 2;
   const auto* mode = std::ranges::find_if(kModes, [&](const Mode& candidate) {
@@ -81,11 +91,8 @@ Value interpolate(Call& call) {
     arguments.push_back(usesScales ? Argument{"scale_factors", scales}
                                    : Argument{"output_size", sizes});
   }
-  return lowerCall(findOperator(mode->op, /*involvesTensors=*/true).value(), call.lowering(),
-                   std::move(arguments));
+  return {mode->op, std::move(arguments)};
 }
-
-}  // namespace
 
 Operators interpolateOperators() {
   return {{"aten::__interpolate", interpolate}};

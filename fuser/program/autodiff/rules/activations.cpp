@@ -118,23 +118,16 @@ void giveToExtreme(Pullback& op, const char* other, std::string_view losing) {
 }
 
 void clamp(Pullback& op) {
-  refuseUnless(isTorchAtLeast(2, 14), "from PyTorch 2.14 on, a bound has another gradient");
+  const bool passesAtBounds = !isTorchAtLeast(2, 14);
   Term gradient = op.gradient();
-  for (const auto& [bound, relation] : {std::pair("min", "gt"), std::pair("max", "lt")}) {
+  for (const auto& [bound, relation] : {std::pair("min", passesAtBounds ? "ge" : "gt"),
+                                        std::pair("max", passesAtBounds ? "le" : "lt")}) {
     if (op.has(bound)) {
       refuseUnless(op[bound].isNumber(), "a bound is a tensor");
       gradient = where(compare(relation, op["self"], op[bound]), gradient, 0);
     }
   }
   op.give("self", gradient);
-}
-
-/// For the gradient of a function that is linear between its kinks.
-Differentiate stepwise(std::string_view overload, std::vector<std::string_view> names) {
-  return [linear = through(overload, std::move(names))](Pullback& op) {
-    linear(op);
-    op.giveSummed("self", zerosLike(op.gradient()));
-  };
 }
 
 void sigmoidGradient(Pullback& op) {
@@ -165,19 +158,48 @@ void softplusGradient(Pullback& op) {
   op.giveSummed("self", where(compare("lt", steep, op["threshold"]), bend * op["beta"], 0));
 }
 
-/// The input times what dropout makes of ones.
-std::optional<Value> dropout(Call& call, Tape& tape) {
+void hardswishGradient(Pullback& op) {
+  const Term g = op.gradient();
+  const Term bends = compare("lt", aten("abs", {op["self"]}), 3);
+  op.giveSummed("grad_output", aten("hardswish_backward", {g, op["self"]}));
+  op.giveSummed("self", where(bends, g * op["grad_output"] / 3, 0));
+}
+
+/// The input times what the operator `name` makes of ones.
+Value timesNoise(std::string_view name, Call& call, Tape& tape) {
   Lowering& lowering = call.lowering();
   const Value input = call.get(size_t{0});
   const Value ones = tape.lower("aten::ones_like", lowering, {{"self", input}});
-  const Value noise =
-      tape.lower("aten::dropout", lowering,
-                 {{"input", ones}, {"p", call.get("p")}, {"train", call.get("train")}});
+  const Value noise = tape.lower(
+      name, lowering, {{"input", ones}, {"p", call.get("p")}, {"train", call.get("train")}});
   if (noise.as<Tensor>().isSameObject(ones.as<Tensor>())) {
     return input;
   }
   return tape.lower(call.isInPlace() ? "aten::mul_" : "aten::mul", lowering,
                     {{"self", input}, {"other", noise}});
+}
+
+/// A GPU's eager kernel saves a mask, and its numbers depend on where the input lies.
+std::optional<Value> dropout(Call& call, Tape& tape) {
+  const Tensor input = call.get(size_t{0}).as<Tensor>();
+  const Expr p = call.scalar("p");
+  if (input.device().isCpu() || call.isInPlace() ||
+      !call.assume().holds(call.scalar("train") & gt(p, 0) & lt(p, 1) & gt(input.numel(), 0))) {
+    return timesNoise("aten::dropout", call, tape);
+  }
+  const Value results = tape.lower("aten::native_dropout", call.lowering(), call.arguments());
+  return results.as<Value::List>().front();
+}
+
+std::optional<Value> dropChannels(Call& call, Tape& tape) {
+  return timesNoise("aten::feature_dropout", call, tape);
+}
+
+void dropByMask(Pullback& op) {
+  const Expr p = op.scalar("p");
+  const bool drops = op.has("train") && op.flag("train");
+  const Term scale = drops ? Term(select(eq(p, 1), 0, 1 / (1 - p))) : 1.0;
+  op.give("input", aten("native_dropout_backward", {op.gradient(), op.result(1), scale}));
 }
 
 }  // namespace
@@ -219,6 +241,10 @@ Rules activationRules() {
       {"clamp_min", clamp},
       {"clamp_max", clamp},
       {"dropout", nullptr, dropout},
+      {"feature_dropout", nullptr, dropChannels},
+      {"native_dropout", dropByMask},
+      {"native_dropout_backward", through("native_dropout_backward", {"mask", "scale"})},
+      {"hardswish_backward", hardswishGradient},
       {"threshold_backward", stepwise("threshold_backward", {"self", "threshold"})},
       {"hardtanh_backward", stepwise("hardtanh_backward", {"self", "min_val", "max_val"})},
       {"leaky_relu_backward",

@@ -264,6 +264,8 @@ Rules arithmeticRules() {
       {"to", castOrCopy},
       {"_to_copy", castOrCopy},
       {"type_as", castOrCopy},
+      {"_autocast_to_full_precision", castOrCopy},
+      {"_autocast_to_reduced_precision", castOrCopy},
   };
   for (const Rules& more : {functionsOfOneArgument(), stepFunctions(), creations()}) {
     rules.insert(rules.end(), more.begin(), more.end());

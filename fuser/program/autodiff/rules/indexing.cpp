@@ -1,5 +1,7 @@
 // Gathers and scatters, each of which is the other's gradient.
 
+#include <array>
+
 #include "fuser/program/autodiff/rules/rules.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/support/errors.h"
@@ -17,6 +19,35 @@ void addAtIndices(Pullback& op) {
   op.give("self", op.gradient());
   const Term taken = aten("index_select", {op.gradient(), op["dim"], op["index"]});
   op.give("source", scaled(taken, op["alpha"]));
+}
+
+void fillAtIndices(Pullback& op) {
+  op.give("self", aten("index_fill.int_Scalar", {op.gradient(), op["dim"], op["index"], 0}));
+}
+
+void copyToIndices(Pullback& op) {
+  refuseUnless(op.self().rank() > 0, "it has no dimension");
+  fillAtIndices(op);
+  op.give("source", aten("index_select", {op.gradient(), op["dim"], op["index"]}));
+}
+
+void selectMasked(Pullback& op) {
+  const Exprs sizes = broadcastSizes(op.assume(), std::array{op.self(), op.tensor("mask")});
+  const Term spread = aten("masked_scatter", {op.zeros(sizes), op["mask"], op.gradient()});
+  op.give("self", op.summed(spread, sizes, op.self().sizes()));
+}
+
+/// Each selected element goes to its place in the source, counted from 1, and the others to a place
+/// that is dropped. So no size depends on the data.
+void scatterMasked(Pullback& op) {
+  const Term g = op.gradient();
+  const Tensor source = op.tensor("source");
+  const auto flat = [&](const Term& tensor) { return op.reshaped(tensor, {op.result().numel()}); };
+  const Term mask = flat(op.expanded(op["mask"], op.result().sizes()));
+  const Term places = aten("cumsum", {mask, 0}) * mask;
+  const Term placed = aten("scatter.src", {op.zeros({source.numel() + 1}), 0, places, flat(g)});
+  op.giveSummed("self", aten("masked_fill.Scalar", {g, op["mask"], 0}));
+  op.give(source, op.reshaped(aten("slice.Tensor", {placed, 0, 1}), source.sizes()));
 }
 
 void gather(Pullback& op) {
@@ -84,6 +115,10 @@ Rules indexingRules() {
   return {
       {"index_select", selectIndices},
       {"index_add", addAtIndices},
+      {"index_fill", fillAtIndices},
+      {"index_copy", copyToIndices},
+      {"masked_select", selectMasked},
+      {"masked_scatter", scatterMasked},
       {"gather", gather},
       {"scatter_add", scatterAdd},
       {"scatter", scatter},

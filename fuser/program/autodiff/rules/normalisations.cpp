@@ -97,9 +97,7 @@ void rmsNorm(Pullback& op) {
 
 Normalisation ofChannels(Pullback& op) {
   refuseUnless(op.assume().holds(gt(op.self().numel(), 0)), "its input is empty");
-  Exprs sizes(op.self().rank() - 1, indexConstant(1));
-  sizes.front() = op.self().sizes()[1];
-  return {op, sizes};
+  return {op, sizesOfChannels(op.self().sizes())};
 }
 
 void groupNorm(Pullback& op) {
@@ -143,8 +141,9 @@ void batchNorm(Pullback& op) {
 
 Rules normalisationRules() {
   return {
-      {"layer_norm", layerNorm},       {"rms_norm", rmsNorm},     {"group_norm", groupNorm},
-      {"instance_norm", instanceNorm}, {"batch_norm", batchNorm},
+      {"layer_norm", layerNorm},        {"rms_norm", rmsNorm},     {"group_norm", groupNorm},
+      {"instance_norm", instanceNorm},  {"batch_norm", batchNorm}, {"native_batch_norm", batchNorm},
+      {"native_layer_norm", layerNorm},
   };
 }
 

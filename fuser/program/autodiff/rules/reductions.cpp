@@ -181,12 +181,53 @@ void cumulativeSum(Pullback& op) {
   op.give("self", aten("flip", {aten("cumsum", {reversed, op["dim"]}), dims}));
 }
 
+void cumulativeProduct(Pullback& op) {
+  const Term input = castTo(op.result().dtype(), op["self"]);
+  op.give("self", aten("cumprod_backward", {op.gradient(), input, op["dim"], op.result()}));
+}
+
+/// For each element of `lines`, which have `sizes`, the product of the others along `dim`. It
+/// divides by nothing, so derivatives of any order hold at zeros too.
+Term productsOfOthers(const Term& lines, const Exprs& sizes, int64_t dim) {
+  constexpr int64_t kLongestWrittenOut = 4;
+  const TermList dims(1, dim);
+  if (const auto length = sizes[dim].integer(); length > 1 && length <= kLongestWrittenOut) {
+    const auto rolled = [&](int64_t by) { return aten("roll", {lines, TermList(1, by), dims}); };
+    Term products = rolled(1);
+    for (int64_t by = 2; by < length; ++by) {
+      products = products * rolled(by);
+    }
+    return products;
+  }
+  const TermList shift = joined(TermList(2 * (sizes.size() - 1 - dim), 0), {1, -1});
+  const auto ofEarlier = [&](const Term& x) {
+    return aten("cumprod", {aten("constant_pad_nd", {x, shift, 1}), dim});
+  };
+  return ofEarlier(lines) * aten("flip", {ofEarlier(aten("flip", {lines, dims})), dims});
+}
+
+void productOfAll(Pullback& op) {
+  const Tensor self = op.self();
+  refuseUnless(op.result().dtype() == self.dtype() && !isReducedFloat(self.dtype()) &&
+                   op.assume().holds(gt(self.numel(), 0)),
+               "it has no derivative rule for that dtype, or for no elements");
+  if (op.has("dim") && self.rank() > 0) {
+    const Term others = productsOfOthers(self, self.sizes(), op.dim("dim", self.rank()));
+    op.give(self, Reduced(op).gradient() * others);
+    return;
+  }
+  const Exprs flat = {self.numel()};
+  const Term others = productsOfOthers(op.reshaped(self, flat), flat, 0);
+  op.give(self, op.gradient() * op.reshaped(others, self.sizes()));
+}
+
 }  // namespace
 
 Rules reductionRules() {
   return {
       {"sum", sum},
       {"mean", mean},
+      {"prod", productOfAll},
       {"amax", shareAmongExtremes},
       {"amin", shareAmongExtremes},
       {"max", extreme(differentiateMaximum)},
@@ -201,11 +242,13 @@ Rules reductionRules() {
       {"std", deviation},
       {"softmax", softmax("_softmax_backward_data")},
       {"_softmax", softmax("_softmax_backward_data")},
+      {"_safe_softmax", softmax("_softmax_backward_data")},
       {"log_softmax", softmax("_log_softmax_backward_data")},
       {"_log_softmax", softmax("_log_softmax_backward_data")},
       {"_softmax_backward_data", softmaxGradient},
       {"_log_softmax_backward_data", logSoftmaxGradient},
       {"cumsum", cumulativeSum},
+      {"cumprod", cumulativeProduct},
   };
 }
 

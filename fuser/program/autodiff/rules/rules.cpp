@@ -18,9 +18,9 @@ std::string_view withoutNamespace(std::string_view name) {
 
 Table makeTable() {
   Table table;
-  for (const auto family :
-       {arithmeticRules, activationRules, viewRules, reductionRules, indexingRules, productRules,
-        einsumRules, layerRules, normalisationRules, lossRules}) {
+  for (const auto family : {arithmeticRules, activationRules, viewRules, reductionRules,
+                            indexingRules, productRules, einsumRules, convolutionRules, windowRules,
+                            attentionRules, normalisationRules, lossRules}) {
     for (const Rule& rule : family()) {
       ensure(table.emplace(rule.name, rule).second, "an operator has one derivative rule");
     }
@@ -57,6 +57,19 @@ Differentiate through(std::string_view overload, std::vector<std::string_view> n
     }
     op.give(op.self(), aten(overload, std::move(arguments)));
   };
+}
+
+Differentiate stepwise(std::string_view overload, std::vector<std::string_view> names) {
+  return [linear = through(overload, std::move(names))](Pullback& op) {
+    linear(op);
+    op.giveSummed("self", zerosLike(op.gradient()));
+  };
+}
+
+Exprs sizesOfChannels(const Exprs& sizes) {
+  Exprs aligned(sizes.size() - 1, indexConstant(1));
+  aligned.front() = sizes[1];
+  return aligned;
 }
 
 }  // namespace fusewire

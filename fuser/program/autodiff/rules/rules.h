@@ -38,7 +38,9 @@ Rules reductionRules();
 Rules indexingRules();
 Rules productRules();
 Rules einsumRules();
-Rules layerRules();
+Rules convolutionRules();
+Rules windowRules();
+Rules attentionRules();
 Rules normalisationRules();
 Rules lossRules();
 
@@ -52,5 +54,12 @@ Differentiate unary(Term (*formula)(const Term& gradient, const Term& x, const T
 /// For an operator whose first argument's gradient is `overload`, applied to the result's gradient
 /// and to the arguments that `names` lists.
 Differentiate through(std::string_view overload, std::vector<std::string_view> names = {});
+
+/// The same for a gradient that is constant in the argument `self`, except at kinks. That gets
+/// zeros, as in eager.
+Differentiate stepwise(std::string_view overload, std::vector<std::string_view> names);
+
+/// In which a vector of channels lines up with images of `sizes`.
+Exprs sizesOfChannels(const Exprs& sizes);
 
 }  // namespace fusewire

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "fuser/program/autodiff/rules/rules.h"
+#include "fuser/program/autodiff/tape.h"
 #include "tensorexpr/operators/table.h"
 #include "tensorexpr/support/errors.h"
 
@@ -87,7 +88,10 @@ void concatenate(Pullback& op) {
   const int64_t dim = op.dim("dim", op.result().rank());
   Expr start = indexConstant(0);
   for (const Tensor& part : op.tensors("tensors")) {
-    refuseUnless(part.rank() == op.result().rank(), "an empty part has another rank");
+    if (part.rank() != op.result().rank()) {  // An empty vector joins anything.
+      op.give(part, op.zeros(part.sizes()));
+      continue;
+    }
     const Expr end = start + part.sizes()[dim];
     op.give(part, narrowed(op.gradient(), dim, start, end));
     start = end;
@@ -125,13 +129,36 @@ void repeat(Pullback& op) {
   op.give("self", aten("contiguous", {op.reshaped(sums, op.self().sizes())}));
 }
 
-void pad(Pullback& op) {
-  refuseUnless(!op.has("mode") || op.text("mode") == "constant", "it has no derivative rule");
-  TermList crop;
-  for (const Expr& width : op.sizes("pad")) {
-    crop.emplace_back(-width);
+/// The results of the operator `name`, each of which expands one of its `tensors`, as operators of
+/// their own. So each depends on that tensor alone. `aligned` gives it its place in the result.
+Value expandEach(std::string_view name, Call& call, Tape& tape,
+                 const std::function<Value(const Tensor&, size_t)>& aligned) {
+  const std::vector<Tensor> tensors = call.tensors("tensors");
+  const OperatorForm op = findOperator(name, /*involvesTensors=*/true).value();
+  Value::List results = lowerCall(op, call.lowering(), call.arguments()).as<Value::List>();
+  for (size_t position = 0; position < tensors.size(); ++position) {
+    Value& result = results[position];
+    if (!result.as<Tensor>().isSameObject(tensors[position])) {
+      result = tape.lower("aten::expand_as", call.lowering(),
+                          {{"self", aligned(tensors[position], position)}, {"other", result}});
+    }
   }
-  op.give("self", aten("constant_pad_nd", {op.gradient(), crop}));
+  return results;
+}
+
+std::optional<Value> broadcastEach(Call& call, Tape& tape) {
+  return expandEach("aten::broadcast_tensors", call, tape,
+                    [](const Tensor& tensor, size_t /*position*/) { return tensor; });
+}
+
+std::optional<Value> gridOfAxes(Call& call, Tape& tape) {
+  const size_t rank = call.tensors("tensors").size();
+  return expandEach("aten::meshgrid", call, tape, [&](const Tensor& axis, size_t position) {
+    const bool isSwapped = call.text("indexing") == "xy" && rank > 1 && position < 2;
+    Value::List sizes(rank, indexConstant(1));
+    sizes[isSwapped ? 1 - position : position] = axis.numel();
+    return tape.lower("aten::view", call.lowering(), {{"self", axis}, {"size", sizes}});
+  });
 }
 
 }  // namespace
@@ -172,15 +199,15 @@ Rules viewRules() {
       {"pixel_unshuffle", through("pixel_shuffle", {"downscale_factor"})},
       {"roll", roll},
       {"repeat", repeat},
-      {"constant_pad_nd", pad},
-      {"pad", pad},
+      {"broadcast_tensors", nullptr, broadcastEach},
+      {"meshgrid", nullptr, gridOfAxes},
   };
   for (const std::string_view name : {"alias", "flatten", "ravel", "reshape", "reshape_as",
                                       "squeeze", "unflatten", "_unsafe_view", "view", "view_as"}) {
     rules.push_back({name, reshape});
   }
   for (const std::string_view name : {"chunk", "prim::ConstantChunk", "split", "split_with_sizes",
-                                      "unsafe_chunk", "unsafe_split"}) {
+                                      "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"}) {
     rules.push_back({name, joinedBy("cat")});
   }
   return rules;
