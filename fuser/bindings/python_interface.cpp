@@ -4,7 +4,6 @@
 #include "fuser/bindings/answer.h"
 #include "fuser/cache/build_id.h"
 #include "fuser/cache/disk_cache.h"
-#include "fuser/explain/recorder.h"
 #include "fuser/library/onednn.h"
 #include "fuser/planning/backends.h"
 #include "fuser/support/options.h"
@@ -92,20 +91,6 @@ FUSEWIRE_API const char* fusewire_describe_backend(int gpu) {
                    {"library", usesOneDnn ? "oneDNN" : "ATen"}});
   } catch (const InternalError& failure) {
     return answer({{"failure", failure.what()}});
-  }
-}
-
-FUSEWIRE_API void fusewire_start_recording() {
-  Recorder::start();
-}
-
-/// Returns the explanation, or a string that says what failed.
-FUSEWIRE_API const char* fusewire_finish_recording() {
-  try {
-    const std::optional<Explanation> explanation = Recorder::stop();
-    return answer(explanation ? toJson(*explanation) : "another explain ran within it");
-  } catch (const std::exception& failure) {
-    return answer(failure.what());
   }
 }
 

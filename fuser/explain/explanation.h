@@ -17,42 +17,69 @@ struct Explanation {
   /// A position in `operators`.
   using OperatorId = size_t;
 
-  /// An instruction, a node of TorchScript outside all groups, or an input.
+  /// An instruction, a node of TorchScript outside all groups, or an input. It need not have run.
   struct Operator {
     std::string name;
     bool isInput = false;
     std::vector<SourceLine> sources;  ///< The innermost call first.
     std::vector<OperatorId> producers;
-    std::optional<size_t> group;
-    std::string whyOutside;  ///< Empty unless it works on tensors outside all groups.
-    /// It is in a branch, and the dispatcher would have shown if it had run.
-    bool mayBeSkipped = false;
+    size_t block = 0;        ///< Operators with the same one run in turn, or not at all.
+    std::string whyOutside;  ///< Empty if it is in a group.
+    bool isFusible = true;
   };
 
-  /// A kernel, a library call, or a stretch of a group that ATen ran.
+  /// Something that ran.
   struct Step {
+    enum class Kind : uint8_t {
+      Kernel,
+      Library,
+      Dispatch,  ///< ATen's dispatcher ran an operator that is no mere view.
+      Refusal,   ///< A plan left an instruction to the fallback. Its work has steps of its own.
+    };
+
     struct Stored {
       OperatorId producer = 0;
       std::string reason;
 
-      bool operator==(const Stored&) const = default;
+      auto operator<=>(const Stored&) const = default;
     };
 
-    size_t group = 0;
+    Kind kind = Kind::Kernel;
+    std::string name;  ///< Of the kernel, the library call or the dispatched operator.
+    /// A dispatch has the one that made it, unless that is in no graph.
     std::vector<OperatorId> operators;
-    std::vector<std::shared_ptr<const SharedKernel>> kernels;  ///< Variants of one.
-    std::string externOp;
-    std::string refusal;
+    std::optional<size_t> group;
+    bool isBackward = false;
+
+    // Of a plan's:
+    size_t index = 0;
+    std::shared_ptr<const SharedKernel> kernel;
     std::vector<Stored> stored;
 
-    bool operator==(const Step&) const = default;
+    // Of the fallback's:
+    std::string reason;
+    bool sharesReason = false;        ///< The reason may be that of an operator before it.
+    std::vector<SourceLine> sources;  ///< If it has no operator.
+    bool isFromPython = false;
+
+    auto operator<=>(const Step&) const = default;
+  };
+
+  struct TimedStep {
+    Step step;
+    int64_t runs = 0;
+    double seconds = 0;  ///< Of all its runs.
   };
 
   std::vector<Operator> operators;  ///< In program order, one graph after another.
-  std::vector<Step> steps;
+  std::vector<TimedStep> steps;     ///< In the order of their first runs.
 };
 
-/// It generates each kernel's code again, to list it.
-nlohmann::json toJson(const Explanation& explanation);
+/// A step gives its kernel as a position in `kernels`, which this fills.
+nlohmann::json toJson(const Explanation& explanation,
+                      std::vector<std::shared_ptr<const SharedKernel>>& kernels);
+
+/// Pairs of a kind and a text. It generates the kernel's code again.
+nlohmann::json listingsOf(const SharedKernel& shared);
 
 }  // namespace fusewire

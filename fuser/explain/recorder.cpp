@@ -1,9 +1,10 @@
 #include "fuser/explain/recorder.h"
 
+#include <ATen/core/function_schema.h>
+#include <torch/csrc/profiler/combined_traceback.h>
+
 #include <algorithm>
 #include <atomic>
-
-#include "fuser/specialize/rolled_loop.h"
 
 namespace fusewire {
 namespace {
@@ -11,33 +12,36 @@ namespace {
 thread_local Recorder* activeRecorder = nullptr;
 constinit std::atomic<Recorder::ObserverMaker> observerMaker = nullptr;
 
-/// `step`, with operators in place of positions.
-Explanation::Step resolved(Explanation::Step step, const std::vector<Survey::Entry>& entries) {
-  // Of several instructions that ATen ran, views and the like are not worth a line.
-  const bool isSelective = !step.refusal.empty() && step.operators.size() > 1;
-  std::vector<Explanation::OperatorId> operators;
-  for (const size_t position : step.operators) {
-    const Survey::Entry& entry = entries[position];
-    const bool isShown = entry.id && entry.group && (entry.worksOnTensors || !isSelective);
-    if (isShown && (operators.empty() || operators.back() != *entry.id)) {
-      operators.push_back(*entry.id);
-    }
-  }
-  step.operators = std::move(operators);
-  std::erase_if(step.stored, [&](const auto& stored) { return !entries[stored.producer].id; });
-  for (Explanation::Step::Stored& stored : step.stored) {
-    stored.producer = *entries[stored.producer].id;
-  }
-  return step;
+/// Each takes about a kilobyte. Later dispatches from Python get no source.
+constexpr size_t kMaxTracebacks = 100'000;
+
+/// An operator that may give a view dispatches another if it copies instead.
+bool passesOverData(const c10::FunctionSchema& schema) {
+  const auto isView = [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  };
+  const std::string& name = schema.name();
+  return std::ranges::none_of(schema.returns(), isView) && name != "aten::_unsafe_view" &&
+         !name.starts_with("aten::empty") && !name.starts_with("aten::new_empty") &&
+         !name.starts_with("profiler::");
 }
 
 }  // namespace
 
-Recorder::Recorder()
-    : callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(noteDispatch))) {
+/// A node of autograd's graph, or a dispatch that is a step if it works.
+struct Recorder::OpenCall final : at::ObserverContext {
+  std::optional<std::vector<SourceLine>> sources;
+  Stopwatch::Mark start;
+};
+
+Recorder::Recorder(std::vector<Device> gpus) : stopwatch_(std::move(gpus)), places_(1) {
   if (const ObserverMaker maker = observerMaker) {
     observer_ = maker(*this);
   }
+  callback_ = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(onStart, onEnd)
+          .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}));
+  activeRecorder = this;
 }
 
 Recorder::~Recorder() {
@@ -49,116 +53,149 @@ void Recorder::setObserverMaker(ObserverMaker maker) {
   observerMaker = maker;
 }
 
-void Recorder::start() {
-  delete activeRecorder;
-  activeRecorder = new Recorder;
-}
-
-std::optional<Explanation> Recorder::stop() {
-  const std::unique_ptr<Recorder> recorder(activeRecorder);
-  return recorder ? std::optional(recorder->finish()) : std::nullopt;
-}
-
 Recorder* Recorder::current() {
   return activeRecorder;
 }
 
 void Recorder::noteGraph(const void* graph, std::function<void(Survey&)> list) {
-  if (graphs_.insert(graph).second) {
-    listers_.push_back(std::move(list));
+  if (noted_.insert(graph).second) {
+    log_.graphs.push_back(std::move(list));
   }
 }
 
-void Recorder::noteWholeProgram(const std::shared_ptr<const Module>& module) {
-  noteGraph(module.get(), [module](Survey& survey) {
-    const Program& program = *module->program;
-    std::vector<Survey::Producers> inputs(program.inputCount);
-    for (ValueId id = 0; id < inputs.size(); ++id) {
-      if (program.types[id].holdsTensors()) {
-        inputs[id] = survey.addInput(program.inputNames[id]);
-      }
+void Recorder::notePlan(const Plan& plan, const StepTimer& timer) {
+  using Kind = Explanation::Step::Kind;
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    const PlannedStep& planned = plan.steps[index];
+    const StepTimer::Tally* const tally = timer.tallyOf(planned);
+    if (tally == nullptr) {
+      continue;
     }
-    survey.addProgram(*module, std::move(inputs));
-  });
-}
-
-void Recorder::notePlan(const std::shared_ptr<const Program>& program, const Plan& plan) {
-  for (const PlannedStep& planned : plan.steps) {
-    Explanation::Step step{.operators = planned.provenance.instructions};
-    if (const auto* call = std::get_if<PlannedCall>(&planned.work)) {
-      step.externOp = nameOf(call->externOp);
+    const auto* const call = std::get_if<PlannedCall>(&planned.work);
+    Explanation::Step step = stepOf(call != nullptr ? Kind::Library : Kind::Kernel);
+    step.operators = planned.provenance.instructions;
+    step.index = index;
+    if (call != nullptr) {
+      step.name = nameOf(call->externOp);
     } else {
       for (const PlannedLaunch::Variant& variant : std::get<PlannedLaunch>(planned.work).variants) {
-        step.kernels.push_back(variant.kernel);
+        step.kernel = variant.kernel.get() == tally->kernel ? variant.kernel : step.kernel;
       }
+      step.name = tally->kernel->kernel.name;
     }
     for (const auto& [position, reason] : planned.provenance.stored) {
       step.stored.push_back({position, reason});
     }
-    add({program, plan.compiled.begin, std::move(step)});
+    log_.activities[{places_.back().program, plan.compiled, std::move(step)}].push_back(
+        timingOf(tally->runs, tally->seconds));
   }
 }
 
-void Recorder::noteAten(const std::shared_ptr<const Program>& program, Program::Range range,
-                        const std::string& reason) {
-  Explanation::Step step{.refusal = reason};
-  for (size_t position = range.begin; position < range.end;) {
-    const Instruction& instruction = program->instructions[position];
-    const size_t last = instruction.regions.empty() ? position : instruction.regions.back().end - 1;
-    while (position <= last) {
-      step.operators.push_back(position);
-      // The body of a rolled loop gets groups of its own, which report themselves.
-      position =
-          isRolledLoop(*program, position) ? program->instructions[position].end : position + 1;
-    }
-    position = instruction.end;
-  }
-  add({program, range.begin, std::move(step)});
-}
-
-std::unique_ptr<at::ObserverContext> Recorder::noteDispatch(const at::RecordFunction& call) {
-  if (activeRecorder != nullptr) {  // Other threads may inherit the callback.
-    activeRecorder->dispatched_.insert(call.name());
-    if (activeRecorder->observer_) {
-      activeRecorder->observer_->noteDispatch();
-    }
-  }
-  return nullptr;
-}
-
-/// Once, however often a loop repeats it.
-void Recorder::add(NotedStep noted) {
-  if (std::ranges::find(steps_, noted) == steps_.end()) {
-    steps_.push_back(std::move(noted));
+void Recorder::noteInstruction(size_t position) {
+  if (places_.back().kind == Place::Kind::Fallback) {
+    places_.back().position = position;
   }
 }
 
-Explanation Recorder::finish() {
+CallLog Recorder::finish() && {
   if (observer_) {
     observer_->noteEndOfCall();
   }
-  Survey survey;
-  for (const std::function<void(Survey&)>& list : listers_) {
-    list(survey);
+  return std::move(log_);
+}
+
+void Recorder::enterGroup(const std::shared_ptr<const Module>& module) {
+  if (noted_.insert(module.get()).second) {
+    log_.modules.push_back(module);
   }
-  Explanation result{survey.operators()};
-  for (const auto& [program, begin, noted] : steps_) {
-    const std::vector<Survey::Entry>* entries = survey.entriesOf(*program);
-    if (entries == nullptr || begin == entries->size()) {
-      continue;
-    }
-    Explanation::Step step = resolved(noted, *entries);
-    step.group = (*entries)[begin].group.value();
-    if (step.refusal.empty() || !step.operators.empty()) {
-      result.steps.push_back(std::move(step));
-    }
-  }
-  for (Explanation::Operator& op : result.operators) {
-    if (op.mayBeSkipped && !dispatched_.contains(op.name)) {
-      op.whyOutside.clear();
+  places_.push_back({.kind = Place::Kind::Group, .program = module->program.get()});
+}
+
+void Recorder::enterFallback(Program::Range range, const char* reason) {
+  const Program* const program = places_.back().program;
+  if (reason != nullptr && !range.isEmpty()) {
+    const Instruction& first = program->instructions[range.begin];
+    if (first.end == range.end || !first.regions.empty()) {
+      Explanation::Step step = stepOf(Explanation::Step::Kind::Refusal);
+      step.operators = {range.begin};
+      step.reason = reason;
+      log_.activities[{program, range, std::move(step)}].push_back(timingOf(1, 0));
     }
   }
-  return result;
+  places_.push_back({Place::Kind::Fallback, program, range, reason});
+}
+
+std::unique_ptr<at::ObserverContext> Recorder::onStart(const at::RecordFunction& call) {
+  if (activeRecorder == nullptr) {  // Other threads may inherit the callback.
+    return nullptr;
+  }
+  if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    ++activeRecorder->backwardDepth_;
+    return std::make_unique<OpenCall>();
+  }
+  return activeRecorder->startDispatch(call);
+}
+
+void Recorder::onEnd(const at::RecordFunction& call, at::ObserverContext* context) {
+  if (activeRecorder == nullptr || context == nullptr) {
+    return;
+  }
+  if (call.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    --activeRecorder->backwardDepth_;
+  } else {
+    activeRecorder->endDispatch(call, static_cast<OpenCall&>(*context));
+  }
+}
+
+std::unique_ptr<Recorder::OpenCall> Recorder::startDispatch(const at::RecordFunction& call) {
+  Place& place = places_.back();
+  if (place.kind == Place::Kind::Group || place.works) {
+    return nullptr;
+  }
+  const std::optional<c10::FunctionSchema> schema = call.operator_schema();
+  if (!schema) {
+    return nullptr;
+  }
+  if (place.kind == Place::Kind::Dispatch) {
+    place.works = passesOverData(*schema);
+    return nullptr;
+  }
+  auto open = std::make_unique<OpenCall>();
+  if (observer_ && !place.position) {
+    open->sources = observer_->noteDispatch();
+  }
+  places_.push_back({.kind = Place::Kind::Dispatch, .works = passesOverData(*schema)});
+  open->start = stopwatch_.mark();
+  return open;
+}
+
+void Recorder::endDispatch(const at::RecordFunction& call, OpenCall& open) {
+  const bool works = places_.back().works;
+  places_.pop_back();
+  if (!works) {
+    return;
+  }
+  const CallLog::Timing timing = timingOf(1, stopwatch_.countSince(open.start));
+  const Place& place = places_.back();
+  Explanation::Step step = stepOf(Explanation::Step::Kind::Dispatch);
+  step.name = call.name();
+  step.reason = place.reason == nullptr ? "" : place.reason;
+  if (place.position) {
+    step.operators = {*place.position};
+  } else if (open.sources) {
+    step.sources = std::move(*open.sources);
+  } else {
+    step.isFromPython = true;
+    const bool hasRoom = log_.pythonDispatches.size() < kMaxTracebacks;
+    auto traceback = torch::CapturedTraceback::gather(hasRoom, /*script=*/false, /*cpp=*/false);
+    log_.pythonDispatches.push_back({std::move(step), std::move(traceback), timing});
+    return;
+  }
+  log_.activities[{place.program, place.range, std::move(step)}].push_back(timing);
+}
+
+Explanation::Step Recorder::stepOf(Explanation::Step::Kind kind) const {
+  return {.kind = kind, .isBackward = backwardDepth_ > 0};
 }
 
 }  // namespace fusewire

@@ -18,20 +18,27 @@ class Survey {
 
   /// What stands for one instruction.
   struct Entry {
-    /// Within a definition, the operator that it defines. Nothing for the exit of a region.
+    /// Within a definition, the operator that it defines. Nothing for the exit of a region, but
+    /// for an unknown region the operator that makes it so.
     std::optional<OperatorId> id;
     std::optional<size_t> group;
-    bool worksOnTensors = false;  ///< It takes or returns some, and is no mere view.
   };
 
   OperatorId add(Explanation::Operator op);
   Producers addInput(std::string name);
+  /// For `Explanation::Operator::block`.
+  size_t addBlock() { return blockCount_++; }
 
   /// Lists each instruction, given the producers of the inputs. Returns those of the outputs.
-  std::vector<Producers> addProgram(const Module& module, std::vector<Producers> inputs);
+  std::vector<Producers> addProgram(const Module& module, std::vector<Producers> inputs,
+                                    size_t block);
+  /// For a program that is part of no graph.
+  void addWholeProgram(const Module& module);
 
   /// By instruction. Null unless the program has been added.
   const std::vector<Entry>* entriesOf(const Program& program) const;
+  /// Nothing unless the operator is an instruction of `program`.
+  std::optional<size_t> positionOf(OperatorId id, const Program& program) const;
 
   const std::vector<Explanation::Operator>& operators() const { return operators_; }
 
@@ -40,10 +47,9 @@ class Survey {
 
   std::vector<Explanation::Operator> operators_;
   std::unordered_map<const Program*, std::vector<Entry>> entries_;
+  std::unordered_map<OperatorId, std::pair<const Program*, size_t>> instructions_;
   size_t groupCount_ = 0;
+  size_t blockCount_ = 0;
 };
-
-/// Whether a node of this name only steers a graph or moves values about.
-bool isBookkeeping(std::string_view name);
 
 }  // namespace fusewire

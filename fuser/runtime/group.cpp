@@ -92,10 +92,12 @@ Group::Group(Module module, Options options)
 void Group::run(torch::jit::Stack& stack, const PreallocatedOutputs* preallocated,
                 Offered offered) {
   Call call{.frame = Frame(*module_, stack), .preallocated = preallocated, .offered = offered};
+  const Recorder::Scope scope(call.recorder, module_);
   size_t position = 0;
   do {
     if (program_->isOutsideAt(position)) {
       const RangeRunner& runner = segmentAt(position).outside();
+      const Recorder::Scope outside(call.recorder, runner.range(), /*reason=*/nullptr);
       runner.run(call.frame);
       position = runner.range().end;
     } else {
@@ -164,22 +166,23 @@ Segment::Lookup Group::lookUp(Segment& segment, Call& call) const {
 }
 
 void Group::runInAten(const RangeRunner& runner, const char* reason, Call& call) const {
-  if (call.recorder != nullptr) {
-    call.recorder->noteAten(module_->program, runner.range(), reason);
-  }
+  const Recorder::Scope scope(call.recorder, runner.range(), reason);
   runner.run(call.frame);
   call.ranAten = true;
 }
 
 PlanRunner::Outcome Group::runCompiled(const Plan& plan, Call& call) const {
   const PreallocatedOutputs preallocated = preallocatedFor(plan, call);
+  const std::unique_ptr<StepTimer> timer =
+      call.recorder == nullptr ? nullptr : std::make_unique<StepTimer>(call.recorder->stopwatch());
   try {
-    const PlanRunner::Outcome outcome = call.scratch->runner.run(
-        plan, call.scratch->inputs.collector(), preallocated ? &preallocated : nullptr);
+    const PlanRunner::Outcome outcome =
+        call.scratch->runner.run(plan, call.scratch->inputs.collector(),
+                                 preallocated ? &preallocated : nullptr, timer.get());
     if (outcome == PlanRunner::Outcome::Done) {
       call.ranKernel = call.ranKernel || !plan.steps.empty();
       if (call.recorder != nullptr) {
-        call.recorder->notePlan(module_->program, plan);
+        call.recorder->notePlan(plan, *timer);
       }
     }
     return outcome;

@@ -36,4 +36,8 @@ Instruction readOperator(const c10::FunctionSchema& schema, bool involvesTensors
   return instruction;
 }
 
+const char* whyUnknown(std::string_view name, const Options& options) {
+  return isExcluded(name, options) ? "FUSEWIRE_DONT_FUSE names it" : "the operator has no lowering";
+}
+
 }  // namespace fusewire

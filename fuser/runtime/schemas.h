@@ -21,4 +21,9 @@ bool hasOutArgument(const c10::FunctionSchema& schema);
 Instruction readOperator(const c10::FunctionSchema& schema, bool involvesTensors,
                          const Options& options);
 
+/// Why an operator is an `Unknown`, as far as its name tells.
+const char* whyUnknown(std::string_view name, const Options& options);
+
+constexpr const char* kHasNoNeighbour = "it has no neighbour to fuse with";
+
 }  // namespace fusewire

@@ -23,6 +23,9 @@ class ExportedFile(fusewire.ExportedModel):
             vars(self).update(vars(fusewire.load(path, device)))
         except (ValueError, RuntimeError) as error:
             cause = printable(str(error).splitlines()[0])
+            cause = cause.replace(
+                "Import or load its library first", "Name its library with --import"
+            )
             raise CommandError(cause[0].lower() + cause[1:]) from error
         self._path = path
         self.inputs = self._inputs

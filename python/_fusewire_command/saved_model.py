@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import importlib
 import os
+import sys
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from _fusewire_command import CommandError
 from _fusewire_command.exported_file import ExportedFile
+from _fusewire_command.inputs import asks_for_gradients
 from _fusewire_command.progress import progress
 from fusewire import _torchscript, stats
 from fusewire._explain.source_lines import printable
@@ -25,6 +28,32 @@ def require_fusion() -> None:
         read_environment()
     if not library.fusewire_is_enabled():
         raise CommandError("FUSEWIRE or PYTORCH_TENSOREXPR turns fusion off. Unset it.")
+
+
+def set_up(options: argparse.Namespace) -> None:
+    for name in options.libraries:
+        _import_library(name)
+    if options.threads is not None:
+        torch.set_num_threads(options.threads)
+
+
+def _import_library(name: str) -> None:
+    path = Path(os.path.expanduser(name))
+    is_binary = ".so" in path.suffixes
+    if (is_binary or path.suffix == ".py") and not path.is_file():
+        raise CommandError(f"cannot import {name}: there is no such file")
+    try:
+        if is_binary:
+            torch.ops.load_library(str(path))
+        elif path.suffix == ".py":
+            sys.path.insert(0, str(path.resolve().parent))
+            importlib.import_module(path.stem)
+        else:
+            sys.path.insert(0, os.getcwd())  # As `python -m` has it.
+            importlib.import_module(name)
+    except Exception as error:
+        cause = _lines_of(error.__cause__ if is_binary and error.__cause__ else error)[0]
+        raise CommandError(f"cannot import {name}: {cause}") from error
 
 
 def say_if_nothing_fused() -> None:
@@ -84,7 +113,7 @@ def _is_exported(path: Path) -> bool:
     )
 
 
-def _lines_of(error: Exception) -> list[str]:
+def _lines_of(error: BaseException) -> list[str]:
     lines = [printable(line.strip()) for line in str(error).splitlines() if line.strip()]
     return lines or [type(error).__name__]
 
@@ -92,7 +121,7 @@ def _lines_of(error: Exception) -> list[str]:
 def _cause_of_load_failure(error: Exception) -> str:
     first = _lines_of(error)[0]
     if "Unknown builtin op" in first:
-        return f"{first} The model needs a library of operators, so use Fusewire from Python."
+        return f"{first} Name its library with --import."
     return first
 
 
@@ -108,11 +137,22 @@ def reporting(what_failed: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def calling(inputs: Sequence[str]) -> Iterator[None]:
+def calling(
+    model: torch.jit.ScriptModule | ExportedFile, inputs: Sequence[str], options: argparse.Namespace
+) -> Iterator[None]:
     """For a block that calls the model."""
     which = f"the inputs {' '.join(inputs)}" if inputs else "its own inputs"
-    with torch.no_grad(), reporting(f"the model fails on {which}"):
+    keeps_gradients = options.gradients or _takes_gradients(model) or asks_for_gradients(inputs)
+    with torch.set_grad_enabled(keeps_gradients), reporting(f"the model fails on {which}"):
         yield
+
+
+def _takes_gradients(model: torch.jit.ScriptModule | ExportedFile) -> bool:
+    """Whether it calls autograd, and so cannot run without them."""
+    if isinstance(model, ExportedFile):
+        return False
+    graph: Any = model.inlined_graph
+    return any(graph.findNode(kind) is not None for kind in ("aten::grad", "aten::backward"))
 
 
 def copies_of(arguments: Sequence[Any]) -> Any:

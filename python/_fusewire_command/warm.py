@@ -12,6 +12,7 @@ from fusewire._explain.recording import CALLS_TO_WARM_UP
 def run(options: argparse.Namespace) -> None:
     saved_model.require_fusion()
     _require_cache()
+    saved_model.set_up(options)
     calls = [options.inputs, *options.also]
     # A model's first kernels are for the sizes of its first call, so each has a turn at that.
     for first in range(len(calls)):
@@ -19,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
         with progress(f"Compiling, pass {first + 1} of {len(calls)}"):
             for inputs in calls[first:] + calls[:first]:
                 arguments = make_arguments(model, inputs, saved_model.device_of(options))
-                with saved_model.calling(inputs):
+                with saved_model.calling(model, inputs, options):
                     for _ in range(CALLS_TO_WARM_UP):
                         model(*saved_model.copies_of(arguments))
 

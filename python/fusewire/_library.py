@@ -36,7 +36,7 @@ def _load() -> ctypes.CDLL:
         raise ImportError(f"Fusewire's library did not load: {error}. {_HOW_TO_REBUILD}") from error
 
 
-def ask(name: str, *arguments: int | bytes | ctypes.c_size_t | None) -> Any:
+def ask(name: str, *arguments: int | bytes | ctypes.c_size_t | ctypes.c_void_p | None) -> Any:
     """Calls a function of the library that answers in JSON."""
     function = getattr(library, name)
     function.restype = ctypes.c_char_p

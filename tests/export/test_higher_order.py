@@ -148,7 +148,7 @@ def test_such_an_operator_gets_no_copy_where_it_needs_none(backend):
     module, x = Totals(), sample(4, 3)
     model = check(module, x, decomposed=True, others=[(x,)])
     assert not re.search(
-        "clone|copy", str(fusewire.explain(model, on_device(x))).partition("Group")[0]
+        "clone|copy", fusewire.explain(model, on_device(x)).details().partition("Group")[0]
     )
 
 

@@ -212,7 +212,7 @@ def test_explain_leaves_the_state_alone(backend):
     model = fusewire.load(FOLDER / "torch-2.14.pt2", backend.device)
     text = str(fusewire.explain(model, on_device(sample(3, 2, 5)), gain=on_device(torch.ones(5))))
     assert "sin_mul" in text
-    assert "higher_order::cond: each of its bodies is compiled by itself" in text
+    assert "higher_order::cond: each of its bodies is compiled by itself" in " ".join(text.split())
     assert model.state() == {"calls": 0}
 
     class Gate(torch.nn.Module):

@@ -29,7 +29,7 @@ def test_weights_are_packed_once_and_batch_norms_fold(backend, decomposed):
     model = load(save(module, (x,), decomposed=decomposed))
     assert compare(model, module, x).weights_packed == 2
     assert compare(model, module, x).weights_packed == 0
-    assert "batch_norm" not in str(fusewire.explain(model, x)).partition("Group")[0]
+    assert "batch_norm" not in fusewire.explain(model, x).details().partition("Group")[0]
     assert model.state() == {}
 
 

@@ -136,7 +136,8 @@ c = (a[{0}, 0, :2] * a[{0}, 1, 4:6]).sin()
     check(source, call)
     cache, *others = call()
     with torch.no_grad():
-        assert "overlaps" not in str(fusewire.explain(prepare(source, call())[1], cache, *others))
+        explanation = fusewire.explain(prepare(source, call())[1], cache, *others)
+    assert "overlaps" not in explanation.details()
 
 
 def discounted(x):

@@ -56,9 +56,12 @@ def command(monkeypatch, capsys):
         "[2,3]:long 2,3,8 0.5 none",
         "scalar:int32 8 -2 16:bool --freeze",
         "--device cpu @call.pt",
+        "@~/call.pt",
+        "[2, 3]:long (2, 3, 8) -1e-3 --details",
     ],
 )
-def test_explain(command, inputs):
+def test_explain(command, inputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     torch.save((torch.tensor([9]), torch.ones(1, 8), 3.0), "call.pt")
     output = command(f"explain model.pt {inputs} --code")
     assert "ATen runs no operators" in output
@@ -97,6 +100,55 @@ def test_an_exported_model_defaults_to_its_example_inputs(command, backend):
     assert float(re.search(r"between results: (\S+)", output)[1]) < 1e-5
     output = command(f"warm {options} --also 7:int64 7x8 0.5 none")
     assert re.search(r"cache holds [1-9]", output)
+
+
+def test_threads_are_set(command):
+    before = torch.get_num_threads()
+    try:
+        assert "on 1 CPU thread." in command("bench model.pt 3:int64 3x8 --threads 1")
+    finally:
+        torch.set_num_threads(before)
+
+
+class Forces(torch.nn.Module):
+    def forward(self, positions, dimensions: list[int]):
+        energy = torch.exp(-positions.pow(2).sum(dimensions)).sum()
+        return torch.autograd.grad([energy], [positions])
+
+
+def test_gradients_stay_on_if_asked_or_needed(command):
+    assert "needs gradients" not in command("explain model.pt 3:int64 3x8")
+    assert "needs gradients" in command("explain model.pt 3:int64 3x8 --gradients")
+    assert "needs gradients" in command("explain model.pt 3:int64 3x8:grad")
+    torch.jit.save(torch.jit.script(Forces()), "forces.pt")
+    torch.save(torch.ones(5, 3, requires_grad=True), "positions.pt")
+    assert "backward" in command("explain forces.pt @positions.pt [-1, 0]")
+
+
+OPERATORS = """
+import torch
+
+library = torch.library.Library("imported", "DEF")
+library.define("twice(Tensor x) -> Tensor")
+library.impl("twice", lambda x: x * 2, "CompositeExplicitAutograd")
+"""
+TWICE = """
+import sys, torch, fusewire
+sys.path.append(".")
+import operators
+twice = lambda x: torch.ops.imported.twice(x)
+fusewire._torchscript.trace(twice, torch.ones(3)).save("twice.pt")
+"""
+
+
+def test_an_operator_library_is_imported(command, monkeypatch):
+    Path("operators.py").write_text(OPERATORS)
+    output_of(run_python(TWICE))
+    with pytest.raises(SystemExit, match=r"imported::twice.* Name its library with --import"):
+        command("explain twice.pt 3")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("operators.py", "operators"):
+        assert "imported::twice: " in command(f"explain twice.pt 3 --import {name}")
 
 
 class Trap:
@@ -161,6 +213,13 @@ def test_after_warm_a_server_compiles_nothing_until_the_cache_is_cleared(command
         ("explain model.pt", r"takes \(tokens: Tensor, features: .*\), but 0 inputs were given"),
         ("explain model.pt 3:int64 3x8 1 3x16 3", "but 5 inputs were given"),
         ("explain model.pt 3:int64 3x", "'3x' is no shape"),
+        ("explain model.pt [4, 8]", "but 1 input was given"),
+        ("explain model.pt 4, 8", "'4,' is no shape"),
+        ("explain model.pt [4, 8", r"'\[4, 8' lacks its \]"),
+        ("explain model.pt 4 8]", r"'8\]' is no shape"),
+        ("explain model.pt 3:int64:grad 3x8", "cannot make a tensor 3:int64:grad"),
+        ("explain model.pt --import absent", "cannot import absent: No module named 'absent'"),
+        ("explain model.pt --import absent.so", "cannot import absent.so: there is no such file"),
         ("explain model.pt 3:whole 3x8", "'whole' is no dtype"),
         ("explain model.pt 3:int64 3x8 much", "'much' does not suit gain: float"),
         ("explain model.pt 3:int64 99999999999x99999999999", "cannot make a tensor"),

@@ -1,9 +1,11 @@
 """`fusewire.explain`."""
 
+import functools
 import io
 import re
 import textwrap
 import threading
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import fusewire
+from fusewire._explain import findings
 from harness import environment, fresh, sample, scripted_copy
 
 
@@ -26,8 +29,20 @@ def line_of(function, offset):
 
 
 def section(explanation, heading):
-    (found,) = (part for part in str(explanation).split("\n\n") if part.startswith(heading))
-    return textwrap.dedent(found.split("\n", 1)[1])
+    """Without its times."""
+    (found,) = (part for part in explanation.details().split("\n\n") if part.startswith(heading))
+    lines = [re.sub(r" +[\d.]+ .?s +\d+%", "", line) for line in found.splitlines()[1:]]
+    return textwrap.dedent("\n".join(lines))
+
+
+def left_to_aten(explanation):
+    """Each operator with its reason, by the place of its costliest line."""
+    costs = findings.left_to_aten(explanation._report)
+    return {cost.text: cost.sources[0].place if cost.sources else None for cost in costs}
+
+
+def prose(explanation):
+    return " ".join(explanation.details().split())
 
 
 @pytest.fixture
@@ -37,15 +52,15 @@ def explanation():
 
 def test_the_picture_shows_each_step_and_what_it_reads(explanation):
     assert str(explanation).startswith("Fusewire runs 8 operators as 4 kernels. ATen runs 2 ")
-    assert section(explanation, "Steps").splitlines() == [
+    assert [line.split("  group")[0] for line in section(explanation, "Steps").splitlines()] == [
         "○          input    x",
         "│ ○        input    bias",
-        "●─┘     1  kernel   add_sigmoid_mul    group 1",
+        "●─┘     1  kernel   add_sigmoid_mul",
         "├─□     2  ATen     special_bessel_j0",
-        "│ ├─●   3  kernel   gt_to              group 2",
-        "│ □─┘   4  ATen     repeat_interleave  group 2",
-        "│ ●     5  kernel   mul_sum            group 2",
-        "●─┘     6  kernel   sub                group 2",
+        "│ ├─●   3  kernel   gt_to",
+        "│ □─┘   4  ATen     repeat_interleave",
+        "│ ●     5  kernel   mul_sum",
+        "●─┘     6  kernel   sub",
     ]
 
 
@@ -54,12 +69,11 @@ def test_groups_and_reasons_have_their_source_lines(explanation):
         f"{line_of(mixed, 1)}  gated = torch.sigmoid(x + bias) * x",
         "    add, sigmoid, mul: step 1",
     ]
-    assert section(explanation, "Left to ATen").splitlines() == [
-        f"{line_of(mixed, 2)}  odd = torch.special.bessel_j0(gated)",
-        "    aten::special_bessel_j0: the operator has no lowering",
-        f"{line_of(mixed, 3)}  chosen = odd.repeat_interleave((odd > 0.9).long().view(-1)) * 2",
-        "    aten::repeat_interleave: the counts are in a tensor",
-    ]
+    assert left_to_aten(explanation) == {
+        "aten::special_bessel_j0: the operator has no lowering": line_of(mixed, 2),
+        "aten::repeat_interleave: the counts are in a tensor": line_of(mixed, 3),
+    }
+    assert "odd = torch.special.bessel_j0(gated)" in section(explanation, "Left to ATen")
 
 
 @pytest.mark.backends("native", "simulated_gpu_nvrtc", "cuda")
@@ -70,7 +84,7 @@ def test_each_kernel_has_its_loops_and_its_code(backend):
     for kind in kinds:
         assert f"==== add_sigmoid_mul (step 1): {kind}\n" in explanation.code()
     assert ("define void" if backend.name == "native" else "__global__") in explanation.code()
-    assert "kernel add_sigmoid_mul(" in section(explanation, "Kernel add_sigmoid_mul")
+    assert "kernel add_sigmoid_mul(" in explanation.code()
 
 
 def test_a_notebook_gets_well_formed_html_with_a_picture(explanation):
@@ -124,7 +138,7 @@ def test_a_model_of_torch_compile():
     place, work = section(explanation, "Group 1").splitlines()
     assert re.match(r"test_explain.py:\d+  compiled = torch.compile", place)
     assert work.strip() == "mul, add: step 1"
-    assert "special_bessel_j0: the operator has no lowering" in section(explanation, "Left")
+    assert "aten::special_bessel_j0: the operator has no lowering" in left_to_aten(explanation)
 
 
 def test_the_model_its_inputs_and_the_generator_are_left_as_they_were():
@@ -138,11 +152,14 @@ def test_the_model_its_inputs_and_the_generator_are_left_as_they_were():
 
 def test_an_operator_without_a_derivative_rule_brings_advice():
     def function(x):
-        return (x * 2).cumprod(0).sum(0).tanh()
+        return (x * 2).logcumsumexp(0).sum(0).tanh()
 
-    explanation = str(fusewire.explain(function, sample(5, 3).requires_grad_()))
+    x = sample(5, 3).requires_grad_()
+    explanation = prose(fusewire.explain(function, x))
     assert "it has no derivative rule" in explanation
-    assert "This call needs gradients" in explanation
+    assert "This call needs gradients, so less fuses. For inference, use torch.no_" in explanation
+    with torch.no_grad():
+        assert "gradient" not in prose(fusewire.explain(function, x))
 
 
 @pytest.mark.parametrize("is_scripted", [False, True])
@@ -165,15 +182,56 @@ def test_a_python_method_leaves_the_buffers_as_they_were(can_be_copied):
     assert model.norm.num_batches_tracked == 0
 
 
-def test_an_operator_in_a_branch_counts_only_if_it_ran():
+@pytest.mark.parametrize("flag", [False, True])
+def test_an_operator_in_a_branch_counts_only_if_it_ran(flag):
     def branching(x, flag: bool):
         if flag:
             return torch.special.bessel_j0(x)
-        return torch.special.bessel_j1(x)
+        return torch.special.bessel_j0(-x)
 
-    left_out = section(fusewire.explain(fresh(branching), sample(3), False), "Left to ATen")
-    assert "bessel_j1: " in left_out
-    assert "bessel_j0: " not in left_out
+    left = left_to_aten(fusewire.explain(fresh(branching), sample(3), flag))
+    expected = {
+        "aten::special_bessel_j0: the operator has no lowering": line_of(branching, 3 - flag)
+    }
+    if not flag:
+        expected["aten::neg: it has no neighbour to fuse with"] = line_of(branching, 3)
+    assert left == expected
+
+
+def test_a_branch_that_a_group_leaves_to_aten_shows_only_what_ran_and_why():
+    def branching(x, rate: int):
+        x = torch.tanh(x * 2)
+        if rate > 0:
+            if rate > 1:
+                x = torch.special.bessel_j1(x)
+            x = torch.special.bessel_j0(x).exp()
+        return torch.relu(x + 1)
+
+    assert left_to_aten(fusewire.explain(fresh(branching), sample(3), 0)) == {}
+    assert left_to_aten(fusewire.explain(fresh(branching), sample(3), 1)) == {
+        "aten::special_bessel_j0: the operator has no lowering": line_of(branching, 5),
+        "aten::exp: it has no neighbour to fuse with": line_of(branching, 5),
+    }
+
+
+def test_a_node_that_only_keeps_operators_apart_is_named():
+    def apart(x):
+        y = x.tanh()
+        print()
+        return y.exp()
+
+    left = left_to_aten(fusewire.explain(fresh(apart), sample(3)))
+    assert left["prim::Print: the operator has no lowering"] == line_of(apart, 2)
+
+
+def test_a_loop_without_turns_has_no_steps():
+    def recur(x, steps: int):
+        x = x.exp() + 1
+        for _ in range(int(x.min()) * steps):
+            x = torch.tanh(x * 2)
+        return x
+
+    assert "tanh" not in section(fusewire.explain(fresh(recur), sample(37), 0), "Steps")
 
 
 def test_python_code_that_calls_several_scripted_functions():
@@ -191,7 +249,7 @@ def pair(x):
 
 
 def reasons(function, *arguments):
-    return section(fusewire.explain(function, *arguments), "Left to ATen")
+    return "\n".join(left_to_aten(fusewire.explain(function, *arguments)))
 
 
 def test_each_way_to_be_left_out_has_its_reason():
@@ -210,7 +268,8 @@ def test_a_graph_that_was_optimised_without_fusewire_says_so():
         assert "Fusion is off" in str(fusewire.explain(function, x))
         function(x), function(x)
     assert "aten::mul: TorchScript did not offer it" in reasons(function, x)
-    assert "Load the model again" in str(fusewire.explain(function, x)).replace("\n", " ")
+    assert "save the model and load it again" in prose(fusewire.explain(function, x))
+    assert "as 1 kernel." in str(fusewire.explain(loaded(function), x))
 
 
 def test_it_waits_for_the_compiler():
@@ -226,8 +285,9 @@ def test_the_body_of_a_loop_is_shown_once():
         return x
 
     text = str(fusewire.explain(fresh(recur), sample(37), 50))
-    assert text.count("mul, tanh: step 2\n") == 1
+    assert text.count("mul, tanh: step 2") == 1
     assert "ATen runs no operators." in text
+    assert re.search(r"mul_tanh .* 50 runs", text)
 
 
 def test_a_refused_loop_gives_its_reason_and_shows_its_fused_body():
@@ -239,16 +299,240 @@ def test_a_refused_loop_gives_its_reason_and_shows_its_fused_body():
 
     explanation = fusewire.explain(fresh(recur), sample(37), 50)
     assert "kernel   mul_tanh_add" in section(explanation, "Steps")
-    assert section(explanation, "Left to ATen").splitlines()[1:] == [
-        "    prim::Loop: it writes to an input, or to a part of a tensor from before the turn"
+    assert list(left_to_aten(explanation)) == [
+        "prim::Loop: it writes to an input, or to a part of a tensor from before the turn"
     ]
 
 
 def test_what_cannot_be_explained_raises_and_leaves_no_trace():
     with pytest.raises(TypeError, match="not a str"):
         fusewire.explain("model.pt")
-    with pytest.raises(ValueError, match="Trace it"):
+    with pytest.raises(ValueError, match="ran no compiled code"):
         fusewire.explain(lambda x: x.numpy(), sample(3))
     with pytest.raises(RuntimeError, match="must match the size"):
         fusewire.explain(fresh(mixed), sample(3, 37), sample(36))
     assert "2 operators as 1 kernel." in str(fusewire.explain(fresh(pair), sample(3)))
+
+
+def test_explain_within_explain_raises():
+    inner = fresh(pair)
+    with pytest.raises(RuntimeError, match="within another explain"):
+        fusewire.explain(lambda x: fusewire.explain(inner, x), sample(3))
+    assert "as 1 kernel." in str(fusewire.explain(inner, sample(3)))
+
+
+@torch.library.custom_op("explained::nap", mutates_args=())
+def nap(x: torch.Tensor, seconds: float) -> torch.Tensor:
+    time.sleep(seconds)
+    return x.clone()
+
+
+nap.register_fake(lambda x, seconds: torch.empty_like(x))
+
+
+class Napper(torch.nn.Module):
+    def forward(self, x):
+        x = torch.special.bessel_j0(torch.tanh(x * 2))
+        return torch.ops.explained.nap(x, 0.03)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda model, x: scripted_copy(model),
+        lambda model, x: torch.compile(model, backend="fusewire"),
+        lambda model, x: fusewire.load(torch.export.export(model, (x,))),
+    ],
+    ids=["scripted", "compiled", "exported"],
+)
+def test_what_aten_ran_is_ranked_by_its_time(prepare):
+    explanation = fusewire.explain(prepare(Napper(), sample(37)), sample(37))
+    steps = explanation._report.steps
+    assert all(step.seconds > 0 for step in steps)
+    assert steps[-1].seconds >= 0.03  # A sleep lasts at least as long as it is asked to.
+    ranked = [text.split(": ")[0] for text in left_to_aten(explanation)]
+    by_time = sorted(steps[1:], key=lambda step: -step.seconds)
+    assert ranked == [step.operators[0].name for step in by_time]
+    assert sorted(ranked) == ["aten::special_bessel_j0", "explained::nap"]
+    assert re.search(r"nap +[\d.]+ m?s +\d+%", str(explanation))
+
+
+@pytest.mark.backends("cuda")
+def test_on_a_gpu_each_step_is_awaited_and_no_graph_replays(backend):
+    def chain(x, w):
+        for _ in range(4):
+            x = torch.softmax(x @ w, -1)
+        return x
+
+    x = sample(64, 64).to(backend.device)
+    compiled = torch.compile(chain, backend="fusewire")
+    for _ in range(5):
+        compiled(x, x)
+    steps = fusewire.explain(compiled, x, x)._report.steps
+    assert len(steps) >= 4  # A replayed graph would hide them all.
+    assert all(step.seconds > 0 for step in steps)
+
+    # These take any GPU a millisecond or more, and their launches a hundredth of that.
+    large = torch.ones(4096, 4096, device=backend.device, dtype=torch.float64)
+    for model in (
+        torch.compile(torch.mm, backend="fusewire"),
+        lambda a, b: (compiled(x, x), a @ b),
+    ):
+        assert fusewire.explain(model, large, large)._report.seconds > 1e-3
+
+
+def test_the_summary_of_a_large_model_fits_a_screen():
+    names = ["bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "airy_ai"]
+    names += [f"modified_bessel_{kind}" for kind in ("i0", "i1", "k0", "k1")]
+    names += ["scaled_modified_bessel_k0", "scaled_modified_bessel_k1"]
+    lines = [f"    x = torch.ops.aten.special_{name}(torch.tanh(x * 2))\n" for name in names * 5]
+    model = torch.jit.CompilationUnit(f"def long(x):\n{''.join(lines)}    return x\n").long
+    explanation = fusewire.explain(model, sample(37))
+    summary = str(explanation).splitlines()
+    assert len(summary) <= 40
+    assert max(map(len, summary)) <= 100
+    assert "Slowest steps" in summary
+    assert len(section(explanation, "Steps").splitlines()) == 111
+    assert all(f"aten::special_{name} (5 times)" in explanation.details() for name in names)
+    page = ElementTree.fromstring(explanation._repr_html_().replace(" open>", ">"))
+    assert len(page.findall("details//{*}circle")) == 111
+
+
+def test_what_python_runs_between_graphs_is_shown():
+    @torch.compiler.disable
+    def uncompiled(x):
+        return x.t().cumsum(0)
+
+    def broken(x):
+        return pair(uncompiled(pair(x)))
+
+    explanation = fusewire.explain(torch.compile(broken, backend="fusewire"), sample(3, 5))
+    assert left_to_aten(explanation) == {
+        "aten::cumsum: Python calls it, outside compiled code": line_of(broken, -2)
+    }
+    assert "TORCH_LOGS=graph_breaks" in str(explanation)
+
+
+def test_a_loop_of_torch_compile_shows_the_operators_of_its_body():
+    def recur(turn, x):
+        return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, pair(x)), (turn, x))
+
+    compiled = torch.compile(recur, backend="fusewire", fullgraph=True)
+    explanation = fusewire.explain(compiled, torch.tensor(0), sample(37))
+    assert "mul, tanh" in section(explanation, "Group 1")
+    assert re.search(r"mul_tanh.* 3 runs", section(explanation, "Steps"))
+
+
+def test_time_that_no_step_accounts_for_is_mentioned():
+    scripted = fresh(pair)
+    explanation = fusewire.explain(lambda x: (time.sleep(0.03), scripted(x)), sample(3))
+    assert "A whole call took" in str(explanation)
+
+
+def test_a_model_of_another_back_end_is_not_scripted_instead():
+    explanation = fusewire.explain(torch.compile(Layer(), backend="eager"), sample(32, 64))
+    assert prose(explanation).startswith("Nothing fuses.")
+    assert "torch.compile gave Fusewire no graph" in prose(explanation)
+
+
+def test_a_model_that_calls_autograd_shows_its_backward_pass_and_is_not_told_to_stop():
+    def forces(positions):
+        positions = positions.detach().requires_grad_(True)
+        energy = torch.special.bessel_j0(positions).sum() + torch.special.entr(positions).sum()
+        return torch.autograd.grad(
+            [(energy * positions.tanh()).sum()], [positions], create_graph=True
+        )
+
+    explanation = fusewire.explain(fresh(forces), sample(30, 3))
+    assert re.search(r"kernel .* backward", section(explanation, "Steps"))
+    assert "no_grad" not in str(explanation)
+
+
+class Counting(Layer):
+    def __init__(self):
+        super().__init__()
+        self.history = []
+        self.last = torch.zeros(32, 64)
+
+    def forward(self, x):
+        self.last = super().forward(x).detach()
+        self.history[:] = [self.last]
+        return self.last
+
+
+def compile_in_place(model):
+    model.compile(backend="fusewire")
+    return model
+
+
+def compile_forward(model):
+    model.forward = torch.compile(model.forward, backend="fusewire")
+    return model
+
+
+def call_from_function(model):
+    compiled = torch.compile(model, backend="fusewire")
+    return functools.partial(lambda scale, x: compiled(x * scale), 2)
+
+
+@pytest.mark.parametrize("prepare", [compile_in_place, compile_forward, call_from_function])
+@torch.no_grad()
+def test_a_model_that_cannot_be_copied_gets_its_state_back(prepare):
+    model = Counting()
+    last, version = model.last, model.norm.num_batches_tracked._version
+    explanation = prose(fusewire.explain(prepare(model), sample(32, 64)))
+    assert explanation.startswith("Fusewire runs")
+    assert "torch.jit.script" not in explanation
+    assert model.norm.num_batches_tracked._version == version
+    assert model.norm.num_batches_tracked == 0
+    assert not model.norm.running_mean.any()
+    assert model.last is last
+    assert model.history == []
+
+
+def test_a_training_step_changes_no_weight_gradient_or_optimiser():
+    model = scripted_copy(Layer())
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+    def step(x):
+        model(x).square().mean().backward()
+        optimiser.step()
+
+    assert "backward" in section(fusewire.explain(step, sample(32, 64)), "Steps")
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in model.parameters())
+    assert not optimiser.state
+
+
+class Stepper(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps, self.hidden = 0, torch.zeros(3)
+
+    def forward(self, x):
+        self.steps += 1
+        self.hidden = torch.tanh(self.hidden + x)
+        return self.hidden
+
+
+def test_arguments_of_any_class_and_the_attributes_of_scripted_modules_are_restored():
+    class Cache:
+        def __init__(self):
+            self.rows, self.used = torch.zeros(1, 3), 0
+
+    def fill(x, cache):
+        cache.rows[cache.used] = model(x)
+        cache.used += 1
+
+    model, cache = scripted_copy(Stepper()), Cache()
+    assert "add_tanh" in str(fusewire.explain(fill, sample(3), cache))
+    assert (cache.used, model.steps) == (0, 0)
+    assert not cache.rows.any()
+    assert not model.hidden.any()
+
+
+def test_a_compiled_exported_program():
+    module = torch.export.export(Layer().eval(), (sample(32, 64),)).module()
+    explanation = fusewire.explain(torch.compile(module, backend="fusewire"), sample(32, 64))
+    assert str(explanation).startswith("Fusewire runs")

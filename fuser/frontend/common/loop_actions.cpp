@@ -2,7 +2,6 @@
 
 #include <ATen/ops/stack.h>
 
-#include "fuser/explain/recorder.h"
 #include "fuser/runtime/group.h"
 #include "fuser/support/interrupts.h"
 
@@ -62,7 +61,7 @@ class Scan {
       stack.emplace_back(length_ == 0 ? whole.new_zeros(whole.sizes().slice(1)) : whole[index]);
     }
     stack.insert(stack.end(), captures_.begin(), captures_.end());
-    runWhole(*body_, stack);
+    body_->run(stack);
     const Stack rows = splitOff(stack, carried);
     results_.resize(rows.size());
     for (size_t position = 0; position < rows.size(); ++position) {
@@ -84,7 +83,7 @@ Action whileAction(size_t carried, Bodies bodies) {
     const Stack captures = splitOff(stack, carried);
     const auto run = [&](Group& body, Stack values) {
       values.insert(values.end(), captures.begin(), captures.end());
-      runWhole(body, values);
+      body.run(values);
       return values;
     };
     bool hasRun = false;
@@ -111,13 +110,6 @@ Action scanAction(size_t carried, size_t sequences, Bodies bodies) {
 Action loopAction(LoopForm form, Bodies bodies) {
   return form.sequences == 0 ? whileAction(form.carried, std::move(bodies))
                              : scanAction(form.carried, form.sequences, std::move(bodies));
-}
-
-void runWhole(Group& group, Stack& stack) {
-  if (Recorder* const recorder = Recorder::current()) {
-    recorder->noteWholeProgram(group.module());
-  }
-  group.run(stack);
 }
 
 bool isSet(const c10::IValue& predicate) {

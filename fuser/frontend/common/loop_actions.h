@@ -25,9 +25,6 @@ struct LoopForm {
 
 Action loopAction(LoopForm form, Bodies bodies);
 
-/// Replaces the inputs, which are all that `stack` holds, by the outputs. `explain` sees it.
-void runWhole(Group& group, torch::jit::Stack& stack);
-
 /// Of a number or a tensor.
 bool isSet(const c10::IValue& predicate);
 

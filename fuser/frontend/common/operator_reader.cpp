@@ -30,15 +30,15 @@ bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
 
 const char* whyUnfusible(std::string_view name, const c10::FunctionSchema* schema,
                          const Options& options) {
-  if (isExcluded(name, options)) {
-    return "FUSEWIRE_DONT_FUSE names it";
+  if (schema != nullptr && !isExcluded(name, options)) {
+    if (hasOutArgument(*schema)) {
+      return "it has an out= argument";
+    }
+    if (findDefinition(*schema, options)) {
+      return "its definition has an operator with no lowering";
+    }
   }
-  if (schema != nullptr && hasOutArgument(*schema)) {
-    return "it has an out= argument";
-  }
-  return schema != nullptr && findDefinition(*schema, options)
-             ? "its definition has an operator with no lowering"
-             : "the operator has no lowering";
+  return whyUnknown(name, options);
 }
 
 }  // namespace fusewire

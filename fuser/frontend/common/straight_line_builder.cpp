@@ -105,8 +105,7 @@ void StraightLineBuilder::emit(Node& node, Candidate& candidate, bool isInGroup)
   instruction.inputs = std::move(candidate.inputs);
   instruction.outputs = std::move(candidate.outputs);
   if (!isInGroup) {
-    instruction.whyOutside =
-        node.whyUnfusible != nullptr ? node.whyUnfusible : "it has no neighbour to fuse with";
+    instruction.whyOutside = node.whyUnfusible != nullptr ? node.whyUnfusible : kHasNoNeighbour;
     if (candidate.role != Candidate::Role::Free) {
       recordRefusal({instruction.name, instruction.whyOutside});
     }

@@ -19,7 +19,7 @@ Action condAction(Bodies bodies) {
   return [bodies = std::move(bodies)](Stack& stack) {
     const bool holds = isSet(stack.front());
     stack.erase(stack.begin());
-    runWhole(*bodies[holds ? 0 : 1], stack);
+    bodies[holds ? 0 : 1]->run(stack);
   };
 }
 
@@ -34,7 +34,7 @@ Action autocastAction(const Autocast& mode, Bodies bodies) {
     });
     setAutocast(mode);
     at::autocast::set_autocast_cache_enabled(false);  // Nothing would clear it.
-    runWhole(*bodies[0], stack);
+    bodies[0]->run(stack);
   };
 }
 

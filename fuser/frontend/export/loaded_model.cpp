@@ -6,7 +6,6 @@
 
 #include <unordered_map>
 
-#include "fuser/frontend/common/loop_actions.h"
 #include "fuser/frontend/export/bad_file.h"
 #include "fuser/frontend/export/compiler.h"
 #include "fuser/runtime/loading.h"
@@ -99,7 +98,7 @@ std::vector<c10::IValue> LoadedModel::run(std::vector<c10::IValue> inputs) const
   }
   // The program was traced for its own dtypes.
   const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
-  runWhole(*shared_->group, inputs);
+  shared_->group->run(inputs);
   return inputs;
 }
 

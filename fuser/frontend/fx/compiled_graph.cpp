@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "fuser/bindings/answer.h"
-#include "fuser/explain/recorder.h"
 #include "fuser/frontend/fx/importer.h"
 #include "fuser/frontend/fx/packs.h"
 #include "fuser/runtime/group.h"
@@ -40,9 +39,6 @@ void runCompiledGraph(torch::jit::Stack& stack) {
   const std::vector<at::Tensor> packs = graph.packs.unpack(stack);
   if (numbers.isList()) {
     stack.insert(stack.end(), numbers.toListRef().begin(), numbers.toListRef().end());
-  }
-  if (Recorder* const recorder = Recorder::current()) {
-    recorder->noteWholeProgram(graph.group.module());
   }
   const KeepsWorkspace keeps(!graph.trains);  // It would add to the peak of a step's memory.
   graph.packs.run(graph.group, stack, packs);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fuser/frontend/torchscript/source_lines.h"
 #include "passes/nodes.h"
 
 namespace fusewire {
@@ -26,15 +27,22 @@ GraphObserver* GraphObserver::current() {
 void GraphObserver::noteGroup(const std::shared_ptr<torch::jit::Graph>& owner,
                               const torch::jit::Graph* subgraph,
                               std::shared_ptr<const Module> module) {
+  noteLastGraph(/*evenWithGroups=*/false);
   if (owner) {
-    groups_.emplace(subgraph, std::move(module));
+    groups_->emplace(subgraph, std::move(module));
     noteGraph(owner);
   }
 }
 
+std::optional<std::vector<SourceLine>> GraphObserver::noteDispatch() {
+  noteLastGraph(/*evenWithGroups=*/false);
+  return sourceLinesOfRunningNode();
+}
+
 void GraphObserver::noteGraph(const std::shared_ptr<torch::jit::Graph>& graph) {
-  recorder_->noteGraph(graph.get(),
-                       [this, graph](Survey& survey) { surveyGraph(*graph, groups_, survey); });
+  recorder_->noteGraph(graph.get(), [graph, groups = groups_](Survey& survey) {
+    surveyGraph(*graph, *groups, survey);
+  });
 }
 
 /// A graph with groups is noted by those, since the executor has only a copy of it.

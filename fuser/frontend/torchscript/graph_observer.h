@@ -20,7 +20,7 @@ class GraphObserver final : public Recorder::Observer {
   void noteGroup(const std::shared_ptr<torch::jit::Graph>& owner, const torch::jit::Graph* subgraph,
                  std::shared_ptr<const Module> module);
 
-  void noteDispatch() override { noteLastGraph(/*evenWithGroups=*/false); }
+  std::optional<std::vector<SourceLine>> noteDispatch() override;
   void noteEndOfCall() override { noteLastGraph(/*evenWithGroups=*/!recorder_->hasNotedGraph()); }
 
  private:
@@ -28,7 +28,7 @@ class GraphObserver final : public Recorder::Observer {
   void noteLastGraph(bool evenWithGroups);
 
   Recorder* recorder_;
-  GroupModules groups_;
+  std::shared_ptr<GroupModules> groups_ = std::make_shared<GroupModules>();
   std::shared_ptr<torch::jit::Graph> lastSeen_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "fuser/frontend/torchscript/node_reader.h"
 #include "fuser/frontend/torchscript/source_lines.h"
+#include "fuser/runtime/schemas.h"
 #include "passes/nodes.h"
 
 namespace fusewire {
@@ -34,21 +35,23 @@ bool deservesGroup(const Node* node, const Options& options) {
   return work >= options.minGroupSize;
 }
 
-std::string whyOutsideGroups(const Node* node, const Options& options) {
-  if (isBookkeeping(node->kind().toQualString()) || !involvesTensors(node) ||
-      roleOf(node, options) == NodeRole::Free) {
-    return "";
+/// For a branch or a loop.
+std::string whyBlocksAreOutside(Node* node, const Options& options) {
+  for (const Node* inner : withNestedNodes(node)) {
+    if (inner->blocks().empty() && !isConstantNode(inner) && !isGroupNode(inner) &&
+        roleOf(inner, options) == NodeRole::Unfusible) {
+      return std::string(inner->kind().toQualString()) + " within it does not fuse";
+    }
   }
-  if (roleOf(node, options) == NodeRole::Unfusible) {
-    return whyUnfusible(node, options);
-  }
-  return deservesGroup(node, options) ? "TorchScript did not offer it to Fusewire"
-                                      : "it has no neighbour to fuse with";
+  return "no plan can hold it, so TorchScript runs it";
 }
 
-bool mayBeSkipped(const Node* node) {
-  const torch::jit::Operator* op = node->maybeOperator();
-  return node->owningBlock()->owningNode() != nullptr && op != nullptr && op->isC10Op();
+std::string whyOutsideGroups(Node* node, const Options& options) {
+  if (roleOf(node, options) != NodeRole::Unfusible) {
+    return deservesGroup(node, options) ? "TorchScript did not offer it to Fusewire"
+                                        : kHasNoNeighbour;
+  }
+  return node->blocks().empty() ? whyUnfusible(node, options) : whyBlocksAreOutside(node, options);
 }
 
 class GraphWalk {
@@ -66,30 +69,32 @@ class GraphWalk {
 
  private:
   void addBlock(torch::jit::Block* block) {
+    const size_t id = survey_->addBlock();
     for (Node* node : block->nodes()) {
       const auto group =
           isGroupNode(node) ? groups_->find(node->g(c10::attr::Subgraph).get()) : groups_->end();
       if (group != groups_->end()) {
-        addGroup(node, *group->second);
+        addGroup(node, *group->second, id);
       } else if (!isConstantNode(node)) {
-        addNode(node);
+        addNode(node, id);
       }
     }
   }
 
-  void addGroup(Node* node, const Module& module) {
+  void addGroup(Node* node, const Module& module, size_t blockId) {
     std::vector<Survey::Producers> inputs;
     for (torch::jit::Value* input : node->inputs()) {
       inputs.push_back(producersOf(input));
     }
-    const std::vector<Survey::Producers> outputs = survey_->addProgram(module, std::move(inputs));
+    const std::vector<Survey::Producers> outputs =
+        survey_->addProgram(module, std::move(inputs), blockId);
     for (size_t position = 0; position < outputs.size(); ++position) {
       producers_[node->output(position)] = outputs[position];
     }
   }
 
   /// A node with blocks comes after those in them, and stands for what they return.
-  void addNode(Node* node) {
+  void addNode(Node* node, size_t blockId) {
     Survey::Producers producers = producersOf(node->inputs());
     for (torch::jit::Block* block : node->blocks()) {
       for (const torch::jit::Value* parameter : block->inputs()) {
@@ -98,11 +103,13 @@ class GraphWalk {
       addBlock(block);
       std::ranges::copy(producersOf(block->outputs()), std::back_inserter(producers));
     }
-    const Survey::OperatorId id = survey_->add({.name = node->kind().toQualString(),
-                                                .sources = sourceLinesOf(node),
-                                                .producers = std::move(producers),
-                                                .whyOutside = whyOutsideGroups(node, options_),
-                                                .mayBeSkipped = mayBeSkipped(node)});
+    const Survey::OperatorId id =
+        survey_->add({.name = node->kind().toQualString(),
+                      .sources = sourceLinesOf(node),
+                      .producers = std::move(producers),
+                      .block = blockId,
+                      .whyOutside = whyOutsideGroups(node, options_),
+                      .isFusible = roleOf(node, options_) != NodeRole::Unfusible});
     for (const torch::jit::Value* output : node->outputs()) {
       producers_[output] = {id};
     }

@@ -1,5 +1,7 @@
 #include "fuser/frontend/torchscript/source_lines.h"
 
+#include <torch/csrc/jit/runtime/interpreter.h>
+
 #include <ranges>
 
 namespace fusewire {
@@ -19,7 +21,9 @@ void addSourceLine(const torch::jit::SourceRange& given, std::vector<SourceLine>
   const bool isStack = range.start() == 0 && range.end() == source->size();
   lines.push_back({.file = source->filename().value_or(""),
                    .line = source->lineno_to_source_lineno(line),
-                   .text = isStack ? source->text_str().str() : source->get_line(line).str()});
+                   .text = isStack ? source->text_str().str() : source->get_line(line).str(),
+                   .begin = given.start(),
+                   .end = given.end()});
 }
 
 }  // namespace
@@ -32,6 +36,18 @@ std::vector<SourceLine> sourceLinesOf(const torch::jit::Node* node) {
     for (const torch::jit::InlinedCallStackEntry& call : std::views::reverse(calls)) {
       addSourceLine(std::get<torch::jit::SourceRange>(call), lines);
     }
+  }
+  return lines;
+}
+
+std::optional<std::vector<SourceLine>> sourceLinesOfRunningNode() {
+  const std::vector<torch::jit::StackEntry> calls = torch::jit::currentCallstack();
+  if (calls.empty()) {
+    return std::nullopt;
+  }
+  std::vector<SourceLine> lines;
+  for (const torch::jit::StackEntry& call : calls) {
+    addSourceLine(call.range, lines);
   }
   return lines;
 }

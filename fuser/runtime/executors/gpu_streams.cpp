@@ -14,6 +14,10 @@ void* currentStream(Device gpu) {
   return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(toTorch(gpu)).native_handle();
 }
 
+void waitForCurrentStream(Device gpu) {
+  c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(toTorch(gpu)).synchronize();
+}
+
 bool isCapturing(std::span<const Device> gpus) {
   return std::ranges::any_of(gpus, [](Device gpu) {
     void* const stream = currentStream(gpu);

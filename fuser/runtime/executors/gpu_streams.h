@@ -9,6 +9,8 @@ namespace fusewire {
 /// Torch's, as a `CUstream`.
 void* currentStream(Device gpu);
 
+void waitForCurrentStream(Device gpu);
+
 /// Whether this thread's work for any of `gpus` goes into a CUDA graph.
 bool isCapturing(std::span<const Device> gpus);
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "fuser/explain/recorder.h"
 #include "fuser/planning/graph_cache.h"
 #include "fuser/runtime/executors/gpu_streams.h"
 #include "fuser/runtime/memory/allocation.h"
@@ -142,7 +143,8 @@ class Replay {
 }  // namespace
 
 bool tryToReplay(const RunInCall& call) {
-  if (bytesPerStep(call) > kMaxBytesPerStep) {
+  // A recorder times each step.
+  if (bytesPerStep(call) > kMaxBytesPerStep || Recorder::current() != nullptr) {
     return false;
   }
   cuda::Device& device = cuda::Device::at(call.run->device.index);

@@ -9,12 +9,12 @@
 namespace fusewire {
 
 PlanRunner::Outcome PlanRunner::run(const Plan& plan, const MetadataCollector& call,
-                                    const PreallocatedOutputs* preallocated) {
+                                    const PreallocatedOutputs* preallocated, StepTimer* timer) {
   clear();
   if (!memory_.prepare(plan, host_, call.tensors().first(plan.inputTensorCount), preallocated)) {
     return Outcome::CannotRun;
   }
-  const Outcome outcome = runSteps(plan);
+  const Outcome outcome = runSteps(plan, timer);
   if (outcome != Outcome::Done) {
     clear();  // ATen is about to need that room.
     return outcome;
@@ -64,9 +64,9 @@ bool PlanRunner::runAll(const Plan& plan, SequentialExecutor& executor) {
   return runUpTo(plan.steps.size());
 }
 
-PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan) {
+PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan, StepTimer* timer) {
   SavedGenerators generators(plan.rngDevicesToRestore);
-  SequentialExecutor executor(plan, host_, memory_);
+  SequentialExecutor executor(plan, host_, memory_, timer);
   try {
     binder_.start(plan, host_, memory_);
     if (!runAll(plan, executor)) {

@@ -26,9 +26,9 @@ class PlanRunner {
     return host_.compute(plan, call.metadata());
   }
 
-  /// Runs the plan that was last accepted.
+  /// Runs the plan that was last accepted. `timer` may be null.
   Outcome run(const Plan& plan, const MetadataCollector& call,
-              const PreallocatedOutputs* preallocated);
+              const PreallocatedOutputs* preallocated, StepTimer* timer);
 
   /// The plan's results and then the values of its derivative, to be moved from.
   std::span<c10::IValue> results(const Plan& plan, const Program& program);
@@ -40,7 +40,7 @@ class PlanRunner {
   void clear();
 
  private:
-  Outcome runSteps(const Plan& plan);
+  Outcome runSteps(const Plan& plan, StepTimer* timer);
   /// Returns false as soon as a check fails.
   bool runAll(const Plan& plan, SequentialExecutor& executor);
 

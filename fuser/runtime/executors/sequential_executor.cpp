@@ -64,10 +64,17 @@ bool SequentialExecutor::withTeam(c10::function_ref<bool()> work) {
 }
 
 bool SequentialExecutor::runStep(const BoundStep& step, ParallelFor parallelFor) {
+  if (timer_ != nullptr) [[unlikely]] {
+    timer_->start();
+  }
   if (const auto* bound = std::get_if<BoundCall>(&step.work)) {
     call(*bound);
   } else if (!launch(std::get<BoundLaunch>(step.work), parallelFor)) {
     return false;
+  }
+  if (timer_ != nullptr) [[unlikely]] {
+    const auto* launched = std::get_if<BoundLaunch>(&step.work);
+    timer_->stop(*step.planned, launched != nullptr ? launched->kernel : nullptr);
   }
   noteFinished({step.planned, 1});
   return true;

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "fuser/explain/stopwatch.h"
 #include "fuser/runtime/executors/bound_steps.h"
 
 namespace fusewire {
@@ -11,8 +12,9 @@ namespace fusewire {
 /// Runs the bound steps of one call, one after another, from the calling thread.
 class SequentialExecutor {
  public:
-  SequentialExecutor(const Plan& plan, const HostValues& host, PlanMemory& memory)
-      : plan_(&plan), host_(&host), memory_(&memory) {}
+  /// `timer` may be null.
+  SequentialExecutor(const Plan& plan, const HostValues& host, PlanMemory& memory, StepTimer* timer)
+      : plan_(&plan), host_(&host), memory_(&memory), timer_(timer) {}
 
   /// Returns false as soon as a kernel's check fails.
   bool run(std::span<const BoundStep> steps);
@@ -36,6 +38,7 @@ class SequentialExecutor {
   const Plan* plan_;
   const HostValues* host_;
   PlanMemory* memory_;
+  StepTimer* timer_;
   ParallelFor onTeam_ = nullptr;  ///< Set within `withTeam`.
   bool hasWrittenInput_ = false;
   bool hasCalledRng_ = false;

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "fuser/explain/recorder.h"
 #include "fuser/runtime/ivalues.h"
 #include "tensorexpr/support/errors.h"
 
@@ -62,7 +63,11 @@ class DispatcherRunner final : public RangeRunner {
 
   void run(Frame& frame) const override {
     torch::jit::Stack stack;
+    Recorder* const recorder = Recorder::current();
     for (const auto& [instruction, action] : steps_) {
+      if (recorder != nullptr) {
+        recorder->noteInstruction(instruction - program_->instructions.data());
+      }
       for (const ValueId id : instruction->inputs) {
         stack.push_back(frame[id]);
       }

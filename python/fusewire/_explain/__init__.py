@@ -14,6 +14,10 @@ class Explanation:
     def __init__(self, report: Report) -> None:
         self._report = report
 
+    def details(self) -> str:
+        """Every step, source line and reason, however many there are."""
+        return terminal.render_details(self._report)
+
     def code(self) -> str:
         """The whole loops and code of each kernel."""
         return terminal.render_code(self._report)
@@ -26,10 +30,10 @@ class Explanation:
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """What fuses in `model(*args, **kwargs)`, what does not and why, and each kernel's code.
+    """What `model(*args, **kwargs)` runs, how long each step takes, and why ATen runs some.
 
     `model` is scripted, traced, loaded by `torch.jit.load` or `fusewire.load`, or compiled with
-    `backend="fusewire"`, or calls such code. Anything else is scripted first. It is called a few
-    times, on copies of the module and of the arguments, and the random generators are restored.
+    `backend="fusewire"`, or calls such code. Anything else is scripted first. It is called four
+    times. The model, the arguments and PyTorch's random generators are left as they were.
     """
     return Explanation(record(model, args, kwargs))

@@ -1,9 +1,9 @@
 """What a recorded call did, as steps in the order in which they ran."""
 
-import collections
 import dataclasses
 import enum
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable
 
 from fusewire._explain.source_lines import SourceLine
 
@@ -18,10 +18,15 @@ class Operator:
         return self.name.removeprefix("aten::")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Kernel:
     name: str
-    listings: dict[str, str]  # By kind: "loops", then "llvm" and "asm", or "cuda".
+    generate_listings: Callable[[], dict[str, str]]  # It takes as long as compiling the kernel.
+
+    @functools.cached_property
+    def listings(self) -> dict[str, str]:
+        """By kind: "loops", then "llvm" and "asm", or "cuda"."""
+        return self.generate_listings()
 
 
 class Kind(enum.Enum):
@@ -35,94 +40,43 @@ class Kind(enum.Enum):
 class Step:
     kind: Kind
     name: str
-    operators: list[Operator]
+    operators: list[Operator]  # A step of ATen's has one.
     group: int | None = None  # From 1.
     number: int = 0  # From 1. An input has none.
-    kernels: list[Kernel] = dataclasses.field(default_factory=list)  # A call picks one.
-    refusal: str = ""
+    runs: int = 1
+    seconds: float = 0.0  # Of all its runs.
+    is_backward: bool = False
+    kernel: Kernel | None = None
+    reason: str = ""  # Why ATen runs it.
     stored: list[tuple[Operator, str]] = dataclasses.field(default_factory=list)
     reads: list["Step"] = dataclasses.field(default_factory=list)
 
-
-@dataclasses.dataclass(frozen=True)
-class Remark:
-    """Something to say under a line of source."""
-
-    source: SourceLine
-    text: str
+    @property
+    def source(self) -> SourceLine:
+        """That of its first operator with any."""
+        return next((each.source for each in self.operators if each.source.line), SourceLine())
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
     inputs: list[Step]
     steps: list[Step]
+    # Operators that pass over no data themselves but keep others apart, each with its reason.
+    barriers: list[tuple[Operator, str]]
     is_differentiated: bool  # By TorchScript, which runs each such part as a graph of its own.
+    forks: bool
     notes: list[str] = dataclasses.field(default_factory=list)
 
-    def left_out(self) -> list[tuple[Operator, str]]:
-        return [(each, step.refusal) for step in self._of(Kind.ATEN) for each in step.operators]
+    @functools.cached_property
+    def seconds(self) -> float:
+        return seconds_of(self.steps)
 
-    def headline(self) -> str:
-        kernels, calls = self._of(Kind.KERNEL), self._of(Kind.LIBRARY)
-        fused = {operator for step in kernels + calls for operator in step.operators}
-        work = [_count(len(kernels), "kernel")] if kernels else []
-        work += [_count(len(calls), "library call")] if calls else []
-        left = f"ATen runs {_count(len(self.left_out()), 'operator')}."
-        if not work:
-            return f"Nothing fuses. {left}"
-        return f"Fusewire runs {_count(len(fused), 'operator')} as {' and '.join(work)}. {left}"
+    def steps_of(self, *kinds: Kind) -> list[Step]:
+        return [step for step in self.steps if step.kind in kinds]
 
-    def sections(self) -> Iterator[tuple[str, list[Remark]]]:
-        """Headings, each with at least one remark."""
-        groups = collections.defaultdict(list)
-        for step in self.steps:
-            if step.kind is not Kind.ATEN:
-                groups[step.group].append(step)
-        for group, steps in groups.items():
-            yield f"Group {group}", _work_by_line(steps)
-        if left_out := self.left_out():
-            yield "Left to ATen", _reasons(left_out)
-        if stored := [pair for step in self.steps for pair in step.stored]:
-            yield "Stored for a later step", _reasons(stored)
-
-    def kernels(self) -> dict[Kernel, str]:
-        """Each once, with a title."""
-        users = collections.defaultdict(list)
-        for step in self.steps:
-            for kernel in step.kernels:
-                users[kernel].append(step)
-        return {kernel: f"{kernel.name} ({_numbers(steps)})" for kernel, steps in users.items()}
-
-    def _of(self, kind: Kind) -> list[Step]:
-        return [step for step in self.steps if step.kind is kind]
+    def reasons(self) -> set[str]:
+        return {step.reason for step in self.steps_of(Kind.ATEN)} | {r for _, r in self.barriers}
 
 
-def _count(count: int, noun: str) -> str:
-    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
-
-
-def _numbers(steps: Iterable[Step]) -> str:
-    most = 8
-    numbers = [str(step.number) for step in dict.fromkeys(steps)]
-    rest = f" and {len(numbers) - most} more" if len(numbers) > most else ""
-    return f"step{'s' if len(numbers) > 1 else ''} {', '.join(numbers[:most])}{rest}"
-
-
-def _work_by_line(steps: list[Step]) -> list[Remark]:
-    lines = collections.defaultdict(list)
-    for step in steps:
-        for operator in step.operators:
-            lines[operator.source].append((operator.short_name, step))
-    remarks = []
-    for source, work in lines.items():
-        names = ", ".join(dict.fromkeys(name for name, _ in work))
-        remarks.append(Remark(source, f"{names}: {_numbers(step for _, step in work)}"))
-    return remarks or [Remark(SourceLine(), f"copy: {_numbers(steps)}")]
-
-
-def _reasons(pairs: list[tuple[Operator, str]]) -> list[Remark]:
-    counts = collections.Counter((each.source, each.name, reason) for each, reason in pairs)
-    return [
-        Remark(source, f"{name}{f' ({count} times)' if count > 1 else ''}: {reason}")
-        for (source, name, reason), count in counts.items()
-    ]
+def seconds_of(steps: Iterable[Step]) -> float:
+    return sum(step.seconds for step in steps)

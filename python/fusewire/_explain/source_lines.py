@@ -16,7 +16,9 @@ _FRAME_OF_A_TRACEBACK = re.compile(
     re.MULTILINE,
 )
 # By the folder's name, since a loaded model may come from another machine.
-_FILE_OF_TORCH = re.compile(r"-packages/torch/|^<")
+_FILE_OF_TORCH = re.compile(r"-packages/torch/|^<(?!ipython|python-input|stdin)")
+_EXPLAIN = os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(_EXPLAIN) + os.sep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,19 @@ def choose_source_line(sources: list[dict[str, Any]]) -> SourceLine:
     own = [line for line in lines if line.file and not _FILE_OF_TORCH.search(line.file)]
     chosen = (own or lines[-1:] or [SourceLine()])[0]
     return SourceLine(printable(chosen.file), chosen.line, printable(chosen.text.strip()))
+
+
+def choose_python_line(frames: list[dict[str, Any]]) -> SourceLine:
+    """`frames` is Python's stack, with the innermost call first."""
+    lines: list[dict[str, Any]] = []
+    for frame in frames:
+        file = frame["file"]
+        if file.startswith(_EXPLAIN):
+            break
+        is_layer = "/torch/nn/modules/" in file and not lines and not file.endswith("/module.py")
+        if is_layer or not (_FILE_OF_TORCH.search(file) or file.startswith(_PACKAGE)):
+            lines.append(frame | {"text": linecache.getline(file, frame["line"])})
+    return choose_source_line(lines)
 
 
 def _lines_of(source: dict[str, Any]) -> Iterator[SourceLine]:
