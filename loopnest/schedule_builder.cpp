@@ -48,7 +48,7 @@ void ScheduleBuilder::addNextControl() {
   }
   if (const auto* end = control.as<LoopEnd>()) {
     for (const StackedTensor& stack : end->stacks) {
-      addBuffer(stack.whole, stack.elements, Device());
+      addBuffer(stack.whole, stack.elements, findTemporary(stack.part)->device);
     }
   }
 }

@@ -96,7 +96,8 @@ class ControlPlanner {
   }
 
   PlannedRead plan(const ValueRead& read, HostSlot symbols) const {
-    return {memoryOf_(read.stage.name), read.stage.dtype, symbols};
+    const MemoryId memory = memoryOf_(read.stage.name);
+    return {deviceOf(memory), memory, read.stage.dtype, symbols};
   }
 
   PlannedLoopStart plan(const LoopStart& start, HostSlot symbols) {
@@ -115,11 +116,13 @@ class ControlPlanner {
   PlannedLoopEnd plan(const LoopEnd& end, HostSlot /*symbols*/) {
     PlannedLoopEnd planned{.goesOn = onHost(end.goesOn)};
     for (const CarriedTensor& tensor : end.tensors) {
+      const MemoryId current = memoryOf_(tensor.current);
       planned.tensors.push_back(
-          {memoryOf_(tensor.current), memoryOf_(tensor.next), onHost(tensor.bytes)});
+          {deviceOf(current), current, memoryOf_(tensor.next), onHost(tensor.bytes)});
     }
     for (const StackedTensor& stack : end.stacks) {
-      planned.stacks.push_back({memoryOf_(stack.part), memoryOf_(stack.whole.name),
+      const MemoryId part = memoryOf_(stack.part);
+      planned.stacks.push_back({deviceOf(part), part, memoryOf_(stack.whole.name),
                                 onHost(stack.byteOffset), onHost(stack.bytes)});
     }
     return planned;
@@ -129,14 +132,33 @@ class ControlPlanner {
     return {collect.item};
   }
 
+  /// Of an allocation or a temporary.
+  Device deviceOf(MemoryId memory) const {
+    size_t position = memory - plan_->inputTensorCount;
+    if (position < plan_->allocations.size()) {
+      return plan_->allocations[position].device;
+    }
+    position -= plan_->allocations.size() + plan_->writes.size();
+    auto workspace = plan_->workspaces.begin();
+    for (; position >= workspace->byteOffsets.size(); ++workspace) {
+      position -= workspace->byteOffsets.size();
+    }
+    return workspace->device;
+  }
+
   void describeBody(const LoopSpan& loop) {
     auto& start = std::get<PlannedLoopStart>(plan_->controls[loop.start].kind);
     auto& end = std::get<PlannedLoopEnd>(plan_->controls[loop.end].kind);
     start.end = loop.end;
+    for (size_t inner = loop.start; inner < loop.end; ++inner) {
+      if (const auto* collect = std::get_if<PlannedCollect>(&plan_->controls[inner].kind)) {
+        end.items.push_back(collect->item);
+      }
+    }
     const size_t last = plan_->controls[loop.end].position;
     for (size_t position = plan_->controls[loop.start].position; position < last; ++position) {
       const PlannedStep& step = plan_->steps[position];
-      start.callsLibrary = start.callsLibrary || std::holds_alternative<PlannedCall>(step.work);
+      start.hasOnlyCpuKernels = start.hasOnlyCpuKernels && step.isCpuKernel();
       std::ranges::copy_if(step.writes, std::back_inserter(end.renewed), [&](MemoryId memory) {
         return isCollected(memory) && std::ranges::count(end.renewed, memory) == 0;
       });

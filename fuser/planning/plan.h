@@ -107,14 +107,20 @@ struct PlannedStep {
   std::vector<MemoryId> writes;
   std::vector<MemoryId> released;  ///< The allocations that nothing needs afterwards.
   bool writesInput = false;
+  bool isLate = false;  ///< Its sizes, offsets or scalars wait for a control.
   Provenance provenance;
+
+  bool isCpuKernel() const {
+    const auto* launch = std::get_if<PlannedLaunch>(&work);
+    return launch != nullptr && launch->device.isCpu();
+  }
 };
 
 class GraphCache;
 /// Where a call finds the graphs that have been recorded, once there is a call.
 using GraphsSlot = std::atomic<std::shared_ptr<GraphCache>>;
 
-/// Consecutive steps on one GPU that a CUDA graph can hold.
+/// Consecutive steps on one GPU that a CUDA graph can hold. No control is among them.
 struct ReplayableRun {
   size_t begin = 0;
   size_t end = 0;
@@ -198,7 +204,8 @@ struct Plan {
   size_t argumentCount = 0;  ///< The most buffers and operands that all steps take together.
   std::vector<ReplayableRun> replayableRuns;
   bool trains = false;  ///< See `Options::trains`.
-  /// If there are any: the host's values that may differ from call to call, each once.
+  /// If there are any: the host's values that may differ from call to call, each once, but
+  /// for late ones.
   std::vector<HostSlot> varyingSlots;
   std::optional<std::string> cacheFolder;  ///< For the algorithms that timings choose.
   std::vector<PlannedView> views;

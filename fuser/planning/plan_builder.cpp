@@ -223,17 +223,21 @@ void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance>
     addKeptCopy(copy, *kernel++, options);
   }
   for (const Step& step : schedule.steps) {
+    const size_t firstSlot = hostValues_.size();
     if (const auto* call = std::get_if<CallStep>(&step)) {
       plan_->steps.push_back({plannedCall(*call)});
-      continue;
+    } else {
+      const auto& [device, variants] = std::get<KernelStep>(step);
+      PlannedLaunch launch{.device = device};
+      for (const KernelStep::Variant& variant : variants) {
+        launch.variants.push_back(plannedVariant(variant, device, options));
+        launch.variants.back().kernel = *kernel++;
+      }
+      plan_->steps.push_back({std::move(launch)});
     }
-    const auto& [device, variants] = std::get<KernelStep>(step);
-    PlannedLaunch launch{.device = device};
-    for (const KernelStep::Variant& variant : variants) {
-      launch.variants.push_back(plannedVariant(variant, device, options));
-      launch.variants.back().kernel = *kernel++;
-    }
-    plan_->steps.push_back({std::move(launch)});
+    plan_->steps.back().isLate =
+        !schedule.controls.empty() &&
+        std::ranges::any_of(std::span(hostValues_).subspan(firstSlot), isLate);
   }
   for (size_t position = 0; position < schedule.steps.size(); ++position) {
     PlannedStep& step = plan_->steps[position];
@@ -250,8 +254,8 @@ void PlanBuilder::compileSteps(const Schedule& schedule, std::vector<Provenance>
   plan_->rngDevicesToRestore = findRngDevicesToRestore(plan_->steps, !schedule.controls.empty());
   plan_->cacheFolder = options.cacheFolder;
   plan_->trains = options.trains;
-  if (options.replaysGraphs && schedule.controls.empty()) {
-    addReplayableRuns();
+  if (options.replaysGraphs) {
+    addReplayableRuns(schedule.controls);
   }
 }
 
@@ -272,14 +276,15 @@ void PlanBuilder::addKeptCopy(const KeptCopy& copy, std::shared_ptr<const Shared
                                .slot = std::make_shared<WeightsSlot>()});
 }
 
-void PlanBuilder::addReplayableRuns() {
-  plan_->replayableRuns = findReplayableRuns(plan_->steps);
+void PlanBuilder::addReplayableRuns(const Controls& controls) {
+  plan_->replayableRuns = findReplayableRuns(plan_->steps, controls);
   if (plan_->replayableRuns.empty()) {
     return;
   }
   ExprSet seen;
   for (HostSlot slot = 0; slot < hostValues_.size(); ++slot) {
-    if (hostValues_[slot].op() != Op::Constant && seen.insert(hostValues_[slot]).second) {
+    const Expr& value = hostValues_[slot];
+    if (value.op() != Op::Constant && seen.insert(value).second && !isLate(value)) {
       plan_->varyingSlots.push_back(slot);
     }
   }

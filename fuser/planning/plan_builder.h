@@ -50,7 +50,7 @@ class PlanBuilder {
   void addTemporaries(const Schedule& schedule);
   void addKeptCopy(const KeptCopy& copy, std::shared_ptr<const SharedKernel> kernel,
                    const Options& options);
-  void addReplayableRuns();
+  void addReplayableRuns(const Controls& controls);
   /// Whether it is a part of an input, after a write to which the call cannot start over.
   bool isLastingWrite(MemoryId memory) const;
   PlannedOperand plannedOperand(const StridedView& view);

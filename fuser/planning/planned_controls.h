@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorexpr/interpreter/host_program.h"
+#include "tensorexpr/ir/stage.h"
 
 namespace fusewire {
 
@@ -25,6 +26,7 @@ struct HostUpdate {
 };
 
 struct PlannedRead {
+  Device device;
   MemoryId memory = 0;
   DType dtype = DType::Float32;
   HostSlot symbol = 0;
@@ -37,17 +39,19 @@ struct PlannedLoopStart {
   HostSlot symbols = 0;
   HostSlot initial = 0;
   HostSlot next = 0;
-  bool callsLibrary = false;
+  bool hasOnlyCpuKernels = true;
 };
 
 struct PlannedLoopEnd {
   struct Carried {
+    Device device;
     MemoryId current = 0;
     MemoryId next = 0;
     HostSlot bytes = 0;
   };
 
   struct Stacked {
+    Device device;
     MemoryId part = 0;
     MemoryId whole = 0;
     HostSlot byteOffset = 0;
@@ -57,7 +61,8 @@ struct PlannedLoopEnd {
   HostSlot goesOn = 0;
   std::vector<Carried> tensors;
   std::vector<Stacked> stacks;
-  std::vector<MemoryId> renewed;  ///< The allocations of collected items.
+  std::vector<size_t> items;      ///< Those that its body collects.
+  std::vector<MemoryId> renewed;  ///< Their allocations.
 };
 
 struct PlannedCollect {

@@ -139,8 +139,9 @@ Stages withWrites(const PartialEvaluator& lowered, Misalignments& misalignments,
                   PlanBuilder& builder) {
   Stages stages = lowered.stages();
   std::ranges::move(lowered.inputWrites(), std::back_inserter(stages));
-  stages =
-      scatterInPlace(std::move(stages), withStagesOf(lowered.controls(), builder.outputBuffers()));
+  const Controls& controls = lowered.controls();
+  stages = scatterInPlace(std::move(stages), withStagesOf(controls, builder.outputBuffers()),
+                          controls.empty() ? 0 : controls.back().position);
   for (const Stage& stage : stages) {
     const InputWrite* write = writeOf(stage);
     if (write == nullptr) {

@@ -12,6 +12,9 @@ constexpr size_t kMaxSteps = 2048;
 
 /// The CPU, for a step that no graph can hold.
 Device gpuOf(const PlannedStep& step) {
+  if (step.isLate) {
+    return {};  // Each turn of a loop would need a graph of its own.
+  }
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
     return call->externOp.isRecordable() ? call->device : Device();
   }
@@ -20,12 +23,16 @@ Device gpuOf(const PlannedStep& step) {
 
 }  // namespace
 
-std::vector<ReplayableRun> findReplayableRuns(const std::vector<PlannedStep>& steps) {
+std::vector<ReplayableRun> findReplayableRuns(const std::vector<PlannedStep>& steps,
+                                              const Controls& controls) {
   std::vector<ReplayableRun> runs;
   for (size_t begin = 0, end = 0; begin < steps.size(); begin = end) {
     const Device device = gpuOf(steps[begin]);
     std::set<MemoryId> blocks;
-    for (; end < steps.size() && end - begin < kMaxSteps && gpuOf(steps[end]) == device; ++end) {
+    const auto control = std::ranges::upper_bound(controls, begin, {}, &Control::position);
+    const size_t limit =
+        std::min(begin + kMaxSteps, control == controls.end() ? steps.size() : control->position);
+    for (; end < limit && gpuOf(steps[end]) == device; ++end) {
       blocks.insert(steps[end].reads.begin(), steps[end].reads.end());
       blocks.insert(steps[end].writes.begin(), steps[end].writes.end());
     }

@@ -13,8 +13,9 @@ using Stages = std::vector<Stage>;
 
 /// Has a scatter go straight into an input, where that would be copied, scattered into and copied
 /// back, and nothing else reads what it held. It drops the stage that copies back. The writes to
-/// inputs are not yet among `outputs`.
-Stages scatterInPlace(Stages stages, const BufferNames& outputs);
+/// inputs are not yet among `outputs`. After the first `unsettled` stages, an assumption of the
+/// host may still fail.
+Stages scatterInPlace(Stages stages, const BufferNames& outputs, size_t unsettled);
 
 /// Decides who computes each contraction and each attention: generated code or a library. It
 /// stays what it is only if a scheduler takes it as it is. Any other becomes a reduction or an

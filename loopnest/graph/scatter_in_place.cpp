@@ -23,8 +23,10 @@ bool copiesInOrder(const Stage& stage, const Expr& value, const Expr& offset) {
 
 class InPlaceScatters {
  public:
-  InPlaceScatters(Stages& stages, const BufferNames& outputs)
-      : outputs_(&outputs), mayStartOver_(std::ranges::any_of(stages, mayFailOnCpu)) {
+  InPlaceScatters(Stages& stages, const BufferNames& outputs, size_t unsettled)
+      : outputs_(&outputs),
+        firstSettled_(stages.data() +
+                      (std::ranges::any_of(stages, mayFailOnCpu) ? stages.size() : unsettled)) {
     BufferNames needed = outputs;
     for (Stage& stage : stages) {
       byName_.emplace(stage.buffer.name, &stage);
@@ -45,7 +47,7 @@ class InPlaceScatters {
       return false;
     }
     if (!mayScatterIntoInput(stage->device, stage->as<Scatter>()->kind) ||
-        (mayStartOver_ && !stage->device.isCpu())) {
+        (stage < firstSettled_ && !stage->device.isCpu())) {
       return false;
     }
     const Expr initial = stage->pieces.front().value;
@@ -80,18 +82,18 @@ class InPlaceScatters {
   }
 
   const BufferNames* outputs_;
-  bool mayStartOver_;
+  const Stage* firstSettled_;  ///< From it on, the call cannot start over.
   std::unordered_map<std::string, Stage*> byName_;
   Readers readers_;
 };
 
 }  // namespace
 
-Stages scatterInPlace(Stages stages, const BufferNames& outputs) {
+Stages scatterInPlace(Stages stages, const BufferNames& outputs, size_t unsettled) {
   if (stages.empty() || !stages.back().is<InputWrite>()) {
     return stages;
   }
-  InPlaceScatters scatters(stages, outputs);
+  InPlaceScatters scatters(stages, outputs, unsettled);
   BufferNames replaced;
   for (const Stage& stage : stages) {
     if (stage.is<InputWrite>() && scatters.tryToReplace(stage, *stage.as<InputWrite>())) {

@@ -23,6 +23,7 @@ struct ResultUses {
 
   std::bitset<kMostResults> isUnused;     ///< The lowering may give `None` for it.
   std::bitset<kMostResults> mayBeNarrow;  ///< It may have any integer dtype that holds its values.
+  bool areDifferentiated = false;         ///< By a rule that knows the arguments as they are.
 };
 
 /// One use of an operator, as its lowering sees it.

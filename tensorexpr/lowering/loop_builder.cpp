@@ -42,7 +42,6 @@ LoopBuilder::LoopBuilder(Lowering& lowering) : lowering_(&lowering) {
 
 Tensor LoopBuilder::carry(const Tensor& initial) {
   Assumptions& assume = lowering_->assume();
-  refuseUnless(initial.device().isCpu(), "its tensors are on a GPU");
   refuseUnless(
       !hasNoElements(assume, initial.sizes()) && isNonOverlappingAndDense(assume, initial.layout()),
       "a tensor that it carries is empty or not dense");
@@ -78,7 +77,7 @@ void LoopBuilder::carryInPlace(const Tensor& tensor) {
   const Tensor base = tensor.base();
   lowering_->requireWritable(tensor);
   // Each turn stores all of it.
-  refuseUnless(!storage.input && storage.device.isCpu() && tensor.layout() == base.layout() &&
+  refuseUnless(!storage.input && tensor.layout() == base.layout() &&
                    !hasNoElements(lowering_->assume(), base.sizes()),
                "it writes to an input, or to a part of a tensor from before the turn");
   const Buffer first = copyOf(base, base.strides()).storage().contents;
@@ -128,8 +127,10 @@ Tensor LoopBuilder::stack(const Tensor& part, const Expr& index, const Expr& len
   // The name of a stage that no other stack has makes this one's.
   const Buffer whole{"rows" + std::to_string(end_.stacks.size()) + stored, part.dtype(), strides};
   end_.stacks.push_back({stored, whole, product(sizes), index * bytesOf(part), bytesOf(part)});
-  return Tensor(std::make_shared<Storage>(
-      Storage{.layout = {sizes, strides, indexConstant(0)}, .contents = whole, .isShared = true}));
+  return Tensor(std::make_shared<Storage>(Storage{.device = part.device(),
+                                                  .layout = {sizes, strides, indexConstant(0)},
+                                                  .contents = whole,
+                                                  .isShared = true}));
 }
 
 void LoopBuilder::collect(size_t item, const Tensor* tensor) {

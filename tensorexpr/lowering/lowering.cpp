@@ -195,11 +195,11 @@ void Lowering::expect(const Expr& condition) const {
 }
 
 Expr Lowering::read(const Tensor& tensor) {
-  refuseUnless(tensor.device().isCpu(), "the host would have to wait for the GPU");
   refuseUnless(assume().holds(eq(tensor.numel(), 1)), "the tensor does not have one element");
   requireHostControl();
   const Exprs origin(tensor.rank(), indexConstant(0));
-  const Tensor copy = compute({tensor.dtype()}, [&](const Exprs&) { return tensor.at(origin); });
+  const Tensor copy =
+      compute({tensor.dtype(), tensor.device()}, [&](const Exprs&) { return tensor.at(origin); });
   const DType dtype = isInteger(tensor.dtype()) ? DType::Index : tensor.dtype();
   const Expr symbol = assume().introduceLate(dtype, std::nullopt);
   addControl(ValueRead{copy.storage().contents, symbol});
@@ -225,9 +225,9 @@ Lowering::Enclosure::~Enclosure() {
 
 void Lowering::requireHostControl() const {
   refuseUnless(maySpeculate_, "it has met values that its plan did not foresee");
-  const auto isOnCpu = [](const Stage& stage) { return stage.device.isCpu(); };
-  refuseUnless(!controls_.empty() || std::ranges::all_of(stages_, isOnCpu),
-               "the plan has work on a GPU");
+  // A scatter into it could then not happen in place, since ATen may have to start over.
+  const auto isOnCpu = [](const Tensor& input) { return input.device().isCpu(); };
+  refuseUnless(std::ranges::all_of(writtenInputs_, isOnCpu), "the plan writes to a GPU's input");
 }
 
 /// Items are collected at the next other control, so that they keep no stages apart.
@@ -295,9 +295,6 @@ void Lowering::attributeNewStagesTo(size_t instruction) {
 }
 
 Stage Lowering::makeStage(TensorType type) const {
-  if (!controls_.empty() && !type.device.isCpu()) {
-    throw GraphBreak("a plan with loops or reads has no work on a GPU");
-  }
   if (isEnclosed()) {
     requireEarly(type.sizes);
     requireEarly(type.strides);

@@ -114,6 +114,7 @@ def branches(x, *rest, **named):
 
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.filterwarnings("error:The condition")
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="it cannot export such arguments")
 def test_a_branch_that_tracing_took_is_guarded(strict):
     any_size = {0: Dim.AUTO}
     args, kwargs = (sample(8), [sample(2), sample(4)]), {"z": sample(6)}

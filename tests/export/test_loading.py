@@ -46,6 +46,7 @@ def test_files_of_each_version(backend, version, form):
     assert model.state() == {"calls": 3}
 
 
+@pytest.mark.backends("native")
 def test_the_readmes_first_example(backend, capsys):
     readme = (Path(__file__).parents[2] / "README.md").read_text()
     exec(readme.partition("```python\n")[2].partition("```")[0], {"__name__": "readme"})

@@ -128,7 +128,7 @@ def test_a_call_that_needs_gradients_stays_in_one_piece(backend):
     with torch.enable_grad():
         activity = twins.call()
         twins.apply(lambda module: module(twins.x).sum().backward())
-    assert (activity.plans, activity.fallback_calls) == (1, 1 if backend.device == "cuda" else 0)
+    assert (activity.plans, activity.fallback_calls) == (1, 0)
     gradients = [[p.grad for p in m.parameters()] for m in (twins.scripted, twins.eager)]
     torch.testing.assert_close(*gradients)
     assert twins.call().fused_calls == 1

@@ -12,8 +12,11 @@ from training_checks import compare, leaves
 import fusewire
 from benchmark.differentiated import Equivariant
 from benchmark.potential import molecule
-from harness import fresh, recording, sample, scripted_copy
+from harness import backends, fresh, recording, sample, scripted_copy
+from harness.arguments import copy_arguments
 from harness.scripting import prepare
+
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 OURS = "FusewireBackward"
 
@@ -28,7 +31,7 @@ def branching(x, w):
 
 
 def operands():
-    return leaves((4, 6), (6, 6), dtype=torch.float64)
+    return copy_arguments(leaves((4, 6), (6, 6), dtype=torch.float64), backends.current().device)
 
 
 def profiled(function, arguments):
@@ -46,7 +49,7 @@ def assert_same(scenario, function):
     with recording() as activity:
         actual = scenario(compiled, *operands())
     torch.testing.assert_close(actual, expected)
-    assert activity.kernel_launches > 0
+    assert activity.kernel_launches + activity.library_calls > 0
     return activity
 
 
@@ -69,9 +72,9 @@ def test_a_group_is_one_node_whose_backward_pass_waits_until_it_is_needed():
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
-def test_any_order(order):
+def test_any_order(order, backend):
     eager, compiled = profiled(branching, operands())
-    activity = compare(compiled, eager, operands(), "cpu", order)
+    activity = compare(compiled, eager, operands(), backend.device, order)
     assert (activity.fallback_calls, activity.fused_calls > order) == (0, True)
 
 
@@ -114,7 +117,7 @@ def test_independent_results_run_backwards_one_after_the_other():
 
 def test_gradients_accumulate_and_share_no_memory():
     def scenario(function, x, w):
-        seed = torch.ones(24, dtype=x.dtype)
+        seed = x.new_ones(24)
         for _ in range(2):
             function(x, w).backward(seed)
         return seed, x.grad, w.grad
@@ -162,7 +165,7 @@ def test_a_write_to_what_was_not_saved_is_none():
     [
         "y = a @ b\ny += a\ny.relu_()\nreturn y * y",
         "y = a * 2\ny.mul_(a.sin())\nreturn F.silu(y, inplace=True) @ b",
-        "y = torch.zeros(4, 6, dtype=a.dtype)\ny += a @ b\nreturn y.exp()",
+        "y = torch.zeros(4, 6, dtype=a.dtype, device=a.device)\ny += a @ b\nreturn y.exp()",
         "y = a @ b\ny[:, 0] = a[:, 1].exp()\nreturn y.sin() * 2",
         "y = a @ b\nv = y.t()\ny.mul_(2)\nreturn v.sin() + 1",
         "y = (a * 2).t()\nz = y.reshape(-1).sin()\ny.add_(1)\nreturn z.sum() * y.exp().sum(1) @ b",
@@ -215,8 +218,9 @@ def test_an_operator_without_a_rule_costs_one_node():
         "a**0 + a**2 + a.abs() ** a.abs() + a.abs().sqrt().clamp(max=0.5)",
     ],
 )
-def test_kinks_and_ties(source):
-    arguments = (torch.tensor([-1.0, -1, 0, 0, 1, 1], dtype=torch.float64, requires_grad=True),)
+def test_kinks_and_ties(source, backend):
+    values = torch.tensor([-1.0, -1, 0, 0, 1, 1], dtype=torch.float64, device=backend.device)
+    arguments = (values.requires_grad_(),)
     eager, compiled = profiled(source, arguments)
     with recording() as activity:
         actual = torch.autograd.grad(compiled(*arguments).sum(), arguments)
@@ -227,18 +231,35 @@ def test_kinks_and_ties(source):
 
 @pytest.mark.parametrize(
     "mode",
-    [
-        torch.autograd.set_detect_anomaly,
-        lambda _: torch.autograd.graph.save_on_cpu(),
-        lambda _: torch.autocast("cpu"),
-    ],
-    ids=["anomalies", "hooks on saved tensors", "autocast"],
+    [torch.autograd.set_detect_anomaly, lambda _: torch.autograd.graph.save_on_cpu()],
+    ids=["anomalies", "hooks on saved tensors"],
 )
 def test_modes_that_must_see_eagers_own_nodes(mode):
     eager, compiled = profiled(layer, operands())
     assert compiled(*operands()).grad_fn.name() == OURS
     with mode(True):
         assert compiled(*operands()).grad_fn.name() == eager(*operands()).grad_fn.name()
+
+
+@pytest.mark.parametrize("spells_casts_out", [True, False])
+def test_autocast(spells_casts_out, backend):
+    def gradients(function):
+        with torch.autocast(backend.device, dtype=torch.bfloat16):
+            result = function(x, w)
+        return result, torch.autograd.grad(result.sum(), (x, w))
+
+    x, w = (operand.detach().mul(2).round().float().requires_grad_() for operand in operands())
+    previous = torch._C._jit_set_autocast_mode(spells_casts_out)
+    try:
+        eager, compiled = prepare("((a @ b).relu() * 2 + a).flip(0)", (x, w))
+        gradients(compiled)
+        with recording() as activity:
+            actual = gradients(compiled)
+    finally:
+        torch._C._jit_set_autocast_mode(previous)
+    torch.testing.assert_close(actual, gradients(eager), rtol=0, atol=0)
+    assert actual[0].grad_fn.name() == OURS
+    assert list(activity.refusals) == ([] if spells_casts_out else ["aten::matmul"])
 
 
 def test_grad_mode_within_inference_mode_records_nothing():
@@ -251,9 +272,9 @@ def test_grad_mode_within_inference_mode_records_nothing():
 def test_batched_gradients_and_a_backward_pass_without_fusion():
     def scenario(function, x, w):
         result = function(x, w)
-        seeds = torch.eye(4, dtype=x.dtype)
+        seeds = torch.eye(4, dtype=x.dtype, device=x.device)
         rows = torch.autograd.grad(result, (x, w), seeds, is_grads_batched=True, retain_graph=True)
-        with fusewire.enabled(False):
+        with fusewire.enabled(False), torch.autograd.set_multithreading_enabled(False):
             return rows, torch.autograd.grad(result.sum(), (x, w))
 
     assert assert_same(scenario, layer).fallback_calls == 2
@@ -292,11 +313,12 @@ def test_threads_share_a_backward_pass():
     assert activity.fused_calls == 8
 
 
-def test_the_gradients_of_a_network_of_images_have_eagers_strides():
+def test_the_gradients_of_a_network_of_images_have_eagers_strides(backend):
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Hardswish(True), nn.MaxPool2d(2)]
     model = nn.Sequential(*layers, nn.Conv2d(16, 16, 3), nn.ReLU(True), nn.AdaptiveAvgPool2d(1))
-    compiled, x = scripted_copy(model.eval()), sample(2, 3, 16, 16).requires_grad_()
+    model.eval().to(backend.device)
+    compiled, x = scripted_copy(model), sample(2, 3, 16, 16).to(backend.device).requires_grad_()
     compiled(x)
     with recording() as activity:
         actual = torch.autograd.grad(compiled(x).sum(), [x, *compiled.parameters()])
@@ -314,12 +336,12 @@ def test_dropout_has_eagers_mask_in_both_passes():
     assert not assert_same(scenario, "F.dropout(a @ b, 0.4).sum(0)").refusals
 
 
-def test_the_forces_of_an_equivariant_model_take_any_number_of_atoms():
+def test_the_forces_of_an_equivariant_model_take_any_number_of_atoms(backend):
     torch.manual_seed(0)
-    model = Equivariant(channels=8).double()
+    model = Equivariant(channels=8).to(backend.device, torch.float64)
     compiled = scripted_copy(model)
     for atoms in (20, 31, 25, 37, 42, 18):
-        species, position, edges = molecule(atoms)
+        species, position, edges = copy_arguments(molecule(atoms), backend.device)
         inputs = species, position.double().requires_grad_(), edges
         with recording() as activity:
             actual = compiled(*inputs)
@@ -327,6 +349,7 @@ def test_the_forces_of_an_equivariant_model_take_any_number_of_atoms():
     assert (activity.plans, activity.fallback_calls, activity.kernel_launches > 0) == (0, 0, True)
 
 
+@pytest.mark.backends("native")
 def test_a_long_chain_of_nodes_is_deleted_without_recursion():
     _, compiled = profiled("(a * b[0]).sin()", operands())
     x, w = operands()
@@ -362,9 +385,10 @@ def test_a_gradient_passes_through_what_compiles_only_without_one(source):
     assert assert_same(scenario, source).refusals
 
 
-def test_a_batch_norm_in_training_updates_its_statistics_once():
+def test_a_batch_norm_in_training_updates_its_statistics_once(backend):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Flatten(), nn.Tanh()).double()
+    model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Flatten(), nn.Tanh())
+    model.to(backend.device, torch.float64)
     compiled, (x, _) = scripted_copy(model), operands()
     for _ in range(3):
         with recording() as activity:

@@ -19,7 +19,7 @@ from harness import (
     whole_numbers,
 )
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 LOOP = "prim::Loop"
 
@@ -34,7 +34,7 @@ def relax(x, steps: int):
     return x
 
 
-@pytest.mark.backends("native", "interpreter", "simulated_gpu")
+@pytest.mark.backends("native", "interpreter", "simulated_gpu", "cuda")
 def test_any_count_of_turns():
     counts = [11, 0, 3, 8, 19, 43, 5, 16, -2]
     report = check(relax, *((sample(3, 17), count) for count in counts))
@@ -51,7 +51,7 @@ def running_sums(rows, state):
     return states, state
 
 
-@pytest.mark.backends("native", "interpreter")
+@pytest.mark.backends("native", "interpreter", "cuda")
 def test_each_turn_appends_a_tensor_of_its_own():
     calls = [(sample(length, 2, 5), sample(2, 5, seed=1)) for length in (11, 20, 3, 29)]
     report = check(running_sums, *calls)
@@ -108,7 +108,7 @@ def newton(a, tolerance: float):
     return x, turns
 
 
-@pytest.mark.backends("native", "interpreter")
+@pytest.mark.backends("native", "interpreter", "cuda")
 def test_an_exit_that_depends_on_data():
     squares = sample(33).abs() + 1
     report = check(newton, (squares, 1e-3), (squares * 1000, 1e-3), (squares, -1.0))
@@ -195,7 +195,7 @@ def nested(x, outer: int, inner: int):
     return x, found
 
 
-@pytest.mark.backends("native", "interpreter")
+@pytest.mark.backends("native", "interpreter", "cuda")
 def test_nested_loops():
     x = whole_numbers(5, dtype=torch.int64)
     assert_one_plan_each(check(nested, (x, 3, 2), (x, 4, 1), (x, 1, 5), exact=True))
@@ -228,7 +228,7 @@ def test_single_numbers_in_tensors():
 
 
 def accumulates(rows):
-    total, count = torch.zeros_like(rows[0]), torch.zeros([])
+    total, count = torch.zeros_like(rows[0]), rows.new_zeros([])
     tail = total[1:]
     for i in range(rows.size(0)):
         total += rows[i] * tail[0].cos()
@@ -254,7 +254,7 @@ def test_a_refused_loop_leaves_no_writes_behind():
 
 def noisy(x, count: int):
     while count > 0:
-        x = x * 0.5 + torch.randn_like(x) * torch.rand([3])[1]
+        x = x * 0.5 + torch.randn_like(x) * torch.rand([3], device=x.device)[1]
         count -= 1
     return x
 
@@ -270,6 +270,7 @@ def walks(table, position, count: int):
     return position
 
 
+@pytest.mark.backends("native")
 def test_a_check_that_fails_in_a_later_turn_raises_eagers_error():
     table, start = torch.arange(6), torch.tensor([0, 1])
     check(walks, (table, start, 3), (table, start, 9), (table, start, 4))
@@ -333,9 +334,28 @@ def test_a_loop_without_gradients_feeds_an_operator_with_them():
     check(source, (sample(9), sample(9, seed=1).requires_grad_(), 3))
 
 
+@pytest.mark.backends("native")
 def test_threads_share_each_turn():
     with threads(2):
         assert_one_plan_each(check(relax, (sample(256, 512), 21)))
+
+
+def layers(rows, state, weights):
+    states: list[Tensor] = []
+    for i in range(rows.size(0)):
+        state = state + rows[i]
+        state = (((state @ weights).tanh() @ weights).softmax(1) @ weights).sin() @ weights
+        states.append(state * 2)
+    return (state @ weights @ weights).tanh() @ weights, states
+
+
+@pytest.mark.backends("cuda")
+def test_turns_replay_graphs_but_for_the_steps_that_take_their_number():
+    state, weights = sample(4, 64, seed=1), sample(64, 64, seed=2) / 8
+    calls = [(sample(n, 4, 64), state, weights) for n in (7, 6, 5, 6, 7, 5, 6, 7)]
+    report = check(layers, *calls, steps=Steps.CONTRACTION)
+    assert_one_plan_each(report)
+    assert report.calls[-1].graph_launches >= 7
 
 
 class Decoder(nn.Module):
@@ -345,7 +365,7 @@ class Decoder(nn.Module):
         self.score = nn.Linear(16, 30)
 
     def forward(self, state: Tensor) -> Tensor:
-        token = torch.zeros(state.size(0), dtype=torch.long)
+        token = torch.zeros(state.size(0), dtype=torch.long, device=state.device)
         tokens: list[Tensor] = []
         while len(tokens) < 12 and not bool((token == 1).all()):
             state = self.cell(self.embed(token), state)
@@ -355,18 +375,20 @@ class Decoder(nn.Module):
 
 
 @torch.no_grad()
-def test_a_decoder_is_one_plan_up_to_its_last_join():
+def test_a_decoder_is_one_plan_up_to_its_last_join(backend):
     torch.manual_seed(0)
-    module = Decoder()
+    module = Decoder().to(backend.device)
     calls = [(sample(4, 16, seed=seed),) for seed in range(3)]
     report = check(scripted_copy(module), *calls, reference=module, unfused=["aten::stack"])
     assert_one_plan_each(report)
 
 
+@pytest.mark.backends("native")
 def test_explain_shows_the_kernels_of_a_loop():
     assert "tanh" in str(fusewire.explain(fresh(relax), sample(3, 17), 3))
 
 
+@pytest.mark.backends("native")
 def test_ctrl_c_ends_a_loop():
     program = textwrap.dedent("""
         import os, signal, threading, torch, fusewire

@@ -5,7 +5,7 @@ import torch
 
 from harness import ALL_DTYPES, check, sample, stock, whole_numbers
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES)
@@ -16,7 +16,7 @@ def test_each_conversion_of_each_dtype(dtype):
     assert [call.plans for call in report.calls] == [1, 0, 0]
 
 
-@pytest.mark.backends("native", "interpreter", "simulated_gpu")
+@pytest.mark.backends("native", "interpreter", "simulated_gpu", "cuda")
 def test_a_later_kernel_takes_the_value():
     calls = [(sample(37, seed=seed),) for seed in range(3)]
     report = check("y = a.exp()\nreturn y * (1 / y.max().item()) + a", *calls)
@@ -28,7 +28,7 @@ def test_a_later_kernel_takes_the_value():
     [
         "a * 2 if bool(a.sum() > 0) else a.sin()",
         "a[: int((a > 0).sum())] * 2",
-        "a * torch.ones([int((a > 0).sum()), 1])",
+        "a * torch.ones([int((a > 0).sum()), 1], device=a.device)",
     ],
 )
 def test_a_new_plan_starts_where_the_value_chooses_a_way_or_a_size(use):
@@ -61,3 +61,13 @@ def test_several_elements_raise_eagers_error():
 
 def test_a_write_to_an_input_follows_the_read():
     check("peak = float(a.abs().max())\nreturn a.div_(peak)", (sample(9),), (sample(11),))
+
+
+def test_a_scatter_before_a_failed_assumption_happens_once():
+    source = """
+        y = a.index_add(0, b, a.new_ones([2]))
+        assert bool(y.sum() < 20)
+        a.copy_(y)
+        """
+    calls = [(torch.full([9], value), torch.tensor([1, 1])) for value in (1.0, 3.0, 1.0)]
+    check(f"{source}return a * 2", *calls)

@@ -88,6 +88,8 @@ def test_a_potential_takes_any_number_of_atoms(backend, is_training):
         actual, forward, backward = step_on_forces(compiled, *inputs)
         torch.testing.assert_close(actual, step_on_forces(model, *inputs)[0])
         for activity in (forward, backward) if is_training else (forward,):
+            if backend.device == "cuda":  # There ATen sums it, so that it repeats.
+                activity.refusals.pop("aten::embedding_dense_backward", None)
             assert (activity.fallback_calls, activity.refusals) == (0, {})
             if step >= len(warm_up):
                 assert activity.kernel_launches > 0

@@ -121,10 +121,7 @@ def test_requires_grad_may_change_between_calls(backend, first):
     for needs in [first, *itertools.product([True, False], repeat=2), first]:
         for _ in range(FIRST_FUSED_CALL):
             activity = compare(compiled, gated, arguments(needs), backend.device)
-        if any(first) or not any(needs) or backend.device == "cpu":
-            assert (activity.fused_calls, activity.fallback_calls) == (1 + any(needs), 0)
-        else:  # TorchScript has seen no reason to differentiate, so autograd records ATen's calls.
-            assert (activity.fused_calls, activity.fallback_calls) == (0, 1)
+        assert (activity.fused_calls, activity.fallback_calls) == (1 + any(needs), 0)
 
 
 @cpu_and_gpu
@@ -190,6 +187,5 @@ def test_a_recurrent_model_has_one_group_for_a_step(backend):
     for _ in range(6):  # The first step and the last have graphs of their own.
         activity = compare(with_parameters(compiled), with_parameters(model), steps, backend.device)
         assert not activity.refusals
-    # On the CPU a step's two results, and what they share, each have a backward pass.
-    calls_in_a_step = 4 if backend.device == "cpu" else 2
-    assert (activity.fused_calls, activity.fallback_calls) == (calls_in_a_step * 5, 0)
+    # A step's two results, and what they share, each have a backward pass.
+    assert (activity.fused_calls, activity.fallback_calls) == (4 * 5, 0)

@@ -7,7 +7,7 @@ from harness import check
 from harness.checking import Anything
 
 
-@pytest.mark.backends("interpreter")
+@pytest.mark.backends("interpreter", "cuda")
 @pytest.mark.parametrize("seed", range(16))
 def test_random_function(seed, backend):
     program = RandomLoops(seed)

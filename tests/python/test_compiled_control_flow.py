@@ -76,6 +76,7 @@ def test_nested_bodies_with_symbolic_sizes(backend):
     assert all(call.kernel_launches for call in report.calls)
 
 
+@pytest.mark.backends("native")
 def test_an_error_in_a_body_keeps_its_type():
     def gather(x, indices, flag):
         return torch.cond(flag, lambda: gate(x[indices]), lambda: x[:2] * 2)

@@ -1,19 +1,26 @@
-"""`flex_attention` through `torch.compile`, on the CPU."""
+"""`flex_attention` through `torch.compile`."""
+
+import types
 
 import pytest
 import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-from harness import recording, sample
+from harness import backends, recording, sample
 
 pytestmark = [
-    pytest.mark.backends("avx2", "avx512"),
+    pytest.mark.backends("avx2", "avx512", "simulated_gpu_nvrtc", "cuda"),
     pytest.mark.filterwarnings("ignore:flex_attention called without"),
 ]
 
-SLOPES = sample(4, seed=5).abs() / 8
-DOCUMENTS = torch.arange(200) // 70
-RELATIVE = sample(400, seed=6)
+TABLES = types.SimpleNamespace()
+
+
+@pytest.fixture(autouse=True)
+def _tables(backend):
+    TABLES.slopes = sample(4, seed=5).abs().to(backend.device) / 8
+    TABLES.documents = torch.arange(200, device=backend.device) // 70
+    TABLES.relative = sample(400, seed=6).to(backend.device)
 
 
 def window(_batch, _head, query, key):
@@ -21,7 +28,7 @@ def window(_batch, _head, query, key):
 
 
 def same_document(_batch, _head, query, key):
-    return DOCUMENTS[query] == DOCUMENTS[key]
+    return TABLES.documents[query] == TABLES.documents[key]
 
 
 def hides_whole_rows(batch, head, query, key):
@@ -29,7 +36,7 @@ def hides_whole_rows(batch, head, query, key):
 
 
 def alibi(score, _batch, head, query, key):
-    return score + SLOPES[head] * (key - query)
+    return score + TABLES.slopes[head] * (key - query)
 
 
 def soft_cap(score, *_position):
@@ -37,13 +44,13 @@ def soft_cap(score, *_position):
 
 
 def relative(score, _batch, _head, query, key):
-    return score + RELATIVE[query - key + 200]
+    return score + TABLES.relative[query - key + 200]
 
 
 def operands(queries=130, keys=150, key_heads=4, dtype=torch.float32):
     query = sample(2, queries, 4, 16).transpose(1, 2)
-    key, value = (sample(2, key_heads, keys, size, seed=size + 1) for size in (16, 24))
-    return tuple(each.to(dtype) for each in (query, key, value))
+    key, value = (sample(2, key_heads, keys, size, seed=size + 1) for size in (16, 32))
+    return tuple(each.to(backends.current().device, dtype) for each in (query, key, value))
 
 
 def attention(modify=None, mask=None, **options):
@@ -52,7 +59,7 @@ def attention(modify=None, mask=None, **options):
 
     def call(function, query, key, value):
         sizes = (*query.shape[:3], key.size(2))
-        return function(query, key, value, mask and create_block_mask(mask, *sizes, "cpu"))
+        return function(query, key, value, mask and create_block_mask(mask, *sizes, query.device))
 
     torch.compiler.reset()
     compiled = torch.compile(attend, backend="fusewire", fullgraph=True)
@@ -87,14 +94,14 @@ def test_functions_of_scores_and_masks(modify, mask, backend):
     assert_is_eagers(*attention(modify, mask), operands())
 
 
-@pytest.mark.backends("native")
+@pytest.mark.backends("native", "cuda")
 def test_sizes_may_change(backend):
     functions = attention(alibi, window, enable_gqa=True, scale=0.3)
     for queries, keys in (130, 150), (64, 96), (33, 49), (1, 70):
         assert_is_eagers(*functions, operands(queries, keys, key_heads=2))
 
 
-@pytest.mark.backends("native")
+@pytest.mark.backends("native", "cuda")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
 def test_dtypes(dtype, backend):
     assert_is_eagers(*attention(soft_cap, window), operands(dtype=dtype))
@@ -105,7 +112,7 @@ def test_masked_blocks_are_not_read(backend):
     eager, compiled = attention(alibi, window)
     with torch.no_grad():
         expected = eager(query, key, value)[:, :, :32]
-        value[:, :, 48:] = torch.nan
+        value[:, :, 96:] = torch.nan
         torch.testing.assert_close(compiled(query, key, value)[:, :, :32], expected)
 
 

@@ -33,6 +33,13 @@ class Application:
     script: Callable[[nn.Module], Callable[..., Tensor]] | None = None
     needs_gradients: bool = False
 
+    def to(self, device: str) -> "Application":
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+
+        calls = [tuple(map(moved, arguments)) for arguments in self.calls]
+        return dataclasses.replace(self, module=self.module.to(device), calls=calls)
+
 
 def _frozen(module: nn.Module) -> Callable[..., Tensor]:
     frozen: Callable[..., Tensor] = torch.jit.freeze(torch.jit.script(module))
@@ -111,6 +118,11 @@ class _WindowAttention(nn.Module):
             lambda _b, _h, i, j: (i >= j) & (i - j < 64), 1, 1, positions, positions, "cpu"
         )
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_WindowAttention":
+        """`to` calls this."""
+        self.window = self.window.to(fn(torch.empty(0)).device)
+        return self
+
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         result: Tensor = flex_attention(
             query, key, value, lambda score, _b, _h, i, j: score + 0.01 * (j - i), self.window
@@ -144,13 +156,14 @@ APPLICATIONS: dict[str, Callable[[], Application]] = {
 }
 
 
-def run(names: Sequence[str]) -> None:
+def run(names: Sequence[str], device: str) -> None:
     report.print_heading("application", ENGINES, with_kernels=False)
     ratios = {}
+    torch.backends.cudnn.allow_tf32 = False  # Or the engines' results could not be compared.
     for name in names:
         torch.manual_seed(0)
         torch.compiler.reset()
-        seconds = _race(APPLICATIONS[name]())
+        seconds = _race(APPLICATIONS[name]().to(device))
         ours = seconds["fusewire"]
         ratios[name] = min(value for peer, value in seconds.items() if peer != "fusewire") / ours
         row = {engine: seconds.get(engine, float("nan")) for engine in ENGINES}

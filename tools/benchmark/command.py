@@ -66,7 +66,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.sweep:
         _sweep(options, dtype)
     elif options.applications:
-        applications.run(options.applications)
+        applications.run(options.applications, options.device)
     elif options.generation:
         generation.run(options.engines, options.device, dtype)
     elif options.full_training:
@@ -175,8 +175,6 @@ def _parse_options() -> argparse.Namespace:
             parser.error(f"its engines are {', '.join(TORCH_COMPILE_ENGINES)}")
     if options.memory and (not has_models or options.device != "cpu"):
         parser.error("--memory needs --models, --full-models or --zoo, on the CPU")
-    if options.applications and options.device != "cpu":
-        parser.error("--applications runs on the CPU")
     if options.side_by_side and options.device != "cuda":
         parser.error("--side-by-side needs --device cuda")
     if options.device == "cuda" and not torch.cuda.is_available():
@@ -212,7 +210,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     suites: dict[str, tuple[str, Collection[str]]] = {
         "--full-models": ("models at the sizes that people serve", FULL_MODELS),
         "--full-training": ("whole training steps through torch.compile", full_training.TASKS),
-        "--applications": ("programs that people ship, on the CPU", applications.APPLICATIONS),
+        "--applications": ("programs that people ship", applications.APPLICATIONS),
     }
     for flag, (what, names) in suites.items():
         description = f"time {what} (default: {', '.join(names)})"

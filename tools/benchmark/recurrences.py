@@ -28,7 +28,7 @@ class GreedyDecoder(nn.Module):
         self.score = nn.Linear(96, 300)
 
     def forward(self, state: Tensor) -> Tensor:
-        token = torch.zeros(state.size(0), dtype=torch.long)
+        token = torch.zeros(state.size(0), dtype=torch.long, device=state.device)
         tokens: list[Tensor] = []
         while len(tokens) < 40 and not bool((token == 1).all()):
             state = self.cell(self.embed(token), state)

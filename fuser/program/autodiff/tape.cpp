@@ -126,7 +126,7 @@ Value Tape::lowerAndRecord(const OperatorForm& op, Lowering& lowering,
       }
     }
     std::vector<Argument> operands = writes ? beforeWrite(lowering, arguments) : arguments;
-    Value result = lowerCall(op, lowering, std::move(arguments));
+    Value result = lowerCall(op, lowering, std::move(arguments), {.areDifferentiated = true});
     refuseUnless(isTransparent(result), "it has no derivative rule");
     if (hasNewFloats(result, tensorsIn(operands))) {
       const auto isSeen = [](const Argument& operand) { return isTransparent(operand.value); };
@@ -171,7 +171,6 @@ void Tape::record(const OperatorForm& op, Pullback& pullback) {
   const std::vector<Tensor> arguments = tensorsIn(pullback.arguments());
   for (size_t position = 0; position < pullback.differentiableCount(); ++position) {
     Variable variable{pullback.result(position)};
-    refuseUnless(variable.tensor.device().isCpu(), "only the CPU's gradients are compiled");
     refuseUnless(!isAmong(variable.tensor, arguments), "it returns an argument among others");
     if (const Tensor* base = findSharer(variable.tensor, arguments)) {
       const std::optional<size_t> parent = find(*base);

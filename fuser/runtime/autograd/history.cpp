@@ -112,6 +112,8 @@ class ConeNode final : public autograd::Node {
     pushSaved(pass, stack);
     autograd::variable_list results(num_outputs());
     if (pass.group) {
+      // The rules have chosen each operator's dtype.
+      const c10::impl::ExcludeDispatchKeyGuard withoutAutocast(c10::autocast_dispatch_keyset);
       pass.group->run(stack);
       for (size_t position = 0; position < pass.gives.size(); ++position) {
         results[pass.gives[position]] = std::move(stack[position]).toTensor();
@@ -185,8 +187,7 @@ std::shared_ptr<BackwardPasses> passesOf(const PlannedDerivative& planned, const
 
 bool mayRecordHistory() {
   const c10::DispatchKeySet excluded = c10::impl::tls_local_dispatch_key_set().excluded_;
-  return excluded.has(c10::DispatchKey::AutocastCPU) &&
-         !excluded.has(c10::DispatchKey::AutogradFunctionality) &&
+  return !excluded.has(c10::DispatchKey::AutogradFunctionality) &&
          !autograd::AnomalyMode::is_enabled() && !at::SavedTensorDefaultHooks::get_hooks();
 }
 

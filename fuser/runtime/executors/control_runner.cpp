@@ -1,8 +1,10 @@
 #include "fuser/runtime/executors/control_runner.h"
 
-#include <cstring>
+#include <algorithm>
 
+#include "fuser/runtime/executors/graph_executor.h"
 #include "fuser/runtime/executors/thread_pool.h"
+#include "fuser/runtime/memory/transfers.h"
 #include "fuser/support/interrupts.h"
 
 namespace fusewire {
@@ -14,7 +16,8 @@ bool ControlRunner::runUpTo(size_t first, size_t end) const {
     }
     const PlannedControl& control = plan->controls[index];
     if (const auto* read = std::get_if<PlannedRead>(&control.kind)) {
-      host->set(read->symbol, Scalar::read(read->dtype, memory->addressOf(read->memory)));
+      host->set(read->symbol,
+                readElement(read->device, read->dtype, memory->addressOf(read->memory)));
       if (!host->update(control.update)) {
         return false;
       }
@@ -41,7 +44,23 @@ bool ControlRunner::runStepsBefore(size_t control) const {
       memory->renew(late, *plan, *host);
     }
   }
-  for (; next < end; next = binder->next()) {
+  const std::vector<ReplayableRun>& runs = plan->replayableRuns;
+  for (auto run = std::ranges::lower_bound(runs, next, {}, &ReplayableRun::begin);
+       run != runs.end() && run->begin < end; ++run) {
+    if (!runOneByOne(next, run->begin)) {
+      return false;
+    }
+    next = run->begin;
+    if (tryToReplay({plan, &*run, host, memory, binder})) {
+      executor->noteFinished(std::span(plan->steps).subspan(run->begin, run->end - run->begin));
+      next = run->end;
+    }
+  }
+  return runOneByOne(next, end);
+}
+
+bool ControlRunner::runOneByOne(size_t begin, size_t end) const {
+  for (size_t next = begin; next < end; next = binder->next()) {
     if (!executor->run(binder->bind(next, end))) {
       return false;
     }
@@ -56,7 +75,7 @@ bool ControlRunner::runLoop(size_t control) const {
   if (!runTurn(control)) {
     return false;
   }
-  if (countSharedLoops() == before || start.callsLibrary) {
+  if (countSharedLoops() == before || !start.hasOnlyCpuKernels) {
     return runLaterTurns(control);
   }
   return executor->withTeam([&] { return runLaterTurns(control); });
@@ -68,9 +87,9 @@ bool ControlRunner::runTurn(size_t control) const {
     return false;
   }
   for (const auto& stack : std::get<PlannedLoopEnd>(plan->controls[end].kind).stacks) {
-    std::memcpy(
-        static_cast<char*>(memory->addressOf(stack.whole)) + host->integer(stack.byteOffset),
-        memory->addressOf(stack.part), host->integer(stack.bytes));
+    copyBytes(stack.device,
+              static_cast<char*>(memory->addressOf(stack.whole)) + host->integer(stack.byteOffset),
+              memory->addressOf(stack.part), host->integer(stack.bytes));
   }
   return true;
 }
@@ -84,15 +103,13 @@ bool ControlRunner::runLaterTurns(size_t control) const {
       stopIfInterrupted();
     }
     for (const auto& tensor : end.tensors) {
-      memory->move(tensor.next, tensor.current, host->integer(tensor.bytes));
+      memory->move(tensor.device, tensor.next, tensor.current, host->integer(tensor.bytes));
     }
     for (const MemoryId item : end.renewed) {
       memory->renew(item, *plan, *host);
     }
-    for (size_t inner = control + 1; inner < start.end; ++inner) {
-      if (const auto* collect = std::get_if<PlannedCollect>(&plan->controls[inner].kind)) {
-        resultMaker->forget(plan->items[collect->item]);
-      }
+    for (const size_t item : end.items) {
+      resultMaker->forget(plan->items[item]);
     }
     host->copy(start.next, start.symbols, start.count);
     if (!runTurn(control)) {

@@ -5,8 +5,8 @@
 
 namespace fusewire {
 
-/// Runs the steps and the controls of one call of a plan that has controls. Each turn of a loop
-/// binds its steps anew.
+/// Runs the steps and the controls of one call of a plan. Each turn of a loop binds its steps anew,
+/// or replays their graph.
 struct ControlRunner {
   const Plan* plan;
   HostValues* host;
@@ -22,6 +22,7 @@ struct ControlRunner {
   /// From the steps before the control `first` to those before the control `end`.
   bool runUpTo(size_t first, size_t end) const;
   bool runStepsBefore(size_t control) const;
+  bool runOneByOne(size_t begin, size_t end) const;
   bool runLoop(size_t control) const;
   bool runTurn(size_t control) const;
   bool runLaterTurns(size_t control) const;

@@ -36,7 +36,9 @@ int64_t bytesPerStep(const RunInCall& call) {
 
 RecordedRun::Shape shapeFor(const RunInCall& call) {
   const bool isBoundByHost = call.plan->trains && bytesPerStep(call) <= kMaxBytesPerChainedStep;
-  return isBoundByHost ? RecordedRun::Shape::Chain : RecordedRun::Shape::Branches;
+  // Which blocks overlap then depends on how often a loop has exchanged its buffers.
+  const bool hasControls = !call.plan->controls.empty();
+  return isBoundByHost || hasControls ? RecordedRun::Shape::Chain : RecordedRun::Shape::Branches;
 }
 
 class Replay {

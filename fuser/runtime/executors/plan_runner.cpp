@@ -2,7 +2,6 @@
 
 #include "fuser/library/aten/rng_calls.h"
 #include "fuser/runtime/executors/control_runner.h"
-#include "fuser/runtime/executors/graph_executor.h"
 #include "fuser/support/interrupts.h"
 #include "tensorexpr/support/errors.h"
 
@@ -39,37 +38,12 @@ void PlanRunner::clear() {
   resultMaker_.clear();
 }
 
-bool PlanRunner::runAll(const Plan& plan, SequentialExecutor& executor) {
-  if (!plan.controls.empty()) {
-    return ControlRunner{&plan, &host_, &memory_, &binder_, &executor, &resultMaker_}.run();
-  }
-  size_t next = 0;
-  const auto runUpTo = [&](size_t end) {
-    for (; next < end; next = binder_.next()) {
-      if (!executor.run(binder_.bind(next, end))) {
-        return false;
-      }
-    }
-    return true;
-  };
-  for (const ReplayableRun& run : plan.replayableRuns) {
-    if (!runUpTo(run.begin)) {
-      return false;
-    }
-    if (tryToReplay({&plan, &run, &host_, &memory_, &binder_})) {
-      executor.noteFinished(std::span(plan.steps).subspan(run.begin, run.end - run.begin));
-      next = run.end;
-    }
-  }
-  return runUpTo(plan.steps.size());
-}
-
 PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan, StepTimer* timer) {
   SavedGenerators generators(plan.rngDevicesToRestore);
   SequentialExecutor executor(plan, host_, memory_, timer);
   try {
     binder_.start(plan, host_, memory_);
-    if (!runAll(plan, executor)) {
+    if (!ControlRunner{&plan, &host_, &memory_, &binder_, &executor, &resultMaker_}.run()) {
       generators.restore();
       return Outcome::CheckFailed;
     }

@@ -42,7 +42,6 @@ class PlanRunner {
  private:
   Outcome runSteps(const Plan& plan, StepTimer* timer);
   /// Returns false as soon as a check fails.
-  bool runAll(const Plan& plan, SequentialExecutor& executor);
 
   HostValues host_;
   PlanMemory memory_;

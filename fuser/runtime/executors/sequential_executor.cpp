@@ -17,10 +17,7 @@ namespace {
 
 /// How many of `steps` launch kernels on the CPU before any does something else.
 size_t countCpuLaunches(std::span<const BoundStep> steps) {
-  const auto isOther = [](const BoundStep& step) {
-    const auto* launch = std::get_if<PlannedLaunch>(&step.planned->work);
-    return launch == nullptr || !launch->device.isCpu();
-  };
+  const auto isOther = [](const BoundStep& step) { return !step.planned->isCpuKernel(); };
   return std::ranges::find_if(steps, isOther) - steps.begin();
 }
 

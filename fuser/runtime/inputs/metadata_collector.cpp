@@ -43,7 +43,7 @@ bool needsEagerAutograd(const at::Tensor& tensor) {
   if (tensor.unsafeGetTensorImpl()->autograd_meta() == nullptr) {
     return false;
   }
-  const bool hasRules = tensor.is_cpu() && tensor.is_floating_point() && tensor.itemsize() > 1;
+  const bool hasRules = tensor.is_floating_point() && tensor.itemsize() > 1;
   return tensor._fw_grad(/*level=*/0).defined() ||
          (needsGradient(tensor) && !(hasRules && mayRecordHistory()));
 }
@@ -222,8 +222,7 @@ void MetadataCollector::addTensor(const at::Tensor& tensor) {
 
 void MetadataCollector::addEncodedTensor(const at::Tensor& tensor) {
   const std::optional<EncodedType> type = encodedTypeOf(tensor.scalar_type());
-  if (!type || !tensor.is_cpu() || needsGradient(tensor) ||
-      tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+  if (!type || needsGradient(tensor) || tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
     addUnsupported(FallbackReason::Dtype);
     return;
   }
@@ -231,6 +230,7 @@ void MetadataCollector::addEncodedTensor(const at::Tensor& tensor) {
   const Token token{.kind = Token::Kind::Tensor,
                     .dtype = type->plain,
                     .encoding = type->encoding,
+                    .device = fromTorch(tensor.device()),
                     .rank = static_cast<int32_t>(tensor.dim() + (hasPairs ? 1 : 0))};
   addToken(token);
   tensors_.push_back(&tensor);

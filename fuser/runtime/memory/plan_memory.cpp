@@ -3,10 +3,10 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/memory/allocation.h"
+#include "fuser/runtime/memory/transfers.h"
 #include "tensorexpr/ir/layout.h"
 
 namespace fusewire {
@@ -59,12 +59,12 @@ void PlanMemory::renew(MemoryId memory, const Plan& plan, const HostValues& host
   }
 }
 
-void PlanMemory::move(MemoryId source, MemoryId target, size_t bytes) {
+void PlanMemory::move(Device device, MemoryId source, MemoryId target, size_t bytes) {
   const bool areInWorkspace = std::min(source, target) >= inputs_.size() + allocations_.size();
   if (areInWorkspace) {
     std::swap(addresses_[source], addresses_[target]);
   } else {
-    std::memcpy(addresses_[target], addresses_[source], bytes);
+    copyBytes(device, addresses_[target], addresses_[source], bytes);
   }
 }
 

@@ -37,7 +37,7 @@ class PlanMemory {
   /// Gives an allocation fresh memory. Whoever holds its tensor keeps the old.
   void renew(MemoryId memory, const Plan& plan, const HostValues& host);
   /// Gives `target` the contents of `source`, whose own are then unknown.
-  void move(MemoryId source, MemoryId target, size_t bytes);
+  void move(Device device, MemoryId source, MemoryId target, size_t bytes);
   /// Lets go of an allocation.
   void release(MemoryId memory) { allocations_[memory - inputs_.size()].reset(); }
 

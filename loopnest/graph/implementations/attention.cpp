@@ -78,7 +78,7 @@ class AttentionExpansion {
       expansion_->noteDeclined("gpu_attention", reason);
       return false;
     }
-    if (type_->dtype == DType::Float32) {
+    if (type_->dtype == DType::Float32 || attention_->hasScoreFunction) {
       return true;  // cuDNN has no kernel for it, and ATen's is slower.
     }
     const Exprs sizes = attention_->scoreSizes();
@@ -90,7 +90,9 @@ class AttentionExpansion {
 
   OperandExpr generated() const {
     Attention kernel = *attention_;
-    for (OperandExpr& each : kernel.operands) {
+    const size_t arrays =
+        kernel.hasScoreFunction ? Attention::kScoreFunction : kernel.operands.size();
+    for (OperandExpr& each : std::span(kernel.operands).first(arrays)) {
       each = expansion_->copy(each, each.dtype(), stridesFor(assume(), each.sizes));
     }
     return expansion_->add(*type_, std::move(kernel));
@@ -129,6 +131,20 @@ class AttentionExpansion {
     return expansion_->add(type, std::move(kernel));
   }
 
+  /// For a kernel that knows no groups of heads.
+  OperandExpr withAllHeads(const OperandExpr& heads) const {
+    Exprs sizes = heads.sizes;
+    sizes[kHeads] = type_->sizes[kHeads];
+    if (assume().match(sizes[kHeads], heads.sizes[kHeads])) {
+      return heads;
+    }
+    const Expr repeats = floorDiv(sizes[kHeads], heads.sizes[kHeads]);
+    return OperandExpr::of(sizes, stridesFor(assume(), sizes), [&](Exprs at) {
+      at[kHeads] = floorDiv(at[kHeads], repeats);
+      return heads.at(at);
+    });
+  }
+
   OperandExpr byFlashKernel() const {
     const bool usesCudnn =
         attention_->eagers == AttentionKernel::Cudnn && expansion_->options().gpu.hasCudnn;
@@ -136,6 +152,11 @@ class AttentionExpansion {
         .op = {usesCudnn ? Library::Cudnn : Library::Aten, FlashAttention{attention_->isCausal}},
         .scalars = {attention_->scale}};
     for (OperandExpr each : attention_->operands) {
+      const size_t position = call.operands.size();
+      const bool hasKeyHeads = position == Attention::kKey || position == Attention::kValue;
+      if (hasKeyHeads && attention_->eagers == AttentionKernel::MemoryEfficient) {
+        each = withAllHeads(each);
+      }
       if (each.dtype() == DType::Bool) {
         each.value = attention_->maskAt(indicesOf(variablesFor(each.sizes)),
                                         type_->device.isCpu() ? mathType_ : type_->dtype);

@@ -102,7 +102,7 @@ class AttentionScheduler {
         shares_(kernel_.addShared(kSumType, tiles.keyWarps * rows_ * pitch())) {}
 
   ScheduledCluster::Variant schedule(const Target& target) {
-    if (target.startsKernelsEarly && rows_ <= kMmaRows && !attention_->isCausal) {
+    if (target.startsKernelsEarly && rows_ <= kMmaRows && !shape_.skipsKeys) {
       prefetchCache(Attention::kKey);
       prefetchCache(Attention::kValue);
     }
@@ -116,7 +116,7 @@ class AttentionScheduler {
     const Expr firstKey = firstKeyOf(round, share_);
     const Block work{{loadKeys(firstKey), loadValues(firstKey), computeScores(firstKey),
                       computeWeights(), addValues()}};
-    kernel_.add(loopOver(round, If{lt(firstKey, keysEnd()), work}));
+    kernel_.add(loopOver(round, If{lt(firstKey, keysEnd()) & maySeeAny(firstKey), work}));
 
     storeShare();
     kernel_.addBarrier();
@@ -154,14 +154,33 @@ class AttentionScheduler {
     return attention_->isCausal ? minOf(shape_.keys, minOf(rowsEnd, shape_.queries)) : shape_.keys;
   }
 
+  /// Whether any score of the warp's rows may count in the round that starts at `firstKey`.
+  Expr maySeeAny(const Expr& firstKey) const {
+    if (!attention_->hasScoreFunction) {
+      return boolConstant(true);
+    }
+    static_assert(Attention::kSeenQueries % kMmaRows == 0 && Attention::kSeenKeys % kMmaRows == 0);
+    Expr isSeen = boolConstant(false);
+    for (int64_t rowTile = 0; rowTile < tiles_.rowTiles; ++rowTile) {
+      for (int64_t keyTile = 0; keyTile < tiles_.keyTiles; ++keyTile) {
+        Exprs block = queryOf(warpRow_ + rowTile * kMmaRows);
+        block.back() = floorDiv(block.back(), Attention::kSeenQueries);
+        const Expr key = minOf(firstKey + keyTile * kMmaRows, shape_.keys - 1);
+        const Expr seen =
+            elementAt(Attention::kSeenBlocks, block, floorDiv(key, Attention::kSeenKeys));
+        isSeen = isSeen | ne(seen, 0);
+      }
+    }
+    return isSeen;
+  }
+
   Expr elementAt(size_t operand, Exprs indices, const Expr& feature) const {
     indices.push_back(feature);
     return elementOf(viewOf(attention_->operands[operand]).value(), indices);
   }
 
   Exprs keyAt(const Expr& key) const {
-    const Expr head =
-        attention_->isCausal ? floorDiv(position_[1], shape_.headsPerKey) : position_[1];
+    const Expr head = shape_.skipsKeys ? floorDiv(position_[1], shape_.headsPerKey) : position_[1];
     return {position_[0], head, key};
   }
 
@@ -254,7 +273,10 @@ class AttentionScheduler {
     Expr isVisible = lt(key, shape_.keys);
     if (attention_->isCausal) {
       isVisible = isVisible & le(key, indices.back());
-    } else if (attention_->operands.size() > Attention::kMask) {
+    } else if (attention_->hasScoreFunction) {
+      indices.push_back(minOf(key, shape_.keys - 1));
+      score = attention_->masked(product, indices) * scale;
+    } else if (attention_->hasMask()) {
       indices.push_back(minOf(key, shape_.keys - 1));
       score =
           multiplyAdd(product, scale, attention_->maskAt(indices, kSumType) * std::numbers::log2e);
@@ -465,7 +487,7 @@ const char* whyNotGpuAttention(const Attention& attention, const Target& target)
   if (!target.isGpu || !target.hasMma || attention.operands.front().dtype() == DType::Float64) {
     return "it needs a GPU with tensor cores for its dtype";
   }
-  if (!attention.isBlocked()) {
+  if (!attention.isBlocked() && !attention.hasScoreFunction) {
     return "eager stores the scores";
   }
   return suits(Attention::kQuery) && suits(Attention::kValue)
@@ -475,7 +497,7 @@ const char* whyNotGpuAttention(const Attention& attention, const Target& target)
 
 bool gpuAttentionTakes(size_t position, const OperandExpr& operand) {
   const std::optional<StridedView> view = viewOf(operand);
-  return view && (position == Attention::kMask || hasVectorsAlong(*view, kFeatures, kMmaLanes));
+  return view && (position >= Attention::kMask || hasVectorsAlong(*view, kFeatures, kMmaLanes));
 }
 
 ScheduledCluster scheduleGpuAttention(const Anchor& anchor, const Target& target,

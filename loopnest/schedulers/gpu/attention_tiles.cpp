@@ -32,8 +32,8 @@ AttentionShape::AttentionShape(const Attention& attention)
       queries(attention.operands[Attention::kQuery].sizes[Attention::kPositions]),
       keys(attention.operands[Attention::kKey].sizes[Attention::kPositions]),
       headsPerKey(attention.headsPerKey()),
-      // A causal tile stops at its last query, so its queries must be neighbours.
-      headsPerGroup(attention.isCausal ? indexConstant(1) : headsPerKey),
+      skipsKeys(attention.isCausal || attention.hasScoreFunction),
+      headsPerGroup(skipsKeys ? indexConstant(1) : headsPerKey),
       features(attention.operands[Attention::kQuery].sizes.back().integer().value()),
       valueFeatures(attention.operands[Attention::kValue].sizes.back().integer().value()),
       bytesPerElement(byteSize(attention.operands[Attention::kQuery].dtype())) {}

@@ -20,6 +20,7 @@ struct AttentionShape {
   Expr queries;
   Expr keys;
   Expr headsPerKey;
+  bool skipsKeys;  ///< By its queries, which a tile must then take from one head.
   Expr headsPerGroup;
   int64_t features = 0;
   int64_t valueFeatures = 0;

@@ -62,7 +62,7 @@ def _by_operators(
         query, key, value, modify, block_mask, scale, kernel_options, *captured
     )
     values: Tensor = as_given[0]
-    if not values.is_cpu or values.requires_grad or torch.is_autocast_enabled("cpu"):
+    if values.requires_grad or torch.is_autocast_enabled(values.device.type):
         return as_given
 
     key, value = (each.expand(query.size(0), -1, -1, -1) for each in (key, value))

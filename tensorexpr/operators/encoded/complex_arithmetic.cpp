@@ -40,10 +40,10 @@ Complex divide(const Complex& a, const Complex& b) {
           select(isByZero, a.imaginary * kInfinity, imaginary * scale)};
 }
 
-Complex exponential(const Complex& z) {
-  // The length may overflow though its projections do not.
+Complex exponential(const Complex& z, Device device) {
+  // The length may overflow though its projections do not. Only the CPU allows for that.
   constexpr double kLarge = 64;
-  const Expr isLarge = gt(z.real, kLarge);
+  const Expr isLarge = device.isCpu() ? gt(z.real, kLarge) : boolConstant(false);
   const Expr first = apply(Op::Exp, {select(isLarge, z.real * 0.5, z.real)});
   const Expr second = select(isLarge, first, 1);
   const Expr real = first * apply(Op::Cos, {z.imaginary}) * second;
@@ -77,12 +77,12 @@ class ComplexOperands {
     for (size_t position = 0; position < count; ++position) {
       operands_.push_back(partsOfOperand(*lowering_, call.get(position)));
       reals.push_back(operands_.back().real);
-      refuseUnless(reals.back().device().isCpu(), "only the CPU compiles complex tensors");
     }
     Assumptions& assume = call.assume();
     type_.dtype =
         resultType(Value::List(reals.begin(), reals.end()), lowering_->globalState().defaultFloat);
     refuseUnless(!isReducedFloat(type_.dtype), "the parts are neither float32 nor float64");
+    type_.device = commonDevice(reals);
     type_.sizes = broadcastSizes(assume, reals);
 
     // Eager iterates over a copy of what it must convert or conjugate.
@@ -99,6 +99,7 @@ class ComplexOperands {
   }
 
   DType dtype() const { return type_.dtype; }
+  Device device() const { return type_.device; }
 
   Value compute(const ComplexFormula& formula) const {
     const auto part = [&](Expr Complex::* which) {
@@ -125,10 +126,14 @@ class ComplexOperands {
   TensorType type_;
 };
 
-Lower unary(Complex (*function)(const Complex&)) {
-  return [function](Call& call) {
-    return ComplexOperands(call, 1).compute([&](const auto& z) { return function(z[0]); });
-  };
+Value exponentials(Call& call) {
+  const ComplexOperands op(call, 1);
+  return op.compute([&](const auto& z) { return exponential(z[0], op.device()); });
+}
+
+Value negatives(Call& call) {
+  return ComplexOperands(call, 1).compute(
+      [](const auto& z) { return Complex{-z[0].real, -z[0].imaginary}; });
 }
 
 Lower binary(Complex (*function)(const Complex&, const Complex&)) {
@@ -176,9 +181,9 @@ Lower findComplexArithmetic(std::string_view name) {
       {"aten::add", sum(/*subtracts=*/false)},
       {"aten::angle", measure(Op::Atan2, MemoryFormat::Contiguous)},
       {"aten::div", binary(divide)},
-      {"aten::exp", unary(exponential)},
+      {"aten::exp", exponentials},
       {"aten::mul", binary(multiply)},
-      {"aten::neg", unary([](const Complex& z) { return Complex{-z.real, -z.imaginary}; })},
+      {"aten::neg", negatives},
       {"aten::sub", sum(/*subtracts=*/true)},
   };
   const auto found = lowerings.find(name);

@@ -84,7 +84,6 @@ Value::Encoded conjugateOf(const Value& value) {
 }
 
 void requireComplexPart(const Tensor& tensor) {
-  refuseUnless(tensor.device().isCpu(), "only the CPU compiles complex tensors");
   refuseUnless(tensor.dtype() == DType::Float32 || tensor.dtype() == DType::Float64,
                "the parts are neither float32 nor float64");
 }
@@ -101,8 +100,11 @@ Tensor standInFor(const Tensor& pairs) {
     layout.strides.push_back(floorDiv(pairs.strides()[dim], 2));
   }
   // Like an input's, its views are told by their strides alone.
-  return Tensor(std::make_shared<Storage>(Storage{
-      .layout = std::move(layout), .input = 0, .contents = Buffer::flat("none", pairs.dtype())}));
+  return Tensor(
+      std::make_shared<Storage>(Storage{.device = pairs.device(),
+                                        .layout = std::move(layout),
+                                        .input = 0,
+                                        .contents = Buffer::flat("none", pairs.dtype())}));
 }
 
 Tensor pairsViewedAs(const Tensor& pairs, const Tensor& view) {

@@ -89,9 +89,9 @@ std::optional<Value> lowerEncodedConversion(std::string_view name, Call& call) {
   }
 
   call.ignore("non_blocking");
-  refuseUnless(plainOf(source).device().isCpu() && plainOf(example).device().isCpu() &&
-                   (!call.has("device") || call.get("device").as<Device>().isCpu()),
-               "only the CPU compiles complex and float8 tensors");
+  const Device device =
+      call.has("device") ? call.get("device").as<Device>() : plainOf(example).device();
+  refuseUnless(device == plainOf(source).device(), "it copies to another device");
   refuseUnless(requestedFormat(call, MemoryFormat::Preserve) == MemoryFormat::Preserve,
                "it changes the layout of a complex or float8 tensor");
   const bool mustCopy = !mayReturnSelf || (call.has("copy") && call.flag("copy"));

@@ -2,6 +2,7 @@
 // the bias.
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/gradients/families.h"
 #include "tensorexpr/operators/gradients/output_mask.h"
@@ -13,6 +14,13 @@
 
 namespace fusewire {
 namespace {
+
+/// Eager leaves alone a source that fits both formats, and the weights' gradient then follows it.
+bool staysContiguousForCudnn(Assumptions& assume, const Tensor& source) {
+  return !source.device().isCpu() &&
+         suggestedFormat(assume, source.layout()) == MemoryFormat::Contiguous &&
+         isContiguous(assume, source.layout(), MemoryFormat::ChannelsLast);
+}
 
 Value convolutionGradients(Call& call) {
   Lowering& lowering = call.lowering();
@@ -29,10 +37,12 @@ Value convolutionGradients(Call& call) {
   ConvParams conv = convParamsOf(call, weights, call.flag("transposed"));
   refuseUnless(sizesMatch(assume, gradient.sizes(), resultSizes(assume, inputs, conv)),
                "the gradient has the wrong sizes");
-  conv.isChannelsLast = givesChannelsLast(lowering, inputs, std::nullopt);
+  const bool isChannelsLast = givesChannelsLast(lowering, inputs, std::nullopt);
 
   const auto gradientOfLast = [&](Pass pass, const std::vector<Tensor>& operands) {
     conv.pass = pass;
+    conv.isChannelsLast = isChannelsLast && (pass != Pass::WeightsGradient ||
+                                             !staysContiguousForCudnn(assume, source));
     return lowering.contract(eagerTypeOf(assume, source, operands.back().sizes(), conv), conv,
                              operands);
   };

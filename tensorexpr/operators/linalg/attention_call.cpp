@@ -202,9 +202,7 @@ std::vector<Tensor> AttentionCall::operands() const {
 
 Tensor AttentionCall::lower(AttentionKernel kernel) {
   refuseUnless(assume().holds(eq(dropout_, 0)), "it draws random numbers");
-  if (isOnCpu()) {
-    dropRepeatedHeads();
-  }
+  dropRepeatedHeads();
   if (kernel == AttentionKernel::Flash && isOnCpu()) {
     dropKeysThatFlashSkips();
   }

@@ -71,11 +71,10 @@ Value flexAttention(Call& call) {
   Exprs sizes = query.sizes();
   sizes[kKeys] = operands[Attention::kKey].sizes()[Attention::kPositions];
   for (const Tensor& each : {products, scores, mask}) {
-    refuseUnless(each.device().isCpu() && sizesMatch(call.assume(), each.sizes(), sizes),
+    refuseUnless(each.device() == query.device() && sizesMatch(call.assume(), each.sizes(), sizes),
                  "the scores do not suit the operands");
   }
-  refuseUnless(query.device().isCpu() && mask.dtype() == DType::Bool &&
-                   products.dtype() == arithmeticType(query.dtype()),
+  refuseUnless(mask.dtype() == DType::Bool && products.dtype() == arithmeticType(query.dtype()),
                "the kernel does not take its operands");
 
   const Exprs indices = indicesOf(variablesFor(sizes));

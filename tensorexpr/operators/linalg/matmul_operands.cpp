@@ -20,6 +20,9 @@ Tensor autocastOperand(Call& call, std::string_view name) {
   }
   const DType dtype = isCpu ? globalState.cpuAutocastType : globalState.cudaAutocastType;
   refuseUnless(isReducedFloat(dtype), "autocast has an unsupported dtype");
+  // Scripted code has such casts spelled out.
+  refuseUnless(operand.dtype() == dtype || !call.resultUses().areDifferentiated,
+               "its derivative rule would miss autocast's conversion");
   return converted(call.lowering(), operand, dtype);
 }
 

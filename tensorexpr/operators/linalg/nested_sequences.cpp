@@ -25,37 +25,53 @@ Tensor filledAfterSequences(Lowering& lowering, const Value::Nested& nested, con
 Tensor presenceArgument(Call& call) {
   const Tensor batch = call.tensor("t");
   Tensor mask = call.tensor("mask");
-  refuseUnless(batch.device().isCpu() && mask.device().isCpu(), "only the CPU compiles it");
-  refuseUnless(batch.dtype() == DType::Float32 && batch.rank() == 3 &&
-                   !hasNoElements(call.assume(), batch.sizes()),
-               "the batch is not sequences of float32 vectors");
-  refuseUnless(mask.dtype() == DType::Bool &&
+  const bool hasKernels =
+      batch.dtype() == DType::Float32 || (isReducedFloat(batch.dtype()) && !batch.device().isCpu());
+  refuseUnless(hasKernels && batch.rank() == 3 && !hasNoElements(call.assume(), batch.sizes()),
+               "the batch is not sequences of vectors, or has another dtype");
+  refuseUnless(mask.dtype() == DType::Bool && mask.device() == batch.device() &&
                    sizesMatch(call.assume(), mask.sizes(), {batch.sizes()[0], batch.sizes()[1]}),
                "the mask does not suit the batch");
   return mask;
 }
 
-void speculateOnNoGaps(Lowering& lowering, const Tensor& isPresent) {
-  lowering.speculate(isPresent.sizes(), [&](const Exprs& at) {
-    return isPresent.at({at[0], maxOf(at[1] - 1, 0)}) | ~isPresent.at(at);
+/// Without dimensions.
+Tensor countWhere(Lowering& lowering, const Tensor& like, const Formula& condition) {
+  const Tensor flags =
+      lowering.compute(contiguousLike(lowering.assume(), like, DType::Bool), condition);
+  return sumOf(Rows::whole(lowering, flags), flags);
+}
+
+/// That no sequence has a gap, and that at least `least` positions are present. As in eager, the
+/// host waits for a GPU to learn that.
+void speculateOnPresence(Lowering& lowering, const Tensor& isPresent, const Expr& least) {
+  const Tensor present = sumOf(Rows::whole(lowering, isPresent), isPresent);
+  const Tensor gaps = countWhere(lowering, isPresent, [&](const Exprs& at) {
+    return isPresent.at(at) & ~isPresent.at({at[0], maxOf(at[1] - 1, 0)});
   });
+  const auto suits = [&](const Exprs&) {
+    return eq(gaps.at({}), 0) & ge(present.at({}), cast(DType::Int64, least));
+  };
+  if (isPresent.device().isCpu()) {
+    lowering.speculate({}, suits);
+  } else {
+    lowering.expect(lowering.read(lowering.compute({DType::Bool, isPresent.device()}, suits)));
+  }
 }
 
 /// Eager spends no time on padding, and raises if there is nothing else.
-void speculateOnLittlePadding(Lowering& lowering, const Tensor& isPresent, const Expr& features) {
+Expr fewestPresent(const Tensor& batch) {
   // A layer's work on a position goes with the square of its features. This much of that takes
   // about as long as eager's overhead for a nested tensor.
-  constexpr int64_t kFreeWork = 1 << 21;
-  const Expr positions = isPresent.numel();
-  const Expr padding = floorDiv(positions, 3) + floorDiv(kFreeWork, features * features);
-  const Tensor present = sumOf(Rows::whole(lowering, isPresent), isPresent);
-  lowering.speculate({}, [&](const Exprs&) {
-    return ge(present.at({}), cast(DType::Int64, maxOf(positions - padding, 1)));
-  });
+  const int64_t freeWork = batch.device().isCpu() ? 1 << 21 : 1 << 28;
+  const Exprs& sizes = batch.sizes();
+  const Expr positions = sizes[0] * sizes[1];
+  const Expr padding = floorDiv(positions, 3) + floorDiv(freeWork, sizes[2] * sizes[2]);
+  return maxOf(positions - padding, 1);
 }
 
 Value isLeftAligned(Call& call) {
-  speculateOnNoGaps(call.lowering(), presenceArgument(call));
+  speculateOnPresence(call.lowering(), presenceArgument(call), indexConstant(0));
   return boolConstant(true);
 }
 
@@ -64,8 +80,7 @@ Value nestedFromMask(Call& call) {
   call.ignore("mask_check");
   const Tensor mask = presenceArgument(call);
   const Tensor batch = call.tensor("t");
-  speculateOnNoGaps(lowering, mask);
-  speculateOnLittlePadding(lowering, mask, batch.sizes().back());
+  speculateOnPresence(lowering, mask, fewestPresent(batch));
   // A copy, since the program may write to the mask.
   const Tensor isPresent = lowering.compute(contiguousLike(call.assume(), mask, DType::Bool),
                                             [&](const Exprs& at) { return mask.at(at); });

@@ -65,8 +65,8 @@ Tensor linear(const Composer& aten, const Tensor& input, const Tensor& weight, c
 Tensor excludedScores(Call& call, const Exprs& scoreSizes) {
   enum MaskType : uint8_t { OfPositions, OfKeys, OfScores };
   Tensor mask = converted(call.lowering(), call.tensor("mask"), DType::Bool);
-  refuseUnless(mask.device().isCpu() && call.tensor("qkv_weight").device().isCpu(),
-               "only the CPU compiles it with a mask");
+  refuseUnless(mask.device() == call.tensor("qkv_weight").device(),
+               "the mask is on another device");
   const int64_t type = call.integer("mask_type");
   refuseUnless(type >= OfPositions && type <= OfScores, "the type of the mask is unknown");
   const Exprs matrix = {scoreSizes[type == OfKeys ? 0 : 2], scoreSizes[3]};
@@ -125,13 +125,16 @@ Attended attend(Call& call, const std::vector<Tensor>& inputs, const Expr& heads
   if (!call.has("mask")) {
     call.ignore("mask_type");
   }
-  if (allThree && !needsWeights && !call.has("mask") && !weight.device().isCpu() &&
-      call.assume().holds(eq(floorMod(features, kGpuFeatureAlignment), 0))) {
-    return {attendInBlocks({})};
-  }
-  refuseUnless(weight.dtype() == DType::Float32, "eager rounds its own steps to that dtype");
+  const bool isBlocked = allThree && !needsWeights && !call.has("mask") &&
+                         !weight.device().isCpu() &&
+                         call.assume().holds(eq(floorMod(features, kGpuFeatureAlignment), 0));
+  refuseUnless(isBlocked || weight.dtype() == DType::Float32,
+               "eager rounds its own steps to that dtype");
   if (const Value& first = call.get(size_t{0}); first.is<Value::Nested>()) {
     return {attendInBlocks(forAllQueries(first.as<Value::Nested>().isPresent))};
+  }
+  if (isBlocked) {
+    return {attendInBlocks({})};
   }
   const Expr scale = 1 / apply(Op::Sqrt, {cast(DType::Float64, features)});
   const Tensor queries = aten("mul", project(0), scale);

@@ -43,7 +43,6 @@ struct StepArguments {
   /// The copy is made only if the tensor is in no memory yet.
   void addOperand(const Tensor& tensor) {
     Assumptions& assume = lowering->assume();
-    refuseUnless(tensor.device().isCpu(), "only the CPU has it as a step of a plan");
     refuseUnless(!tensor.isWrappedNumber() && !hasNoElements(assume, tensor.sizes()) &&
                      isNonOverlappingAndDense(assume, tensor.layout()),
                  "an operand is a number, is empty or has gaps");

@@ -7,7 +7,7 @@ import torch
 
 from harness import LAYOUTS, Steps, check, sample
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 only_torchscript = pytest.mark.front_ends("torchscript")
 

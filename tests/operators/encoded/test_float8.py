@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from harness import edge_values, recording
+from harness import backends, edge_values, recording
 from harness.scripting import prepare
 
 pytestmark = [
-    pytest.mark.backends("native"),
+    pytest.mark.backends("native", "cuda"),
     pytest.mark.usefixtures("backend"),
     pytest.mark.front_ends("torchscript"),
     pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str),
@@ -24,15 +24,15 @@ def in_one_kernel(source, *arguments):
 
 
 def all_values(dtype):
-    return torch.arange(256, dtype=torch.uint8).view(dtype)
+    return torch.arange(256, dtype=torch.uint8, device=backends.current().device).view(dtype)
 
 
 def test_rounding(dtype):
     levels = all_values(dtype).float()
     ties = (levels[1:] + levels[:-1]) / 2
-    beyond = levels[levels.isfinite()].max() * torch.linspace(1, 1.2, 57)
+    beyond = levels[levels.isfinite()].max() * torch.linspace(1, 1.2, 57, device=levels.device)
     x = torch.cat([levels, ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2), beyond])
-    x = torch.cat([x, edge_values(torch.float32)])
+    x = torch.cat([x, edge_values(torch.float32).to(x.device)])
     result = in_one_kernel("a.clone().to(b.dtype)", x, all_values(dtype))
     assert result.dtype == dtype
     assert torch.equal(result.view(torch.uint8), x.to(dtype).view(torch.uint8))

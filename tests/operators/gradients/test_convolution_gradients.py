@@ -106,6 +106,12 @@ def test_channels_last_operands(backend, which):
         )
 
 
+@pytest.mark.backends("cuda")
+def test_a_source_that_fits_both_formats_decides_for_the_weights(backend):
+    source, (gradient, images, weights) = backward((1, 1, 4, 3), (1, 2, 3, 4), {"transposed": True})
+    check(source, (gradient, images, in_both_formats(weights)[1][0]), steps=Steps.EITHER)
+
+
 @pytest.mark.parametrize("layout", ["every_other", "expanded", "reversed_strides"])
 def test_layouts(backend, layout):
     source, call = backward(*CASES[0])

@@ -182,3 +182,15 @@ def test_long_sequences_in_float32(backend):
     call = operands(1100, 1100, heads=6, key_heads=6, features=64, dtype=torch.float32)
     check_generated(backend, PLAIN, call)
     check_generated(backend, CAUSAL, call)
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("kernel", BLOCKED, ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize("lengths", [(1, 300), (700, 700)], ids=str)
+def test_repeated_heads_are_not_copied(backend, kernel, lengths):
+    repeated = "{}[:, :, None].expand(-1, -1, 4, -1, -1).flatten(1, 2)"
+    source = f"F.scaled_dot_product_attention(a, {repeated.format('b')}, {repeated.format('c')})"
+    with sdpa_kernel([kernel, SDPBackend.MATH], set_priority=True):
+        activity = check_error(backend, source, operands(*lengths, batch=8, heads=8))
+    knows_groups = kernel != SDPBackend.EFFICIENT_ATTENTION or not activity.library_calls
+    assert activity.kernel_launches == 1 or not knows_groups

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from harness import Steps, check, recording, sample
+from harness import Steps, backends, check, recording, sample
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 WIDTH, HEADS, INNER = 12, 3, 20
 ATTENTION = "torch._native_multi_head_attention({}, d[0], d[1], d[2], d[3], {})"
@@ -78,14 +78,15 @@ class PaddedEncoder(torch.nn.Module):
 
 def padded_batch(*lengths):
     padding = torch.arange(6) >= torch.tensor(lengths)[:, None]
-    return sample(len(lengths), 6, WIDTH).masked_fill(padding[..., None], torch.nan), padding
+    x = sample(len(lengths), 6, WIDTH).masked_fill(padding[..., None], torch.nan)
+    return x.to(backends.current().device), padding.to(backends.current().device)
 
 
 @pytest.mark.front_ends("torchscript")
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @torch.no_grad()
-def test_a_padded_encoder_is_one_plan():
-    module = PaddedEncoder().eval()
+def test_a_padded_encoder_is_one_plan(backend):
+    module = PaddedEncoder().eval().to(backend.device)
     fused = torch.jit.script(module)
     fused(*padded_batch(6, 4, 0))
     for lengths in ((6, 4, 0), (1, 5, 3)):
@@ -95,7 +96,9 @@ def test_a_padded_encoder_is_one_plan():
         assert (activity.fused_calls, activity.refusals) == (1, {})
     with pytest.raises(RuntimeError, match="at least one constituent"):
         fused(*padded_batch(0, 0, 0))
-    with_gaps = sample(3, 6, WIDTH), sample(3, 6, dtype=torch.bool)
+    with_gaps = [
+        x.to(backend.device) for x in (sample(3, 6, WIDTH), sample(3, 6, dtype=torch.bool))
+    ]
     for _ in range(2):
         torch.testing.assert_close(fused(*with_gaps), module(*with_gaps), equal_nan=True)
 
@@ -109,6 +112,7 @@ def test_a_nested_tensor_leaves_a_plan():
 
 @pytest.mark.front_ends("torchscript")
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.backends("native")
 def test_aten_takes_a_batch_that_is_mostly_padding():
     source = "torch._nested_tensor_from_mask(a * 2, ~b).to_padded_tensor(7.0, a.size())"
     x = sample(2, 6, 2048)
@@ -126,15 +130,19 @@ def test_absent_weights_are_none():
 @pytest.mark.backends("cuda")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 @pytest.mark.parametrize("use_gelu", [False, True])
-def test_encoder_layer_on_a_gpu(dtype, use_gelu):
+@pytest.mark.parametrize("lengths", [None, (20, 13)])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_encoder_on_a_gpu(dtype, use_gelu, lengths):
     layer = torch.nn.TransformerEncoderLayer(
         32, 2, 64, activation="gelu" if use_gelu else "relu", batch_first=True
     )
-    layer, x = layer.eval().to("cuda", dtype), sample(2, 20, 32).to("cuda", dtype) * 3
-    fused = torch.jit.freeze(torch.jit.script(layer))
+    encoder = torch.nn.TransformerEncoder(layer, 1).eval().to("cuda", dtype)
+    x = sample(2, 20, 32).to("cuda", dtype) * 3
+    padding = lengths and (torch.arange(20) >= torch.tensor(lengths)[:, None]).cuda()
+    fused = torch.jit.freeze(torch.jit.script(encoder))
     with torch.no_grad(), recording() as activity:
-        results = [fused(x) for _ in range(3)]
-        expected = layer(x)
+        results = [fused(x, None, padding) for _ in range(3)]
+        expected = encoder(x, None, padding)
     allowed = 16 * torch.finfo(dtype).eps * expected.abs().max().item()
     torch.testing.assert_close(results[-1], expected, atol=allowed, rtol=0, check_stride=True)
     assert activity.kernel_launches > 0

@@ -5,7 +5,7 @@ import torch
 
 from harness import LAYOUTS, Steps, check, sample
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
 
 def test_a_step_does_not_end_the_plan():
