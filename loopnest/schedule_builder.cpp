@@ -111,7 +111,9 @@ void ScheduleBuilder::keepThroughout(const LoopSpan& loop) {
   const size_t end = controls_[loop.end].position;
   const LoopEnd& carried = *controls_[loop.end].as<LoopEnd>();
   for (const StackedTensor& stack : carried.stacks) {
-    findTemporary(stack.whole.name)->firstStep = first;
+    if (Temporary* whole = findTemporary(stack.whole.name)) {
+      whole->firstStep = std::min(whole->firstStep, first);
+    }
   }
   for (Temporary& temporary : temporaries_) {
     if (temporary.firstStep < first && temporary.lastStep >= first) {

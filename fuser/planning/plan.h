@@ -166,6 +166,7 @@ struct PlannedResult {
 struct PlannedItem {
   uint32_t collection = 0;
   PlannedResult value;
+  HostSlot isAppended = 0;
 };
 
 struct Derivative;

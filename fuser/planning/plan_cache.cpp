@@ -28,9 +28,7 @@ void PlanCache::add(const CallSnapshot& call) {
   if (isExiting() || count_ == kMax || find(servesCall) != nullptr) {
     return;
   }
-  if (isDeoptimized_) {
-    branchProfile_.noteDeoptimized();
-  }
+  branchProfile_.pauseSpeculation(speculation_.isPaused());
   SpecializationFamily& family = familyOf(reader);
   family.shapeProfile.observe(reader.metadata());
   do {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "fuser/planning/plan.h"
+#include "fuser/planning/speculation_credit.h"
 #include "fuser/specialize/call_snapshot.h"
 #include "fuser/specialize/shape_profile.h"
 #include "tensorexpr/support/mutex.h"
@@ -41,7 +42,8 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   /// The first that `serves`. The oldest plans are the most specialised, and so the fastest.
   const CacheEntry* find(const auto& serves) const {
     for (const std::unique_ptr<const CacheEntry>& entry : all()) {
-      if (!entry->failure && !(entry->plan.speculates && isDeoptimized_) && serves(*entry)) {
+      if (!entry->failure && !(entry->plan.speculates && speculation_.isPaused()) &&
+          serves(*entry)) {
         return entry.get();
       }
     }
@@ -69,8 +71,8 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   void addLater(CallSnapshot call);
   bool isAdding() const { return isAdding_; }
 
-  /// No call takes a plan that speculates from now on.
-  void deoptimize() { isDeoptimized_ = true; }
+  /// While it pauses, no plan that speculates is found or made.
+  SpeculationCredit& speculation() { return speculation_; }
 
  private:
   /// A history serves the calls that have the signature of its first plan.
@@ -90,7 +92,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   std::array<std::unique_ptr<const CacheEntry>, kMax> entries_;
   std::atomic<size_t> count_ = 0;
   std::atomic<int64_t> callsToSkip_ = 0;
-  std::atomic<bool> isDeoptimized_ = false;
+  SpeculationCredit speculation_;
   std::atomic<bool> isAdding_ = false;
 
   Mutex planning_;

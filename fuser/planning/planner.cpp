@@ -33,7 +33,7 @@ PartialEvaluator lowerUntilStable(const Program& program, size_t begin, CallRead
   }
 }
 
-/// Lowers from the start for as long as autograd needs the plan to end sooner.
+/// Lowers from the start for as long as autograd or a list needs the plan to end sooner.
 PartialEvaluator lowerPlan(const Program& program, size_t begin, CallReader& call,
                            ShapeProfile& shapeProfile, Assumptions& assume,
                            const Options& options) {
@@ -104,7 +104,8 @@ void addResults(LiveOuts liveOuts, Plan& plan, PlanBuilder& builder) {
     plan.results.push_back(builder.resultFor(result));
   }
   for (const CollectedItem& item : liveOuts.items) {
-    plan.items.push_back({item.collection, builder.resultFor(item.value)});
+    plan.items.push_back(
+        {item.collection, builder.resultFor(item.value), builder.resultFor(item.condition).index});
   }
 }
 
@@ -227,7 +228,7 @@ Plan makePlan(const Program& program, size_t begin, CallReader& call, ShapeProfi
   try {
     return tryToMakePlan(program, begin, call, shapeProfile, options);
   } catch (const GraphBreak&) {
-    shapeProfile.branchProfile().noteDeoptimized();
+    shapeProfile.branchProfile().forbidSpeculation();
     return tryToMakePlan(program, begin, call, shapeProfile, options);
   }
 }

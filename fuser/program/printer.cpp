@@ -19,7 +19,7 @@ std::string spell(const Value& literal) {
     return fmt::format("{:?}", literal.as<std::string>());
   }
   if (!literal.is<Value::List>()) {
-    return "None";
+    return literal.is<Value::None>() ? "None" : "uninitialised";
   }
   std::vector<std::string> items;
   for (const Value& item : literal.as<Value::List>()) {

@@ -123,6 +123,7 @@ std::vector<std::shared_ptr<const SharedKernel>> Group::kernels() {
 
 size_t Group::runSegment(size_t begin, Call& call) {
   Segment& segment = segmentAt(begin);
+  segment.cache().speculation().noteCall();
   const auto [entry, reason] = lookUp(segment, call);
   if (entry == nullptr) {
     call.scratch->inputs.release();
@@ -141,7 +142,7 @@ size_t Group::runSegment(size_t begin, Call& call) {
                             : "an input that it writes overlaps another, or a step could not run",
                 call);
       if (checkFailed && plan.speculates) {  // ATen would have raised for any other check.
-        segment.cache().deoptimize();
+        segment.cache().speculation().noteFailure();
       }
     }
   }

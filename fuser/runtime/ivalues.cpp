@@ -86,6 +86,9 @@ std::optional<Value> literalOf(const c10::IValue& value) {
   if (value.isNone()) {
     return Value();
   }
+  if (value.tagKind() == "Uninitialized") {
+    return Value::Unsupported{"an uninitialised value"};
+  }
   if (value.isBool()) {
     return boolConstant(value.toBool());
   }

@@ -135,6 +135,11 @@ bool AbstractHeap::isDefined(HeapId gradient) {
                                  : isTensor(value);
 }
 
+bool AbstractHeap::isUninitialised(HeapId object) const {
+  const HeapObject& found = objects_[object];
+  return found.isOutside && found.value && found.value->is<Value::Unsupported>();
+}
+
 bool AbstractHeap::defersAppends(HeapId list) const {
   return isReference(list) || std::ranges::count(appends_, list, &Append::list) > 0;
 }
@@ -197,7 +202,7 @@ uint32_t AbstractHeap::addCollection(HeapId list) {
 }
 
 size_t AbstractHeap::collect(CollectedItem item) {
-  counts_[item.collection] = counts_[item.collection] + 1;
+  counts_[item.collection] = counts_[item.collection] + select(item.condition, indexConstant(1), 0);
   collected_.push_back(std::move(item));
   return collected_.size() - 1;
 }

@@ -17,6 +17,7 @@ using HeapId = uint32_t;
 struct CollectedItem {
   uint32_t collection = 0;
   Value value;
+  Expr condition;  ///< Whether a turn appends it.
 };
 
 /// An `OutputSpec`, with the values that the plan must make for it.
@@ -59,6 +60,8 @@ class AbstractHeap {
   bool isReference(HeapId object) const {
     return objects_[object].isOutside && !objects_[object].value;
   }
+  /// Whether it stands for a value that the program never uses, as a branch gives after a `break`.
+  bool isUninitialised(HeapId object) const;
   /// Whether appends to the list wait until the plan has run.
   bool defersAppends(HeapId list) const;
   // Of such a list. They look at no other item.

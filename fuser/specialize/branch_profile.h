@@ -33,9 +33,10 @@ class BranchProfile {
   void noteBranch(size_t position, size_t next) { branches_[position].insert(next); }
   /// `path` stands for the ways that all its branches went.
   void notePath(uint64_t path) { paths_.insert(path); }
-  void noteDeoptimized() { isDeoptimized_ = true; }
+  void forbidSpeculation() { forbidsSpeculation_ = true; }
+  void pauseSpeculation(bool pauses) { pausesSpeculation_ = pauses; }
 
-  bool isDeoptimized() const { return isDeoptimized_; }
+  bool allowsSpeculation() const { return !forbidsSpeculation_ && !pausesSpeculation_; }
   /// Whether a new plan should start at this branch.
   bool multipliesPaths(size_t position) const {
     const auto taken = branches_.find(position);
@@ -48,7 +49,8 @@ class BranchProfile {
   std::shared_ptr<OperandVariety> operands_;
   std::unordered_map<size_t, std::unordered_set<size_t>> branches_;
   std::unordered_set<uint64_t> paths_;
-  bool isDeoptimized_ = false;
+  bool forbidsSpeculation_ = false;
+  bool pausesSpeculation_ = false;
 };
 
 }  // namespace fusewire

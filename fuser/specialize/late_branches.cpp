@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/specialize/rolled_loop.h"
+#include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
 namespace {
@@ -26,6 +27,42 @@ bool changesNothing(const Instruction& instruction) {
   }
 }
 
+/// A plan can keep each effect of these from a turn that does not take their way, or refuses it.
+bool mayRunForNothing(const Instruction& instruction) {
+  switch (instruction.kind) {
+    case Kind::Operator:
+    case Kind::Append:
+    case Kind::EditList:
+    case Kind::UnpackList:
+    case Kind::MakeTuple:
+    case Kind::UnpackTuple:
+      return true;
+    default:
+      return changesNothing(instruction);
+  }
+}
+
+/// Whether one way has no work, and looks as if it ends the loop. The other then runs for nothing
+/// only once.
+bool isBreak(const Program& program, size_t position) {
+  const Instruction& branch = program.instructions[position];
+  const auto isFalse = [&](ValueId id) {
+    const Value* literal = program.literal(id);
+    return literal != nullptr && literal->is<Expr>() && literal->as<Expr>() == boolConstant(false);
+  };
+  const auto stops = [&](const Region& region) {
+    return !hasWork(program, region) &&
+           std::ranges::any_of(program.instructions[region.end - 1].inputs, isFalse);
+  };
+  // Where the second way stops, TorchScript lets the loop go on by the branch's own condition.
+  const size_t last = program.lastUse[branch.inputs.front()];
+  const bool conditionGoesOn = last >= branch.end && last < program.size() &&
+                               (program.instructions[last].kind == Kind::Yield ||
+                                program.instructions[last].name == "aten::__and__");
+  return std::ranges::any_of(branch.regions, stops) ||
+         (conditionGoesOn && !hasWork(program, branch.regions.back()));
+}
+
 }  // namespace
 
 std::optional<bool> onlyCompiledWay(const Program& program, size_t position) {
@@ -37,15 +74,12 @@ std::optional<bool> onlyCompiledWay(const Program& program, size_t position) {
 
 bool mayTakeBothWays(const Program& program, size_t position) {
   const Instruction& branch = program.instructions[position];
-  const bool hasWork = hasWorkWithin(program, position);
-  const auto mayBeChosen = [&](ValueId id) {
-    const Type& type = program.types[id];
-    return type.is(Type::Kind::Bool) ||
-           (!hasWork && (type.is(Type::Kind::Int) || type.is(Type::Kind::Float)));
-  };
   const auto within = std::span(program.instructions).subspan(position, branch.end - position);
-  return std::ranges::all_of(branch.outputs, mayBeChosen) &&
-         std::ranges::all_of(within, changesNothing);
+  if (!hasWorkWithin(program, position) || isBreak(program, position)) {
+    return std::ranges::all_of(within, mayRunForNothing);
+  }
+  const auto isBool = [&](ValueId id) { return program.types[id].is(Type::Kind::Bool); };
+  return std::ranges::all_of(branch.outputs, isBool) && std::ranges::all_of(within, changesNothing);
 }
 
 }  // namespace fusewire

@@ -12,7 +12,7 @@ namespace fusewire {
 std::optional<bool> onlyCompiledWay(const Program& program, size_t position);
 
 /// Whether both regions may run, with the condition choosing between their results. That is so for
-/// `and` and `or`, and for arithmetic on numbers.
+/// `and` and `or`, for a `break` with the rest of its turn, and for regions that have no work.
 bool mayTakeBothWays(const Program& program, size_t position);
 
 }  // namespace fusewire

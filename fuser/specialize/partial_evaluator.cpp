@@ -10,6 +10,7 @@
 #include "tensorexpr/analysis/index_complexity.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/operators/scalar/lists.h"
+#include "tensorexpr/operators/scalar/queries.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -83,8 +84,10 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
       branchProfile_(&shapeProfile.branchProfile()),
       heap_(program, SegmentInputs(program, call, shapeProfile, assume, options), assume),
       lowering_(assume, globalStateOf(call, options)),
-      tape_(std::move(cut)) {
-  if (branchProfile_->isDeoptimized()) {
+      cut_(std::move(cut)),
+      tape_(cut_),
+      unbound_(program) {
+  if (!branchProfile_->allowsSpeculation()) {
     lowering_.forbidSpeculation();
   }
   // Where the latest run of views began. A graph break leaves them to the next plan, which could
@@ -121,7 +124,8 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
 }
 
 std::optional<Cut> PartialEvaluator::neededCut() {
-  return tape_.isEmpty() ? std::nullopt : tape_.neededCut(liveOuts().results);
+  std::optional<Cut> cut = unbound_.neededCut(range_.end);
+  return cut || tape_.isEmpty() ? cut : tape_.neededCut(liveOuts().results);
 }
 
 DerivativeAndValues PartialEvaluator::derivativeOf(const LiveOuts& liveOuts) {
@@ -155,17 +159,15 @@ size_t PartialEvaluator::lower(size_t position) {
       followDefinition(position);
       break;
     case Kind::Operator:
-      define(instruction.outputs, lowerOperator(position));
+      unbindsForLoop(*program_, position) ? unbindForLoop(position)
+                                          : define(instruction.outputs, lowerOperator(position));
       break;
     case Kind::ListItem:
       lowerListItem(position);
       break;
-    case Kind::ListLength: {
-      const HeapId list = heap_.objectOf(instruction.inputs.front());
-      define(instruction.outputs, heap_.defersAppends(list) ? Value::List(1, heap_.lengthOf(list))
-                                                            : lowerOperator(position));
+    case Kind::ListLength:
+      lowerListLength(position);
       break;
-    }
     case Kind::GradMode:
       define(instruction.outputs, {heap_.inputs().isGradEnabled(instruction.outputs.front())});
       break;
@@ -228,18 +230,18 @@ void PartialEvaluator::takeBothWays(size_t position, const Expr& condition) {
   const size_t firstStage = lowering_.stages().size();
   // A check of the way that eager does not take may fail, and ATen would not raise.
   takesBothWays_ = true;
-  std::vector<Value::List> ways;
+  std::vector<std::vector<HeapId>> ways;
   for (const Region& region : branch.regions) {
+    const RolledLoop::Way way(*rolledLoop_, ways.empty() ? condition : ~condition);
     lowerRegion(region, "in a branch");
-    ways.push_back(valuesOf(program_->instructions[region.end - 1].inputs));
+    ways.push_back(objectsOf(program_->instructions[region.end - 1].inputs));
   }
   refuseUnless(std::ranges::none_of(std::span(lowering_.stages()).subspan(firstStage), isRngCall),
                "only some turns draw random numbers");
-  Value::List chosen;
   for (size_t output = 0; output < branch.outputs.size(); ++output) {
-    chosen.emplace_back(select(condition, ways[0][output].as<Expr>(), ways[1][output].as<Expr>()));
+    const ValueId id = branch.outputs[output];
+    heap_.define(id, rolledLoop_->choose(id, condition, ways[0][output], ways[1][output]));
   }
-  define(branch.outputs, std::move(chosen));
 }
 
 /// The tape records each operator once, and knows nothing of what a loop carries.
@@ -253,9 +255,7 @@ void PartialEvaluator::rollLoop(size_t position) {
   const Instruction& loop = program_->instructions[position];
   const Value::List limits = valuesOf({loop.inputs[0], loop.inputs[1]});
   const Expr runs = gt(limits[0].as<Expr>(), 0) & limits[1].as<Expr>();
-  if (!lowering_.assume().exampleOf(runs)) {
-    lowering_.expect(runs);
-  } else if (!lowering_.assume().holds(runs)) {
+  if (!holdsOrIsExpected(lowering_, runs)) {
     const std::vector<HeapId> inputs = objectsOf(loop.inputs);
     refuseUnless(inputs.size() == limits.size() + loop.outputs.size(), "it stacks no rows");
     nameObjects(loop.outputs, std::span(inputs).subspan(limits.size()));
@@ -352,6 +352,9 @@ Value::List PartialEvaluator::lowerOperator(size_t position) {
     named.push_back({instruction.inputNames[input], std::move(arguments[input])});
   }
   named.insert(named.end(), instruction.attributes.begin(), instruction.attributes.end());
+  if (rolledLoop_ != nullptr && rolledLoop_->writesRow(instruction.op, named)) {
+    return Value::List(1, rolledLoop_->writeRow(instruction.op, std::move(named)));
+  }
   const Value result = tape().lower(instruction.op, lowering_, std::move(named),
                                     program_->resultUsesOf(instruction));
 
@@ -363,11 +366,42 @@ Value::List PartialEvaluator::lowerOperator(size_t position) {
   return instruction.unpacksResult ? result.as<Value::List>() : Value::List(1, result);
 }
 
+void PartialEvaluator::unbindForLoop(size_t position) {
+  const Instruction& unbind = program_->instructions[position];
+  const Value::List arguments = valuesOf(unbind.inputs);
+  refuseUnless(!tape().needsGradient(arguments), "a tensor that needs a gradient");
+  if (cut_ && cut_->position == position) {
+    throw GraphBreak(cut_->reason);
+  }
+  const auto whole = tape().lower("aten::alias", lowering_, {{"self", arguments[0]}}).as<Tensor>();
+  refuseUnless(whole.rank() > 0, "the tensor has no dimensions");
+  const int64_t dim = wrapDim(lowering_.assume().fix(arguments[1].as<Expr>()).bits, whole.rank());
+  unbound_.add(unbind.outputs.front(), {whole, dim, position});
+}
+
+void PartialEvaluator::lowerListLength(size_t position) {
+  const Instruction& instruction = program_->instructions[position];
+  if (const UnboundLists::List* unbound = unbound_.find(instruction.inputs.front())) {
+    define(instruction.outputs, Value::List(1, unbound->whole.sizes()[unbound->dim]));
+    return;
+  }
+  const HeapId list = heap_.objectOf(instruction.inputs.front());
+  define(instruction.outputs, heap_.defersAppends(list) ? Value::List(1, heap_.lengthOf(list))
+                                                        : lowerOperator(position));
+}
+
 void PartialEvaluator::lowerListItem(size_t position) {
   const Instruction& instruction = program_->instructions[position];
-  const HeapId list = heap_.objectOf(instruction.inputs.front());
   const ValueId index = instruction.inputs.back();
   const ValueId item = instruction.outputs.front();
+  if (const UnboundLists::List* unbound = unbound_.find(instruction.inputs.front())) {
+    std::vector<Argument> named = {{"self", unbound->whole},
+                                   {"dim", indexConstant(unbound->dim)},
+                                   {"index", valuesOf({index}).front()}};
+    define(instruction.outputs, Value::List(1, tape().lower("aten::select", lowering_, named)));
+    return;
+  }
+  const HeapId list = heap_.objectOf(instruction.inputs.front());
   if (heap_.isReference(list)) {
     heap_.define(item, heap_.itemOf(item, list, index));
     return;

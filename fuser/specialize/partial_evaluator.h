@@ -5,6 +5,7 @@
 #include "fuser/program/autodiff/cones.h"
 #include "fuser/specialize/abstract_heap.h"
 #include "fuser/specialize/pending_writes.h"
+#include "fuser/specialize/unbound_lists.h"
 #include "fuser/support/activity.h"
 
 namespace fusewire {
@@ -30,7 +31,7 @@ class PartialEvaluator {
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   LiveOuts liveOuts() { return heap_.liveOutsAt(range_.end); }
 
-  /// Set if it must be lowered again, and end sooner, for autograd's sake.
+  /// Set if it must be lowered again, and end sooner, for the sake of autograd or of a list.
   std::optional<Cut> neededCut();
   DerivativeAndValues derivativeOf(const LiveOuts& liveOuts);
 
@@ -52,7 +53,9 @@ class PartialEvaluator {
   void requireNoGradients() const;
   void followDefinition(size_t position);
   Value::List lowerOperator(size_t position);
+  void unbindForLoop(size_t position);
   void lowerListItem(size_t position);
+  void lowerListLength(size_t position);
   void addGradients(const Instruction& instruction);
   void editList(const Instruction& instruction, const std::vector<HeapId>& inputs);
   /// The tape, once it knows of all inputs that have been bound.
@@ -69,7 +72,9 @@ class PartialEvaluator {
   BranchProfile* branchProfile_;
   AbstractHeap heap_;
   Lowering lowering_;
+  std::optional<Cut> cut_;
   Tape tape_;
+  UnboundLists unbound_;
   PendingWrites pendingWrites_;
   RolledLoop* rolledLoop_ = nullptr;  ///< The innermost that is being lowered.
   bool takesBothWays_ = false;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "loopnest/graph/readers.h"
+#include "loopnest/schedulers/common/canonical_nest.h"
 #include "loopnest/transforms/inline.h"
 #include "tensorexpr/ir/builders.h"
 
@@ -105,11 +106,7 @@ void flattenOtherBuffers(Stages& stages) {
     }
   }
   Rewriter flatten([&](const Expr& node) {
-    if (node.op() != Op::Load || kept.contains(node->buffer.name) || node->buffer.isFlat()) {
-      return node;
-    }
-    return load(Buffer::flat(node->buffer.name, node->buffer.dtype), {addressOf(node)},
-                node->loadPredicate());
+    return kept.contains(node->buffer.name) ? node : flattenLoad(node);
   });
   for (Stage& stage : stages) {
     rewriteValues(stage, flatten);

@@ -43,7 +43,9 @@ std::vector<std::string> stagesOf(const Control& control) {
   } else if (const auto* end = control.as<LoopEnd>()) {
     std::ranges::transform(end->tensors, std::back_inserter(names), &CarriedTensor::current);
     std::ranges::transform(end->tensors, std::back_inserter(names), &CarriedTensor::next);
-    std::ranges::transform(end->stacks, std::back_inserter(names), &StackedTensor::part);
+    for (const StackedTensor& stack : end->stacks) {
+      names.insert(names.end(), {stack.part, stack.whole.name});
+    }
   }
   return names;
 }

@@ -39,7 +39,7 @@ struct CarriedTensor {
   Expr bytes;
 };
 
-/// After each turn, the stage `part` is copied into `whole`, which is the buffer of no stage.
+/// After each turn, the stage `part` is copied into `whole`, which may be an earlier stage.
 struct StackedTensor {
   std::string part;
   Buffer whole;

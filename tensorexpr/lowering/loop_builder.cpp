@@ -4,6 +4,8 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/memory_format.h"
+#include "tensorexpr/lowering/written_rows.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -17,6 +19,8 @@ Expr bytesOf(const Tensor& tensor) {
 Expr asHostNumber(const Expr& value) {
   return isInteger(value.dtype()) ? cast(DType::Index, value) : value;
 }
+
+}  // namespace
 
 void requireSameLayout(Assumptions& assume, const Tensor& current, const Tensor& next) {
   refuseUnless(next.dtype() == current.dtype() && next.device() == current.device() &&
@@ -32,20 +36,20 @@ void requireSameLayout(Assumptions& assume, const Tensor& current, const Tensor&
   }
 }
 
-}  // namespace
-
 LoopBuilder::LoopBuilder(Lowering& lowering) : lowering_(&lowering) {
   lowering.requireHostControl();
   turn_ = lowering.assume().introduceLate(DType::Index, Scalar(), {.min = 0});
   numbers_.push_back({turn_, indexConstant(0), turn_ + 1});
 }
 
+LoopBuilder::~LoopBuilder() = default;
+
 Tensor LoopBuilder::carry(const Tensor& initial) {
   Assumptions& assume = lowering_->assume();
   refuseUnless(
       !hasNoElements(assume, initial.sizes()) && isNonOverlappingAndDense(assume, initial.layout()),
       "a tensor that it carries is empty or not dense");
-  const Tensor first = copyOf(initial, initial.strides());
+  const Tensor first = laidOut(*lowering_, initial, initial.dtype(), initial.strides());
   const auto storage = std::make_shared<Storage>(first.storage());
   storage->isShared = true;
   Carried carried{initial, Tensor(storage, initial.isWrappedNumber())};
@@ -80,11 +84,24 @@ void LoopBuilder::carryInPlace(const Tensor& tensor) {
   refuseUnless(!storage.input && tensor.layout() == base.layout() &&
                    !hasNoElements(lowering_->assume(), base.sizes()),
                "it writes to an input, or to a part of a tensor from before the turn");
-  const Buffer first = copyOf(base, base.strides()).storage().contents;
+  const Buffer first = laidOut(*lowering_, base, base.dtype(), base.strides()).storage().contents;
   written_.push_back({base, storage, first.name});
   lowering_->carried_.insert(first.name);
   storage.contents = first;
   storage.hostValue = Expr();
+}
+
+void LoopBuilder::openRowsOf(const Tensor& tensor) {
+  const Storage& storage = tensor.storage();
+  const Tensor base = tensor.base();
+  const auto isIt = [&](const Written& each) { return each.base.sharesStorage(tensor); };
+  const bool isWritable = !storage.input && !storage.isShared &&
+                          storage.firstStage >= lowering_->enclosedFrom_.value_or(0);
+  if (isWritable && !hasOpenRows(tensor) && std::ranges::none_of(written_, isIt) &&
+      base.rank() > 0 && !hasNoElements(lowering_->assume(), base.sizes()) &&
+      isNonOverlappingAndDense(lowering_->assume(), base.layout())) {
+    rows_.push_back(std::make_unique<WrittenRows>(*lowering_, base));
+  }
 }
 
 void LoopBuilder::start() {
@@ -103,17 +120,17 @@ void LoopBuilder::setNext(const Tensor& current, const Tensor& next) {
   Carried& carried = *std::ranges::find_if(carried_, isIt);
   carried.next = next;
   if (!carried.number.defined()) {
-    // Two that take turns with one buffer would undo each other's exchange.
-    const Tensor copy = copyOf(next, current.strides());
-    copies_.emplace_back(next, copy);
-    end_.tensors.push_back(
-        {current.storage().contents.name, copy.storage().contents.name, bytesOf(current)});
+    passOn(current.storage().contents.name, next, current.strides());
   }
 }
 
 void LoopBuilder::setNext(const Expr& current, const Expr& next) {
   refuseUnless(next.dtype() == current.dtype(), "a number changes its type from turn to turn");
   std::ranges::find(numbers_, current, &CarriedNumber::symbol)->next = next;
+}
+
+void LoopBuilder::writeRow(const Tensor& row, const Tensor& value) {
+  rowsOf(row)->write(row, value);
 }
 
 Tensor LoopBuilder::stack(const Tensor& part, const Expr& index, const Expr& length) {
@@ -162,7 +179,12 @@ void LoopBuilder::finish(const Expr& goesOn) {
     }
   }
   for (const Written& written : written_) {
-    passOn(written);
+    requireUnshared(written.base);
+    passOn(written.current, written.base, written.base.strides());
+  }
+  for (const std::unique_ptr<WrittenRows>& rows : rows_) {
+    requireUnshared(rows->base());
+    rows->stackInto(end_);
   }
   enclosure_.reset();
   for (const CarriedNumber& number : numbers_) {
@@ -176,29 +198,43 @@ void LoopBuilder::finish(const Expr& goesOn) {
   for (const Written& written : written_) {
     written.base.storage().firstStage = written.before.firstStage;
   }
+  for (const std::unique_ptr<WrittenRows>& rows : rows_) {
+    rows->giveContents();
+  }
 }
 
 void LoopBuilder::undoWrites() {
   for (const Written& written : written_) {
     written.base.storage() = written.before;
   }
+  for (const std::unique_ptr<WrittenRows>& rows : rows_) {
+    rows->undoWrites();
+  }
 }
 
-void LoopBuilder::passOn(const Written& written) {
-  const Tensor& base = written.base;
+void LoopBuilder::requireUnshared(const Tensor& base) const {
   const auto isCopied = [&](const Carried& each) {
     return each.initial.sharesStorage(base) || each.next.value().sharesStorage(base);
   };
   refuseUnless(!base.storage().isShared && std::ranges::none_of(carried_, isCopied),
                "it writes to a tensor that it also carries or appends");
-  const Tensor copy = copyOf(base, base.strides());
-  copies_.emplace_back(base, copy);
-  end_.tensors.push_back({written.current, copy.storage().contents.name, bytesOf(base)});
 }
 
-Tensor LoopBuilder::copyOf(const Tensor& tensor, Exprs strides) {
-  return lowering_->compute({tensor.dtype(), tensor.device(), tensor.sizes(), std::move(strides)},
-                            [&](const Exprs& indices) { return tensor.at(indices); });
+void LoopBuilder::passOn(const std::string& current, const Tensor& next, Exprs strides) {
+  // Always a new stage: two that take turns with one buffer would undo each other's exchange.
+  end_.tensors.push_back({current, store(next, std::move(strides)), bytesOf(next)});
+}
+
+LoopBuilder::WrittenRows* LoopBuilder::rowsOf(const Tensor& tensor) const {
+  const auto found = std::ranges::find_if(rows_, [&](const std::unique_ptr<WrittenRows>& rows) {
+    return rows->base().sharesStorage(tensor);
+  });
+  return found == rows_.end() ? nullptr : found->get();
+}
+
+std::string LoopBuilder::store(const Tensor& tensor, Exprs strides) {
+  copies_.emplace_back(tensor, laidOut(*lowering_, tensor, tensor.dtype(), std::move(strides)));
+  return copies_.back().second.storage().contents.name;
 }
 
 std::string LoopBuilder::storedAs(const Tensor& tensor, Exprs strides) {
@@ -207,8 +243,7 @@ std::string LoopBuilder::storedAs(const Tensor& tensor, Exprs strides) {
       return copy.storage().contents.name;
     }
   }
-  copies_.emplace_back(tensor, copyOf(tensor, std::move(strides)));
-  return copies_.back().second.storage().contents.name;
+  return store(tensor, std::move(strides));
 }
 
 /// So that no turn stores a tensor a second time for what follows the loop.
@@ -217,7 +252,8 @@ void LoopBuilder::readResultsFromCopies() {
     const Storage& storage = original.storage();
     if (original.isBase() && !storage.input && !storage.isShared &&
         storage.firstStage >= firstStage_) {
-      Lowering::replaceContents(original, copyOf(copy, original.strides()));
+      Lowering::replaceContents(original,
+                                laidOut(*lowering_, copy, copy.dtype(), original.strides()));
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -20,12 +21,17 @@ namespace fusewire {
 class LoopBuilder {
  public:
   explicit LoopBuilder(Lowering& lowering);
+  LoopBuilder(const LoopBuilder&) = delete;
+  LoopBuilder& operator=(const LoopBuilder&) = delete;
+  ~LoopBuilder();
 
   // Before the start. Each returns what stands for the value within a turn.
   Tensor carry(const Tensor& initial);
   Expr carry(const Expr& initial);
   /// Lets the turns write to the storage of `tensor`, which this lowering made.
   void carryInPlace(const Tensor& tensor);
+  /// After those. Lets the turns replace rows of that storage, if it suits. See `WrittenRows`.
+  void openRowsOf(const Tensor& tensor);
 
   void start();
   /// Counts from 0.
@@ -34,6 +40,11 @@ class LoopBuilder {
   // One for each carried value. A tensor must keep its dtype, its sizes and its strides.
   void setNext(const Tensor& current, const Tensor& next);
   void setNext(const Expr& current, const Expr& next);
+
+  /// Whether `writeRow` is the way to write to it.
+  bool hasOpenRows(const Tensor& tensor) const { return rowsOf(tensor) != nullptr; }
+  /// `value` has the sizes and the dtype of `row`.
+  void writeRow(const Tensor& row, const Tensor& value);
 
   /// Has each turn store `part` as row `index` of `length`. All rows must be stored. The result is
   /// contiguous, and may be read after the loop, but not returned or written.
@@ -50,6 +61,8 @@ class LoopBuilder {
   void undoWrites();
 
  private:
+  class WrittenRows;
+
   struct Written {
     Tensor base;
     Storage before;
@@ -63,10 +76,15 @@ class LoopBuilder {
     std::optional<Tensor> next;
   };
 
-  Tensor copyOf(const Tensor& tensor, Exprs strides);
-  /// A stage of the turn with the elements of `tensor`, in these strides.
+  WrittenRows* rowsOf(const Tensor& tensor) const;
+  /// A new stage of the turn with the elements of `tensor`, in these strides.
+  std::string store(const Tensor& tensor, Exprs strides);
+  /// The same, or one that there is.
   std::string storedAs(const Tensor& tensor, Exprs strides);
-  void passOn(const Written& written);
+  /// Before each further turn, the stage `current` takes the elements of `next`, in these strides.
+  void passOn(const std::string& current, const Tensor& next, Exprs strides);
+  /// For a tensor that the turns write.
+  void requireUnshared(const Tensor& base) const;
   void readResultsFromCopies();
 
   Lowering* lowering_;
@@ -77,8 +95,12 @@ class LoopBuilder {
   Expr turn_;
   std::vector<Carried> carried_;
   std::vector<Written> written_;
-  std::vector<std::pair<Tensor, Tensor>> copies_;  ///< Of `storedAs`: each after its original.
+  std::vector<std::unique_ptr<WrittenRows>> rows_;
+  std::vector<std::pair<Tensor, Tensor>> copies_;  ///< Of `store`: each after its original.
   LoopEnd end_;
 };
+
+/// Refuses unless one tensor can take the place of the other, as from turn to turn.
+void requireSameLayout(Assumptions& assume, const Tensor& current, const Tensor& next);
 
 }  // namespace fusewire

@@ -137,7 +137,7 @@ def shrink(x):
 def test_a_loop_that_data_keeps_from_starting_gives_its_own_input():
     large, small = (sample(9) * 10,), (sample(9) * 1e-3,)
     report = check(shrink, large, small, large, small, unfused=[LOOP, "aten::Bool"])
-    assert report.calls[0].fallback_calls == 0
+    assert [call.fallback_calls for call in report.calls] == [0, 1, 0, 1]
 
 
 def writes_an_item_later(x, y):
@@ -291,7 +291,7 @@ def test_an_index_that_runs_out_of_range_raises_eagers_error():
 
 
 REFUSED_BODIES = {
-    "a write to an older tensor": "a[i] = (x * 2).sin()",
+    "a write to a row of an input": "a[i] = (x * 2).sin()",
     "growing sizes": "x = torch.cat([x, x * 2 + 1])",
     "a changing dtype": "x = (x * 2 + 1).double()",
     "a changing layout": "x = (x.expand([2, -1])[:, :1] * 2 + 1)[0].expand([3])",

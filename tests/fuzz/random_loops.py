@@ -17,8 +17,9 @@ pair = (t * 3, v)
 m, n, s = 1, c, a.sum()
 w = a * 3
 z = w[1:]
+g, rows = b * 2, (b + 1).unbind(0)
 """
-_RESULTS = ("t", "u", "v", "p", "q", "pair", "m", "n", "s", "w", "z")
+_RESULTS = ("t", "u", "v", "p", "q", "pair", "m", "n", "s", "w", "z", "g")
 
 _WITHIN = (
     "{t} = ({u} + {v} * 3) % 11",
@@ -46,6 +47,16 @@ _WITHIN = (
     "w.mul_(2).sub_({u}).remainder_(23)",
     "{t} = w + z[0]",
     "{t} = {u} // (9 - {i})",
+    "{t} = {u} + rows[{i} % len(rows)]",
+    "g[{i} % b.size(0)] = {u} % 7",
+    "g[{i} % b.size(0)] += {u} % 3",
+    "g[:, {i} % a.size(0)] = (b * {u}).amax(1) % 5",
+    "{t} = {u} % 3 + g[({i} + 1) % b.size(0)]",
+    "{t} = g.sum(0) % 7",
+    "if bool({u}.sum() % 4 == 0):\n    break",
+    "if bool({u}[1] % 3 == 0):\n    {t} = {v}\n    break",
+    "if bool({u}[2] % 4 == 0):\n    {p}.append({v})\n    break",
+    "if {i} % 2 == 0:\n    {t} = {u}",
 )
 _REFUSED_WITHIN = (
     "{t} = {u}",
@@ -55,6 +66,8 @@ _REFUSED_WITHIN = (
     "{t} = w",
     "{p}.append(w)",
     "z.neg_()",
+    "{t} = g[0]",
+    "{p}.append(g[{i} % b.size(0)])",
 )
 _BETWEEN = (
     "{u}.add_(1)",
@@ -65,6 +78,8 @@ _BETWEEN = (
     "{p}[-1].mul_(2)",
     "m = len({p})",
     "q = p",
+    "{t} = g[1] + 1",
+    "g[0] = {u}",
     "{t} = w",
 )
 _HEADS = (

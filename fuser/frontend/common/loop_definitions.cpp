@@ -4,16 +4,12 @@
 
 #include "fuser/frontend/common/module_builder.h"
 #include "fuser/runtime/group.h"
+#include "tensorexpr/support/vectors.h"
 
 namespace fusewire {
 namespace {
 
 using Ids = std::vector<ValueId>;
-
-Ids joined(Ids first, std::span<const ValueId> second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 class LoopDefiner {
  public:

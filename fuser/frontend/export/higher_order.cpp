@@ -6,6 +6,7 @@
 #include "fuser/frontend/export/bad_file.h"
 #include "fuser/frontend/export/control_flow.h"
 #include "fuser/frontend/export/functionalized.h"
+#include "tensorexpr/support/vectors.h"
 
 namespace fusewire::pt2 {
 namespace {
@@ -16,11 +17,6 @@ std::vector<Operand> operandsOf(const Ids& ids) {
     operands.push_back({id});
   }
   return operands;
-}
-
-Ids joined(Ids first, const Ids& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 std::vector<Type> typesOf(const Graph& graph, const Ids& ids) {

@@ -32,10 +32,12 @@ bool changesTensor(const torch::jit::Node* node) {
          node->input(0)->type()->kind() != c10::TypeKind::ListType;
 }
 
-/// A plan binds each tensor of a list by itself, and so cannot take another in each turn.
+/// A plan binds each tensor of a list by itself, and so cannot take another in each turn. What
+/// `unbind` gives, it selects from the one tensor.
 bool picksFromTensors(const torch::jit::Node* node) {
   return node->kind() == c10::aten::__getitem__ &&
          node->output()->type()->kind() == c10::TypeKind::TensorType &&
+         node->input(0)->node()->kind() != c10::aten::unbind &&
          node->input(1)->node()->kind() != c10::prim::Constant;
 }
 

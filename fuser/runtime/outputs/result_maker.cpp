@@ -78,6 +78,9 @@ std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Program& progra
 void ResultMaker::collect(const PlannedItem& item, const Plan& plan, const HostValues& host,
                           const PlanMemory& memory) {
   collections_.resize(std::max<size_t>(collections_.size(), item.collection + 1));
+  if (host.integer(item.isAppended) == 0) {
+    return;
+  }
   if (item.value.kind == PlannedResult::Kind::View) {
     provideView(item.value.index, plan, host, memory);
   }

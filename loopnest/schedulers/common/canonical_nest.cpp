@@ -104,6 +104,8 @@ Stmt mergeLoops(const Stmt& stmt) {
   return inner != nullptr && canMerge(outer, *inner) ? flatten(merged) : merged;
 }
 
+}  // namespace
+
 Expr flattenLoad(const Expr& node) {
   if (node.op() != Op::Load || node->buffer.isFlat()) {
     return node;
@@ -112,8 +114,6 @@ Expr flattenLoad(const Expr& node) {
   return load(Buffer::flat(node->buffer.name, node.dtype()), {address}, node->loadPredicate(),
               node->early);
 }
-
-}  // namespace
 
 Stmts fuseAlike(const Stmts& nests) {
   Stmts result;
@@ -157,12 +157,16 @@ Stmt flattenBuffers(const Stmt& stmt) {
   });
 }
 
-Stmt canonicalize(const Stmt& nest, const Assumptions& assume) {
+Stmt splitDividedLoops(const Stmt& nest) {
   Stmt result = nest;
   while (const std::optional<Stmt> split = splitOneDividedLoop(result)) {
     result = *split;
   }
-  return mergeLoops(orderByStride(result, assume));
+  return result;
+}
+
+Stmt canonicalize(const Stmt& nest, const Assumptions& assume) {
+  return mergeLoops(orderByStride(splitDividedLoops(nest), assume));
 }
 
 }  // namespace fusewire

@@ -15,14 +15,19 @@ Stmts fuseAlike(const Stmts& nests);
 /// Proves every loop of a perfect nest independent, and then makes all buffers flat.
 Stmt toUnorderedFlatNest(const Stmt& nest);
 
-/// `value`, with each load at one address in a flat buffer.
+/// If `node` is a load: the same at one address in a flat buffer.
+Expr flattenLoad(const Expr& node);
+/// `value`, with each load so.
 Expr flattenLoads(const Expr& value);
 
 /// `stmt`, with each access as one address in a flat buffer.
 Stmt flattenBuffers(const Stmt& stmt);
 
-/// Splits the loops whose variables a reshape divides, orders loops by the strides of the first
-/// store, and merges each loop with the next where all addresses allow.
+/// Splits the loops whose variables a reshape divides. The iterations keep their order.
+Stmt splitDividedLoops(const Stmt& nest);
+
+/// Does that, orders loops by the strides of the first store, and merges each loop with the next
+/// where all addresses allow.
 Stmt canonicalize(const Stmt& nest, const Assumptions& assume);
 
 }  // namespace fusewire

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "loopnest/fusion/stage_points.h"
+#include "loopnest/schedulers/common/canonical_nest.h"
 #include "loopnest/schedulers/common/loops.h"
 #include "loopnest/schedulers/cpu/scheduler.h"
 #include "loopnest/schedulers/cpu/threads.h"
@@ -171,7 +172,7 @@ ScheduledCluster scheduleCpuScatter(const ReductionNest& nest, const Exprs& size
   }
   ScheduledCluster result;
   for (const Stmt& stmt : nest.toPointwiseNests()) {
-    const Nest parts = Nest::of(stmt);
+    const Nest parts = Nest::of(splitDividedLoops(stmt));
     const ReductionNest rows{.rows = parts.loops, .perRow = statementsOf(parts.body)};
     if (std::ranges::none_of(rows.perRow, isUpdate)) {
       result.append(scheduleForCpu({stmt}, target, "checks", assume));

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/operators/view/slices.h"
 #include "tensorexpr/support/errors.h"
 
@@ -62,10 +63,6 @@ Tensor packIntoWords(Lowering& lowering, const Tensor& mask) {
                          FewTerms::Loop);
 }
 
-Expr clamped(const Expr& position, const Expr& last) {
-  return minOf(maxOf(cast(DType::Index, position), 0), last);
-}
-
 }  // namespace
 
 Selection::Selection(Lowering& lowering, const Tensor& mask) : sizes_(mask.sizes()) {
@@ -88,19 +85,22 @@ Selection::Selection(Lowering& lowering, const Tensor& mask) : sizes_(mask.sizes
   const Tensor marks = lowering.scatter(
       vectorOf(DType::Int32, count_ + 1), [](const Exprs&) { return constant(DType::Int32, 0); },
       {length}, StoreKind::AtomicAssign,
-      [&](const Exprs& word) { return Update{{clamped(startAt(word), count_)}, word[0]}; });
+      [&](const Exprs& word) {
+        return Update{{clampedIndex(cast(DType::Int64, startAt(word)), count_ + 1)}, word[0]};
+      });
   const Tensor owners =
       lowering.scanOrSort(vectorOf(DType::Int32, count_), 0,
                           [&](const Exprs& at) { return Reduction{Reducer::Max, {marks.at(at)}}; });
   positions_ = lowering.compute(vectorOf(DType::Int32, count_), [&](const Exprs& item) {
-    const Exprs word = {clamped(owners.at(item), length - 1)};
+    const Exprs word = {clampedIndex(cast(DType::Int64, owners.at(item)), length)};
     const Expr rank = cast(DType::Int32, item[0]) - startAt(word);
     return owners.at(item) * kWordBits + positionInWord(words.at(word), rank);
   });
 }
 
 Exprs Selection::indicesOf(const Expr& item) const {
-  return splitIndex(clamped(positions_.value().at({item}), product(sizes_) - 1), sizes_);
+  return splitIndex(
+      clampedIndex(cast(DType::Int64, positions_.value().at({item})), product(sizes_)), sizes_);
 }
 
 }  // namespace fusewire

@@ -44,7 +44,8 @@ Lower triangleIndices(bool isUpper) {
       return isUpper ? row * columns - countUpTo(diagonal - 1, row, columns)
                      : countUpTo(diagonal, row, columns);
     };
-    const Expr pairs = countBefore(rows);
+    // The bound lets algebra divide by it.
+    const Expr pairs = maxOf(countBefore(rows), 0);
     refuseManyShortRows(assume, maxOf(pairs, rows), pairs * 2);
     const Tensor starts =
         call.lowering().compute(cpuType(assume, DType::Int64, {rows}),

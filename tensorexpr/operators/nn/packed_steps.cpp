@@ -1,6 +1,7 @@
 #include "tensorexpr/operators/nn/packed_steps.h"
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/composer.h"
 #include "tensorexpr/operators/pointwise/copies.h"
@@ -42,16 +43,16 @@ Expr PackedSteps::isActive(const Expr& step, const Expr& sequence) const {
   return lt(cast(DType::Int64, sequence), batchSizes_.at({step}));
 }
 
-Expr PackedSteps::rowOf(const Expr& step, const Expr& sequence, const Expr& last) const {
+Expr PackedSteps::rowOf(const Expr& step, const Expr& sequence) const {
   const Expr first = ends_.at({step}) - batchSizes_.at({step});
-  return minOf(maxOf(cast(DType::Index, first + cast(DType::Int64, sequence)), 0), last);
+  return clampedIndex(first + cast(DType::Int64, sequence), rows_);
 }
 
 Tensor PackedSteps::stepOf(const Tensor& packed, const Expr& step) const {
   const Exprs sizes = {batch_, packed.sizes().back()};
   return lowering_->compute(
       {packed.dtype(), Device(), sizes, stridesFor(lowering_->assume(), sizes)},
-      [&](const Exprs& at) { return packed.at({rowOf(step, at[0], rows_ - 1), at[1]}); });
+      [&](const Exprs& at) { return packed.at({rowOf(step, at[0]), at[1]}); });
 }
 
 Tensor PackedSteps::whereActive(const Expr& step, const Tensor& next, const Tensor& current) const {
@@ -64,7 +65,7 @@ Tensor PackedSteps::pack(const Tensor& padded) const {
   // One more row takes the padding.
   const Exprs sizes = {rows_ + 1, padded.sizes().back()};
   const auto update = [&](const Exprs& at) {
-    const Expr row = select(isActive(at[0], at[1]), rowOf(at[0], at[1], rows_), rows_);
+    const Expr row = select(isActive(at[0], at[1]), rowOf(at[0], at[1]), rows_);
     return Update{{row, at[2]}, padded.at(at)};
   };
   const Tensor withPadding = lowering_->scatter(

@@ -22,8 +22,8 @@ class PackedSteps {
 
  private:
   Expr isActive(const Expr& step, const Expr& sequence) const;
-  /// At most `last`.
-  Expr rowOf(const Expr& step, const Expr& sequence, const Expr& last) const;
+  /// Of a sequence that has ended, any row.
+  Expr rowOf(const Expr& step, const Expr& sequence) const;
 
   Lowering* lowering_;
   Tensor batchSizes_;

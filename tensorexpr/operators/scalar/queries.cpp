@@ -148,18 +148,10 @@ Expr itemOf(Call& call) {
   return asNumber(call.assume(), known.defined() ? known : call.lowering().read(tensor));
 }
 
-/// Only ATen raises, so a call for which `condition` is false is refused.
-void require(Lowering& lowering, const Expr& condition, const char* reason) {
-  if (lowering.assume().exampleOf(condition)) {
-    refuseUnless(lowering.assume().holds(condition), reason);
-  } else {
-    lowering.expect(condition);
-  }
-}
-
 Value itemAsInt(Call& call) {
   const Expr item = itemOf(call);
-  require(call.lowering(), fitsIn(DType::Int64, item), "a number overflows the dtype");
+  refuseUnless(holdsOrIsExpected(call.lowering(), fitsIn(DType::Int64, item)),
+               "a number overflows the dtype");
   return cast(DType::Index, cast(DType::Int64, item));
 }
 
@@ -178,11 +170,20 @@ Value itemAsBool(Call& call) {
 
 Value assertScalar(Call& call) {
   call.ignore("assert_msg");
-  require(call.lowering(), cast(DType::Bool, call.scalar("self")), "the assertion fails");
+  refuseUnless(holdsOrIsExpected(call.lowering(), cast(DType::Bool, call.scalar("self"))),
+               "the assertion fails");
   return Value::List();
 }
 
 }  // namespace
+
+bool holdsOrIsExpected(Lowering& lowering, const Expr& condition) {
+  if (lowering.assume().exampleOf(condition)) {
+    return lowering.assume().holds(condition);
+  }
+  lowering.expect(condition);
+  return true;
+}
 
 Expr numberArgument(Call& call, std::string_view name) {
   const Value& value = call.get(name);

@@ -43,10 +43,21 @@ def test_layouts(layout):
     check("a[b > 0]", (LAYOUTS[layout](sample(4, 3, 5, 6)), sample(4, 3, seed=1)), exact=True)
 
 
-def test_fewer_than_two_elements_go_to_aten():
-    calls = [(sample(9), limit) for limit in (-1.0, 9.0, sample(9).max().item() - 1e-3, -1.0)]
+def test_a_rare_call_with_fewer_than_two_elements_costs_only_itself():
+    one = sample(9).max().item() - 1e-3
+    limits = [-1.0, 9.0, -1.0, one, *[-1.0] * 12, 9.0, -1.0]
+    calls = [(sample(9), limit) for limit in limits]
     report = check("a[a > b] * 2 + 1", *calls, unfused=["aten::index"], exact=True)
-    assert report.calls[-1].kernel_launches > 0
+    assert [call.fallback_calls for call in report.calls] == [limit != -1 for limit in limits]
+    assert not report.unfused
+
+
+def test_while_such_calls_are_common_aten_takes_only_the_mask():
+    calls = [(sample(9), limit) for limit in (-1.0, *[9.0] * 5, *[-1.0] * 70)]
+    report = check("a[a > b] * 2 + 1", *calls, unfused=["aten::index"], exact=True)
+    first, paused, last = report.calls[0], report.calls[7], report.calls[-1]
+    assert [call.fallback_calls for call in report.calls[:7]] == [0, 1, 1, 1, 0, 0, 0]
+    assert 0 < paused.kernel_launches < first.kernel_launches == last.kernel_launches
 
 
 def test_two_selections_meet_in_a_new_plan():

@@ -118,8 +118,8 @@ def test_aten_takes_a_batch_that_is_mostly_padding():
     x = sample(2, 6, 2048)
     full, sparse = ((x, padded_batch(length, 4)[1]) for length in (6, 1))
     operators = ["aten::_nested_tensor_from_mask", "aten::to_padded_tensor"]
-    report = check(source, full, sparse, sparse, unfused=operators)
-    assert [bool(call.refusals) for call in report.calls] == [False, False, True]
+    report = check(source, full, *[sparse] * 4, unfused=operators)
+    assert [bool(call.refusals) for call in report.calls] == [False] * 4 + [True]
 
 
 def test_absent_weights_are_none():

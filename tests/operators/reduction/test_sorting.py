@@ -64,11 +64,11 @@ def test_long_lines_are_left_to_aten():
 
 @pytest.mark.backends("interpreter", "native")
 @pytest.mark.parametrize(("name", "arguments"), [("topk", "9"), ("sort", ""), ("argsort", "")])
-def test_after_a_tie_an_unstable_order_is_left_to_aten(name, arguments):
-    calls = [(make(6, 40),) for make in (sample, small_numbers, small_numbers, sample)]
+def test_after_several_ties_an_unstable_order_is_left_to_aten(name, arguments):
+    calls = [(make(6, 40),) for make in (sample, *[small_numbers] * 4, sample)]
     report = check(f"(a * 2).{name}({arguments})", *calls, exact=True, unfused=[f"aten::{name}"])
-    assert [call.fallback_calls for call in report.calls] == [0, 1, 0, 0]
-    assert f"aten::{name}" in report.calls[2].refusals
+    assert [call.fallback_calls for call in report.calls] == [0, 1, 1, 1, 0, 0]
+    assert f"aten::{name}" in report.calls[4].refusals
 
 
 @pytest.mark.backends("interpreter", "native")

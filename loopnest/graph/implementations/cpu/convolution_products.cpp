@@ -7,6 +7,7 @@
 #include "loopnest/graph/implementations/implementations.h"
 #include "loopnest/schedulers/cpu/tiles/loop_writer.h"
 #include "tensorexpr/ir/memory_format.h"
+#include "tensorexpr/support/vectors.h"
 
 namespace fusewire {
 namespace {
@@ -26,11 +27,6 @@ Exprs withChannel(Exprs pixel, const Expr& channel) {
 
 Exprs tapsOf(const Exprs& weights) {
   return {weights.begin() + kLeadingDims, weights.end()};
-}
-
-Exprs joined(Exprs first, const Exprs& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 OperandExpr inChannelsLast(Expansion& expansion, const OperandExpr& images) {

@@ -1,0 +1,167 @@
+"""Loops that write rows, take the items of `unbind`, or break in the midst of a turn."""
+
+import pytest
+import torch
+from torch import Tensor
+
+from harness import check, sample
+
+pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+
+LOOP = "prim::Loop"
+
+
+def check_one_plan(function, *calls, **options):
+    """No call goes to ATen, and the last needs no new plan."""
+    report = check(function, *calls, **options)
+    assert all((call.fused_calls, call.fallback_calls) == (1, 0) for call in report.calls)
+    assert report.calls[-1].plans == 0
+
+
+def sequences(*row):
+    """TorchScript makes a loop of eight steps a turn, and one for the rest."""
+    return [(sample(length, *row), sample(*row, seed=1)) for length in (11, 20, 29)]
+
+
+def fills_rows(x, state):
+    out = torch.empty_like(x)
+    for i in range(x.size(0)):
+        state = torch.tanh(state + x[i])
+        out[i] = state
+    return out, state
+
+
+def fills_columns(x, state):
+    out = torch.ones(state.size(0), x.size(0) + 1, state.size(1))
+    for i in range(x.size(0)):
+        state = torch.tanh(state + x[i])
+        out[:, i] += state
+    return out * 2, out
+
+
+def filters(x, state):
+    out = torch.zeros_like(x)
+    out[0] = state
+    for i in range(1, x.size(0)):
+        out[i] = out[i - 1] * 0.5 + x[i]
+    return out
+
+
+@pytest.mark.backends("native", "interpreter")
+@pytest.mark.parametrize("function", [fills_rows, fills_columns, filters])
+def test_each_turn_writes_a_row(function):
+    check_one_plan(function, *sequences(3, 5))
+
+
+def test_what_was_read_of_a_row_keeps_its_value():
+    source = """
+        out, i = a * 2, 0
+        old = out[0] + 0
+        while i < b:
+            old, i = out[0].clone(), i + 1
+            out[0] = old + 1
+        between = out.clone()
+        while i > 0:
+            i -= 1
+            out[i % 3] = between[0] + out.sum(0)
+        out[0] = old
+        return out, between
+        """
+    check_one_plan(source, (sample(3, 200), 2), (sample(3, 200), 4))
+
+
+def test_a_row_out_of_range_raises_eagers_error():
+    source = """
+        out, i = a * 2, 0
+        while i < b:
+            out[i], i = a[0].sin() * i, i + 1
+        return out
+        """
+    check(source, (sample(3, 4), 3), (sample(3, 4), 4))
+
+
+def layer(x, state):
+    inputs = x.unbind(0)
+    outputs: list[Tensor] = []
+    for i in range(len(inputs)):
+        state = torch.tanh(state + inputs[i])
+        outputs += [state]
+    return outputs, state
+
+
+def iterates(x, state):
+    for step in x.unbind(-3):
+        state = torch.tanh(state + step)
+    return state
+
+
+@pytest.mark.parametrize("function", [layer, iterates])
+def test_the_items_of_unbind(function):
+    check_one_plan(function, *sequences(3, 5), (sample(301, 3, 5), sample(3, 5)))
+
+
+def test_aten_makes_the_list_for_a_loop_that_is_refused():
+    x, state = sequences(3, 5)[0]
+    for call in ((x, state.clone().requires_grad_()), (x.clone().requires_grad_(), state)):
+        check(iterates, call, unfused=[LOOP, "aten::unbind", "aten::__getitem__", "aten::len"])
+
+
+def solves(x, limit: int):
+    turns = 0
+    for _ in range(limit):
+        following = x.cos()
+        if bool((following - x).abs().max() < 1e-2):
+            break
+        x = following
+        turns += 1
+    return x, turns
+
+
+def decodes(x, limit: int):
+    found: list[Tensor] = []
+    out = torch.zeros(40, x.size(0))
+    for i in range(limit):
+        x = x * 0.7
+        token = x.argmax()
+        if bool(x.max() < 1e-2):
+            found.append(token)
+            break
+        out[i] = x.sin()
+        found.append(token * 2)
+    return found, out, len(found)
+
+
+def stops_twice(x, limit: int):
+    for _ in range(limit):
+        half = x * 0.5
+        if bool(half.abs().max() < 1e-3):
+            break
+        x = half.sin()
+        if bool(x.min() > -1e-2):
+            break
+        x = x * 1.1
+    return x
+
+
+@pytest.mark.backends("native", "interpreter")
+@pytest.mark.parametrize("function", [solves, decodes, stops_twice])
+def test_a_break_in_the_midst_of_a_turn(function):
+    check_one_plan(function, *((sample(9), limit) for limit in (40, 3, 1, 30)))
+
+
+def test_a_break_in_the_first_turn_gives_the_loops_own_input():
+    report = check(solves, (sample(9), 40), (torch.full([9], 0.739), 40), unfused=[LOOP])
+    assert [call.fallback_calls for call in report.calls] == [0, 1]
+
+
+def test_a_loop_is_refused_if_its_result_is_an_item_of_the_turn_before():
+    source = """
+        found = [a]
+        while True:
+            if bool(a.abs().max() < 0.1):
+                break
+            a = (a * 0.5).sin()
+            found.append(a)
+        return a, found
+        """
+    check(source, (sample(9),), unfused=[LOOP, "aten::Bool"])
