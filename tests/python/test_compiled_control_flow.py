@@ -5,7 +5,7 @@ import torch
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
 
-from harness import check_compiled, sample
+from harness import check_compiled, recording, sample
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -117,3 +117,42 @@ def test_a_loop_with_no_turn_gives_copies(backend):
         return torch.while_loop(lambda y: y.sum() > 1, lambda y: (gate(y) / 4,), (x,))
 
     check_compiled(shrink, (sample(9).abs() + 1,), (-sample(9).abs(),), (sample(9).abs() + 1,))
+
+
+def factor(x):
+    torch.ops.aten._print("factoring")
+    return gate(torch.linalg.cholesky(torch.diag(x)).sum(0)) + 1
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_region_keeps_its_effects(trains, backend, capfd):
+    inner = torch.compiler.nested_compile_region(lambda x: factor(x))
+    outer = torch.compiler.nested_compile_region(lambda x: inner(inner(x)) * 2)
+    x = (sample(5).abs() + 1).requires_grad_(trains)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: outer(outer(x)), backend="fusewire", fullgraph=True)
+    with recording() as activity:
+        actual = compiled(x)
+    assert capfd.readouterr().out == "factoring\n" * 4
+    assert activity.kernel_launches > 0
+
+    expected = factor(factor(factor(factor(x)) * 2)) * 2
+    torch.testing.assert_close(actual, expected)
+    if trains:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (actual, expected)))
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(-x)
+
+
+@pytest.mark.backends("native")
+def test_a_branch_keeps_its_effects(backend, capfd):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: torch.cond(x[0] > 0, factor, gate, (x,)), backend="fusewire")
+    x = sample(5).abs() + 1
+    with pytest.warns(UserWarning, match="a body of its cond has a side effect"):
+        actual = compiled(x)
+    assert capfd.readouterr().out == "factoring\n"
+    torch.testing.assert_close(actual, factor(x))
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(torch.tensor([1.0, -1, 1, 1, 1]))

@@ -6,6 +6,7 @@ becomes a program, and from there on is compiled as a scripted function is.
 
 import copy
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,10 +19,10 @@ from torch._guards import TracingContext
 
 from fusewire._compile.caching import CompiledPass, graph_cache
 from fusewire._compile.donation import donate_scores, run_as_owner
+from fusewire._compile.effects import inline_regions_with_effects
 from fusewire._compile.flex_attention import expand_flex_attention
 from fusewire._compile.in_place import write_in_place
 from fusewire._compile.packing import pack_saved_tensors
-from fusewire._compile.partial_writes import write_parts_in_place
 from fusewire._compile.pieces import compile_graph
 from fusewire._compile.private_values import (
     PrivateValues,
@@ -88,7 +89,6 @@ class _GraphCompiler:
         return CompiledPass(run)
 
     def compile_inference(self, module: fx.GraphModule, _examples: Any) -> CompiledPass:
-        write_parts_in_place(module)
         module = write_in_place(module, trains=False)
         return CompiledPass(self._compile(module, "inference", PrivateValues()))
 
@@ -117,6 +117,13 @@ def backend(
     autotunes = str(mode).startswith("max-autotune") or any(
         name.replace("-", "_") == "max_autotune" and on for name, on in (options or {}).items()
     )
+    if name := inline_regions_with_effects(graph):
+        warnings.warn(
+            f"Fusewire leaves a graph uncompiled: a body of its {name} has a side effect or a "
+            "check, which AOTAutograd would drop. Move that out of the body.",
+            stacklevel=1,
+        )
+        return graph.forward
     expand_flex_attention(graph)
     step = _GraphCompiler(autotunes)
     compiler = aot_autograd(
