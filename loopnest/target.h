@@ -15,7 +15,8 @@ struct Target {
 
   // Of a CPU:
   int vectorRegisters = 32;
-  bool hasBFloat16 = false;  ///< It has instructions for products in that dtype.
+  bool hasBFloat16 = false;    ///< It has instructions for products in that dtype.
+  bool hasMatrixUnit = false;  ///< Those include AMX.
   int64_t secondLevelCacheBytes = 1 << 20;
   int64_t lastLevelCacheBytes = 32 << 20;
 

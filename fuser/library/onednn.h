@@ -10,7 +10,8 @@ namespace fusewire {
 
 struct OneDnnSupport {
   bool isBuiltIn = false;
-  bool hasBFloat16 = false;  ///< The processor has instructions for it.
+  bool hasBFloat16 = false;    ///< The processor has instructions for it.
+  bool hasMatrixUnit = false;  ///< Those include AMX.
 };
 
 OneDnnSupport findOneDnnSupport();

@@ -34,7 +34,8 @@ Target gpuTargetOf(const GpuProperties& gpu) {
 /// All but its vectors. It is asked for once, since a hypervisor answers slowly.
 Target hostCpu() {
   static const Target kHost = [] {
-    Target host{.hasBFloat16 = findOneDnnSupport().hasBFloat16};
+    const OneDnnSupport oneDnn = findOneDnnSupport();
+    Target host{.hasBFloat16 = oneDnn.hasBFloat16, .hasMatrixUnit = oneDnn.hasMatrixUnit};
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) {
       host.secondLevelCacheBytes = bytes;
       host.lastLevelCacheBytes = std::max(bytes, sysconf(_SC_LEVEL3_CACHE_SIZE));

@@ -42,6 +42,7 @@ EagerCpu describeEagerCpu() {
 #ifdef __x86_64__
   cpu.hasIntegerProducts =
       at::globalContext().userEnabledMkldnn() && __builtin_cpu_supports("avx512vnni");
+  cpu.hasMatrixUnit = at::globalContext().userEnabledMkldnn() && __builtin_cpu_supports("amx-bf16");
 #endif
   return cpu;
 }

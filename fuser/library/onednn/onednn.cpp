@@ -10,7 +10,9 @@
 namespace fusewire {
 
 OneDnnSupport findOneDnnSupport() {
-  return {.isBuiltIn = true, .hasBFloat16 = cpuHas(dnnl::cpu_isa::avx512_core_bf16)};
+  return {.isBuiltIn = true,
+          .hasBFloat16 = cpuHas(dnnl::cpu_isa::avx512_core_bf16),
+          .hasMatrixUnit = cpuHas(dnnl::cpu_isa::avx512_core_amx)};
 }
 
 void runOneDnn(const OneDnnCall& call) {

@@ -8,6 +8,7 @@
 
 #include "loopnest/graph/implementations/cpu/tiles.h"
 #include "loopnest/graph/implementations/implementations.h"
+#include "tensorexpr/analysis/attention_cost.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/memory_format.h"
 
@@ -102,10 +103,16 @@ class AttentionExpansion {
     if (!isPlain()) {
       return !expansion_->target().isGpu;
     }
-    if (!suitsTiles() || (hasNativeProducts(*expansion_, type_->dtype) && needsFlashKernel())) {
+    if (!suitsTiles()) {
       return false;
     }
-    return assume().holds(ge(type_->sizes[kPositions], kMinQueriesInTiles)) || needsFlashKernel();
+    const Expr fillsLanes = ge(type_->sizes[kPositions], kMinQueriesInTiles);
+    if (hasNativeProducts(*expansion_, type_->dtype) && needsFlashKernel()) {
+      return !expansion_->target().hasMatrixUnit &&
+             assume().holds(fillsLanes &
+                            repaysWideningKeys(type_->sizes, operand(Attention::kKey).sizes));
+    }
+    return assume().holds(fillsLanes) || needsFlashKernel();
   }
 
   OperandExpr inTiles() const {

@@ -2,9 +2,13 @@
 
 #include <array>
 
+#include "tensorexpr/analysis/attention_cost.h"
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/formulas.h"
 #include "tensorexpr/ir/memory_format.h"
 #include "tensorexpr/operators/common/broadcast.h"
+#include "tensorexpr/operators/common/eager_cpu.h"
+#include "tensorexpr/operators/pointwise/copies.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -19,11 +23,19 @@ Exprs withFeature(Exprs row, const Expr& feature) {
   return row;
 }
 
-/// Of `sizes`, and dense.
+/// Of `sizes`, dense, and in the arithmetic type.
 Tensor attend(Lowering& lowering, const AttentionCall& arguments, AttentionResult result,
-              const Exprs& sizes, const std::vector<Tensor>& operands) {
+              const Exprs& sizes, std::vector<Tensor> operands) {
+  if (operands.front().dtype() == DType::BFloat16) {
+    const Expr repays =
+        repaysWideningKeys(operands.front().sizes(), operands[Attention::kKey].sizes());
+    refuseUnless(!eagerCpu().hasMatrixUnit && lowering.assume().holds(repays),
+                 "ATen's kernel for bfloat16 is faster");
+  }
+  for (Tensor& operand : operands) {
+    operand = converted(lowering, operand, arithmeticType(operand.dtype()));
+  }
   const Tensor& query = operands.front();
-  refuseUnless(!isReducedFloat(query.dtype()), "eager rounds the weights to that dtype");
   refuseUnless(lowering.assume().holds(eq(arguments.dropout(), 0)), "it draws random numbers");
   return lowering.attend(
       {query.dtype(), query.device(), sizes, stridesFor(lowering.assume(), sizes)},
@@ -48,7 +60,7 @@ Value attendWithStatistics(Lowering& lowering, const AttentionCall& arguments) {
   return Value::List{
       lowering.compute({query.dtype(), query.device(), query.sizes(), strides},
                        [&](const Exprs& element) { return both.at(element); }),
-      lowering.compute({query.dtype(), query.device(), rows, denseStrides(rows, kHeadsInnermost)},
+      lowering.compute({both.dtype(), query.device(), rows, denseStrides(rows, kHeadsInnermost)},
                        [&](const Exprs& row) { return both.at(withFeature(row, features)); })};
 }
 
@@ -57,30 +69,32 @@ Value flashAttentionGradients(Call& call, const AttentionCall& arguments) {
   std::vector<Tensor> operands = arguments.operands();
   const Tensor query = operands[Attention::kQuery];
   const Tensor key = operands[Attention::kKey];
+  const DType wide = arithmeticType(query.dtype());
   const auto typeOf = [&](const Exprs& sizes) {
-    return TensorType{query.dtype(), query.device(), sizes, stridesFor(call.assume(), sizes)};
+    return TensorType{wide, query.device(), sizes, stridesFor(call.assume(), sizes)};
   };
-  const auto read = [&](std::string_view name, const Exprs& sizes) {
+  const auto read = [&](std::string_view name, DType dtype, const Exprs& sizes) {
     const Tensor tensor = call.tensor(name);
-    refuseUnless(tensor.dtype() == query.dtype() && tensor.device() == query.device() &&
+    refuseUnless(tensor.dtype() == dtype && tensor.device() == query.device() &&
                      sizesMatch(call.assume(), tensor.sizes(), sizes),
                  "an operand is not as the forward pass gives it");
     return tensor;
   };
   const Exprs rows = rowOf(query.sizes());
-  const Tensor result = read("out", query.sizes());
-  const Tensor gradient = read("grad_out", query.sizes());
+  const Tensor result = read("out", query.dtype(), query.sizes());
+  const Tensor gradient = read("grad_out", query.dtype(), query.sizes());
   if (operands.size() == Attention::kMask) {
     operands.push_back(lowering.compute(typeOf(Exprs(query.rank(), indexConstant(1))),
-                                        [&](const Exprs&) { return constant(query.dtype(), 0); }));
+                                        [&](const Exprs&) { return constant(wide, 0); }));
   }
   operands.push_back(gradient);
-  operands.push_back(read("logsumexp", rows));
+  operands.push_back(read("logsumexp", wide, rows));
   operands.push_back(lowering.reduce(
       typeOf(rows), {query.sizes().back()},
       [&](const Exprs& row, const Exprs& feature) {
         const Exprs element = withFeature(row, feature.front());
-        return Reduction{Reducer::Sum, {result.at(element) * gradient.at(element)}};
+        return Reduction{Reducer::Sum,
+                         {cast(wide, result.at(element)) * cast(wide, gradient.at(element))}};
       },
       FewTerms::Unroll));
 

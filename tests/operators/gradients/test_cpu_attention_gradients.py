@@ -2,6 +2,7 @@
 
 import functools
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from reduction_checks import check_accuracy
 
 import harness
 from harness import Steps, sample
+from harness.scripting import python_function
 
 pytestmark = pytest.mark.backends("interpreter", "sse2", "avx2", "avx512", "simulated_gpu")
 
@@ -69,3 +71,21 @@ def test_accuracy_of_long_sequences(backend, is_causal):
     check_accuracy(
         [forward, f"{FLASH}_backward(d, a, b, c, e, f, 0.0, {is_causal})"], (*call, *saved)
     )
+
+
+@pytest.mark.backends("native")
+@pytest.mark.skipif(
+    "amx_bf16" in Path("/proc/cpuinfo").read_text(), reason="ATen keeps bfloat16 there"
+)
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [(torch.bfloat16, "True"), (torch.float16, "False, attn_mask=g, scale=0.2")],
+    ids=["bfloat16", "float16"],
+)
+def test_half_precision_with_grouped_heads(backend, dtype, options):
+    call = operands(70, 140, 32, count=4, dtype=dtype)
+    mask = sample(70, 140, dtype=dtype).masked_fill(sample(70, 140, dtype=torch.bool), -math.inf)
+    forward = f"{FLASH}(a, b, c, 0.0, {options})"
+    saved = python_function(forward, 7)(*call, None, None, mask)
+    backward = f"{FLASH}_backward(d, a, b, c, e, f, 0.0, {options})"
+    check_accuracy([forward, backward], (*call, *saved, mask))
