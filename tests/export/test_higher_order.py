@@ -5,11 +5,12 @@ import signal
 
 import pytest
 import torch
-from exporting import check, compare, edited, graph_of, load, on_device, save
+from exporting import Function, check, compare, edited, graph_of, load, on_device, save
 from torch import Tensor, nn
+from torch._higher_order_ops import associative_scan, scan, while_loop
 from torch._higher_order_ops import map as map_rows
-from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import fusewire
 from harness import output_of, recording, run_python, sample
@@ -84,6 +85,58 @@ def test_scan(backend, decomposed):
 
     model = check(function, sample(4, 3), sample(3), decomposed=decomposed)
     assert compare(model, function, sample(4, 3, seed=1), sample(3)).plans == 0
+
+
+def recurs(gains, x, mode="pointwise"):
+    def combine(earlier, later):
+        return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+    return associative_scan(combine, (gains.sigmoid(), x), 1, reverse=True, combine_mode=mode)
+
+
+def test_associative_scan(backend):
+    def stepwise(gains, x):
+        total, product, results = 0, 1, []
+        for gain, item in zip(gains.sigmoid().flip(1).T, x.flip(1).T, strict=True):
+            total, product = total * gain + item, product * gain
+            results.insert(0, torch.stack([product, total]))
+        return tuple(torch.stack(results, 2))
+
+    calls = [(sample(3, n), sample(3, n, seed=1)) for n in (6, 2, 77, 1)]
+    model = load(save(lambda a, b: recurs(a, b), calls[0], dynamic_shapes=({1: Dim.AUTO},) * 2))
+    for call in calls:
+        compare(model, stepwise, *call)
+
+    # This mode calls `vmap`.
+    program = torch.export.export(Function(lambda a, b: recurs(a, b, "generic")), calls[0])
+    compare(fusewire.load(program, backend.device), stepwise, *calls[0])
+
+
+class Flexible(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slopes = nn.Buffer(sample(4).abs() / 8)
+        self.blocks = create_block_mask(
+            lambda b, h, q, k: (q >= k) & (q - k < 9), 1, 1, 70, 70, "cpu"
+        )
+
+    def forward(self, x):
+        def modify(score, _batch, head, query, key):
+            return score + self.slopes[head] * (key - query)
+
+        return flex_attention(x, x[:, :2], x[:, 2:], modify, self.blocks, enable_gqa=True) * 2
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention(backend):
+    module, x = Flexible(), sample(2, 4, 70, 16)
+    program = torch.export.export(module, (x,))
+    model = fusewire.load(program, backend.device)
+    activity = compare(model, module, x)
+    torch.testing.assert_close(program.module()(x), module(x))
+    if backend.device == "cpu":
+        assert not activity.refusals
+        assert "attention" in str(fusewire.explain(model, x))
 
 
 @pytest.mark.backends("native")

@@ -1,14 +1,11 @@
 """A write to a part of a large tensor costs that part, through either front end."""
 
-import ctypes
-import math
-import mmap
-
 import pytest
 import torch
 
 import fusewire
 from harness import check, check_compiled, environment, recording, sample
+from harness.memory import resident_share, untouched_tensor
 from harness.scripting import prepare
 
 pytestmark = pytest.mark.backends("native", "cuda")
@@ -44,21 +41,11 @@ def test_results_are_eagers(write, backend):
     assert report.errors == [None, None]
 
 
-def resident_share(memory):
-    pages = (ctypes.c_ubyte * (len(memory) // mmap.PAGESIZE))()
-    start = ctypes.c_char.from_buffer(memory)
-    assert ctypes.CDLL(None).mincore(ctypes.byref(start), ctypes.c_size_t(len(memory)), pages) == 0
-    return sum(page & 1 for page in pages) / len(pages)
-
-
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("route", ["script", "compile"])
 @pytest.mark.parametrize("write", WRITES)
 def test_the_rest_is_never_touched(write, route, backend):
-    sizes = (3, 2, 1 << 13, 16)
-    memory = mmap.mmap(-1, math.prod(sizes) * 4)
-    memory.madvise(mmap.MADV_NOHUGEPAGE)
-    cache = torch.frombuffer(memory, dtype=torch.float32).view(sizes).detach()
+    cache, memory = untouched_tensor((3, 2, 1 << 13, 16))
     function, scripted = prepare(write + READS, operands()())
     torch.compiler.reset()
     run = scripted if route == "script" else torch.compile(function, backend="fusewire")

@@ -117,7 +117,7 @@ def test_masked_blocks_are_not_read(backend):
 
 
 @pytest.mark.backends("native")
-def test_statistics_are_left_to_pytorch(backend):
-    eager, compiled = attention(alibi, window, return_lse=True)
+def test_statistics(backend):
+    eager, compiled = attention(alibi, hides_whole_rows, return_lse=True)
     with torch.no_grad():
         torch.testing.assert_close(compiled(*operands()), eager(*operands()))

@@ -12,7 +12,7 @@ namespace {
 
 /// Whether its weights have the output's channels first.
 bool isForwardConvolution(const Node& node, const Graph& graph) {
-  if (node.name == "aten::convolution" && node.op->schema().overload_name().empty()) {
+  if (node.calls("convolution.default")) {
     const c10::IValue* transposed = graph.constantAt(node.argument("transposed"));
     return transposed != nullptr && !transposed->toBool();
   }
@@ -57,7 +57,7 @@ class BatchNormFolder {
     const at::Tensor old = weights->toTensor();
     // Without a batch, the norm's channels would not be the convolution's.
     if (!old.is_floating_point() || old.is_meta() || old.dim() < 3 ||
-        graph_->values[between].rank != static_cast<size_t>(old.dim())) {
+        std::ssize(graph_->sizesOf(between)) != old.dim()) {
       return false;
     }
     const std::array parameters = {perChannel(convolution, "bias", old, 0),

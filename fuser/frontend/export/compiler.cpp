@@ -5,6 +5,7 @@
 #include "fuser/frontend/common/straight_line_builder.h"
 #include "fuser/frontend/export/aliases.h"
 #include "fuser/frontend/export/folding.h"
+#include "fuser/frontend/export/partial_writes.h"
 #include "fuser/frontend/export/rewrites.h"
 #include "fuser/runtime/group.h"
 
@@ -42,6 +43,7 @@ class GraphCompiler {
       foldConstants(graph_);
       foldBatchNorms(graph_);
     }
+    writeLocalsInPlace(graph_);
     ids_.resize(graph_.values.size());
     for (const Id id : graph_.inputs) {
       ids_[id] =

@@ -10,6 +10,10 @@ namespace fusewire::pt2 {
 /// Takes a predicate, by which it runs the first body or the second.
 Action condAction(Bodies bodies);
 
+/// Takes that many tensors, and scans them along their first dimension. As in eager, the body
+/// combines many pairs of items in each run, and the same pairs.
+Action associativeScanAction(size_t sequences, Bodies bodies);
+
 struct Autocast {
   c10::DeviceType device = c10::kCPU;
   bool isOn = false;

@@ -9,6 +9,17 @@ std::optional<Id> Node::argument(std::string_view name) const {
   return position ? std::optional(inputs[*position]) : std::nullopt;
 }
 
+bool Node::calls(std::string_view operatorName) const {
+  constexpr std::string_view kPrefix = "aten::";
+  const size_t dot = operatorName.find('.');
+  if (kind != Kind::Call || !name.starts_with(kPrefix) ||
+      std::string_view(name).substr(kPrefix.size()) != operatorName.substr(0, dot)) {
+    return false;
+  }
+  const std::string_view overload = operatorName.substr(dot + 1);
+  return op->schema().overload_name() == (overload == "default" ? "" : overload);
+}
+
 Id Graph::addValue(Type type) {
   values.push_back({std::move(type)});
   return values.size() - 1;

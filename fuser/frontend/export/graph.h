@@ -53,6 +53,20 @@ struct Node {
 
   /// The input for the schema's argument of that name, of a `Call`.
   std::optional<Id> argument(std::string_view name) const;
+  /// Takes the name of an ATen operator, such as "add.Tensor" or "view.default".
+  bool calls(std::string_view operatorName) const;
+};
+
+/// Each is a number or a formula, as text. Sizes with the same text are equal in every call.
+using Sizes = std::vector<std::string>;
+
+/// A tensor as tracing saw it.
+struct Example {
+  bool operator==(const Example&) const = default;
+
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  Sizes sizes;
+  Sizes strides;  ///< Empty text where the size is 1.
 };
 
 struct Graph {
@@ -61,7 +75,7 @@ struct Graph {
     std::optional<c10::IValue> constant;
     std::string name;  ///< Of an input.
     // Of a tensor, as far as the file says:
-    std::optional<size_t> rank;
+    Example example;
     std::optional<double> bytes;
   };
 
@@ -69,6 +83,7 @@ struct Graph {
   Id addConstant(c10::IValue constant);
   /// Null unless the value is constant.
   const c10::IValue* constantAt(std::optional<Id> id) const;
+  const Sizes& sizesOf(Id id) const { return values[id].example.sizes; }
   /// By value, how many inputs of nodes and outputs of the graph it is.
   std::vector<size_t> countUses() const;
   /// Takes a flag for each node.
@@ -78,6 +93,12 @@ struct Graph {
   Ids inputs;
   std::vector<Node> nodes;
   Ids outputs;
+};
+
+/// A decomposed program returns the new contents of each input or weight that it writes.
+struct Write {
+  Id target = 0;
+  Id value = 0;
 };
 
 }  // namespace fusewire::pt2

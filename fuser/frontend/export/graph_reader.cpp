@@ -46,6 +46,28 @@ std::optional<double> bytesOf(const json& meta) {
   return bytes;
 }
 
+Sizes textsOf(const json& numbers) {
+  Sizes texts;
+  for (const json& number : itemsOf(numbers)) {
+    const json* fixed = findField(number, "as_int");
+    texts.push_back(fixed != nullptr ? std::to_string(integerOf(*fixed))
+                                     : textOf(number.at("as_expr").at("expr_str")));
+  }
+  return texts;
+}
+
+Example exampleOf(const json& meta) {
+  Example example{dtypeOf(meta.at("dtype")), textsOf(meta.at("sizes")),
+                  textsOf(meta.at("strides"))};
+  example.strides.resize(example.sizes.size());
+  for (size_t dim = 0; dim < example.sizes.size(); ++dim) {
+    if (example.sizes[dim] == "1") {
+      example.strides[dim].clear();
+    }
+  }
+  return example;
+}
+
 }  // namespace
 
 GraphReader::GraphReader(const json& source, Graph& target, FileContext& file, Nesting nesting)
@@ -195,7 +217,7 @@ void GraphReader::bindTensor(const std::string& name, Id id) {
   names_[name] = id;
   if (const json* meta = findField(source_->at("tensor_values"), name)) {
     Graph::Value& value = writer_.graph().values[id];
-    value.rank = meta->at("sizes").size();
+    value.example = exampleOf(*meta);
     value.bytes = bytesOf(*meta);
   }
 }

@@ -6,6 +6,7 @@
 #include "fuser/frontend/export/bad_file.h"
 #include "fuser/frontend/export/control_flow.h"
 #include "fuser/frontend/export/functionalized.h"
+#include "fuser/frontend/export/recomposition/recomposition.h"
 #include "tensorexpr/support/vectors.h"
 
 namespace fusewire::pt2 {
@@ -70,6 +71,19 @@ class HigherOrderCall {
 
   /// (body, sequences, captures)
   Results map() { return loopOver({}, list(1), list(2)); }
+
+  /// (body, sequences, captures). The body takes an earlier and a later item of each sequence.
+  Results associativeScan() {
+    const Ids sequences = list(1);
+    const Ids captures = list(2);
+    require(!sequences.empty(), "it has nothing to scan");
+    Node node = flow(joined(sequences, captures), captures.size());
+    node.bodies.push_back(body(0, joined(sequences, node.inputs)));
+    node.makeAction = std::bind_front(associativeScanAction, sequences.size());
+    const std::vector<Type> results = typesOf(writer_->graph(), sequences);
+    require(areAlike(results, resultsOf(node.bodies[0])), "its body does not give what it takes");
+    return operandsOf(writer_->add(std::move(node), results));
+  }
 
   /// (device type, dtype, whether it is on, whether it caches, body, operands...)
   Results autocast() {
@@ -174,6 +188,7 @@ class HigherOrderCall {
       graph.values.back().name = fmt::format("{}_operand{}", name_, graph.inputs.size());
     }
     graph.outputs = readGraph(position, graph, graph.inputs, autocasts);
+    recompose(graph, graph.outputs);
     return graph;
   }
 
@@ -213,6 +228,7 @@ std::vector<Operand> readHigherOrder(const std::string& name, std::span<const js
       {"while_loop", &HigherOrderCall::whileLoop},
       {"scan", &HigherOrderCall::scan},
       {"map_impl", &HigherOrderCall::map},
+      {"associative_scan", &HigherOrderCall::associativeScan},
       {"wrap_with_autocast", &HigherOrderCall::autocast},
       {"wrap_with_set_grad_enabled", &HigherOrderCall::gradMode},
       {"tag_activation_checkpoint", &HigherOrderCall::wrapper},

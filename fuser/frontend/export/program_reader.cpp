@@ -6,6 +6,7 @@
 #include "fuser/frontend/export/aliases.h"
 #include "fuser/frontend/export/bad_file.h"
 #include "fuser/frontend/export/graph_reader.h"
+#include "fuser/frontend/export/recomposition/recomposition.h"
 #include "fuser/frontend/export/rewrites.h"
 
 namespace fusewire::pt2 {
@@ -31,6 +32,7 @@ class MainGraphReader {
     for (size_t position = 0; position < specs.size(); ++position) {
       readOutput(Choice(specs[position]), results[position]);
     }
+    recompose(graph_, results);
     addWrites(graph_, std::move(writes_));
     std::vector<StateTensor> state = takeState();
     return {std::move(graph_), std::move(state)};

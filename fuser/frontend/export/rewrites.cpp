@@ -6,6 +6,7 @@
 #include "fuser/frontend/export/aliases.h"
 #include "fuser/frontend/export/functionalized.h"
 #include "fuser/frontend/export/graph_writer.h"
+#include "fuser/frontend/export/partial_writes.h"
 
 namespace fusewire::pt2 {
 namespace {
@@ -82,6 +83,8 @@ void addViews(const Graph& graph, std::vector<bool>& isAmong) {
 
 void addWrites(Graph& graph, std::vector<Write> writes) {
   dropNeedlessCopies(graph, writes);
+  relaxViews(graph);  // Fewer of them could be, once the graph writes.
+  writeTargetsInPlace(graph, writes);
   std::vector<bool> mayViewTarget(graph.values.size());
   for (const Write& write : writes) {
     mayViewTarget[write.target] = true;
@@ -108,8 +111,8 @@ void relaxViews(Graph& graph) {
   addViews(graph, mayChange);
   const c10::OperatorHandle reshape = findTarget("torch.ops.aten.reshape.default");
   for (Node& node : graph.nodes) {
-    const bool isView = node.name == "aten::view" || node.name == "aten::_unsafe_view";
-    if (isView && node.op->schema().overload_name().empty() && !mayChange[node.outputs.front()]) {
+    const bool isView = node.calls("view.default") || node.calls("_unsafe_view.default");
+    if (isView && !mayChange[node.outputs.front()]) {
       node.op = reshape;
       node.name = reshape.schema().name();
     }

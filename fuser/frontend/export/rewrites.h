@@ -8,12 +8,6 @@
 
 namespace fusewire::pt2 {
 
-/// A decomposed program returns the new contents of each input or weight that it writes.
-struct Write {
-  Id target = 0;
-  Id value = 0;
-};
-
 /// Makes the graph do `writes` itself. An operator that it calls on a copy gets the original
 /// instead, where nothing needs the old contents:
 ///

@@ -1,6 +1,7 @@
 """Spells out `flex_attention` in ATen's operators, in a way that a plan makes one kernel of."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,42 +30,55 @@ def _attend(
 _library.impl("flex_attention", _attend, "CompositeExplicitAutograd")
 
 
-def expand_flex_attention(module: fx.GraphModule) -> None:
-    """Changes a graph from Dynamo, and those within it."""
+def expand_flex_attention(module: fx.GraphModule, always: bool = False) -> None:
+    """Changes a graph that is yet to be traced, and those within it.
+
+    Unless `always`, PyTorch keeps the calls with gradients or under autocast.
+    """
     for each in module.modules():
         if isinstance(each, fx.GraphModule):
             calls = each.graph.find_nodes(op="call_function", target=flex_attention)
-            for node in filter(_uses_only_values, calls):
-                node.target = _by_operators
+            for node in calls:
+                _replace(node, each, always)
             if calls:
                 each.recompile()
 
 
-def _uses_only_values(call: fx.Node) -> bool:
-    """The other results are statistics of the scores."""
-    return all(not user.users or user.args[1:] == (0,) for user in call.users)
+def _replace(node: fx.Node, module: fx.GraphModule, always: bool) -> None:
+    """The new target holds the two functions, since export lets only an operator take a graph."""
+    arguments: Any = node.args
+    query, key, value, fetch_modify, (*blocks, fetch_mask), *rest = arguments
+    modify, mask = (getattr(module, fetch.target) for fetch in (fetch_modify, fetch_mask))
+
+    def attend(operands: Sequence[Any], blocks: Sequence[Any], *rest: Any) -> Any:
+        others = modify, (*blocks, mask), *rest
+        as_given = flex_attention(*operands, *others)
+        values: Tensor = as_given[0]
+        if not always and (values.requires_grad or torch.is_autocast_enabled(values.device.type)):
+            return as_given
+        with torch.autocast(values.device.type, enabled=False):
+            as_autocast = [each.to(values.dtype) for each in operands]
+            return _spell_out(values, *as_autocast, *others)
+
+    node.target, node.args = attend, ((query, key, value), blocks, *rest)
 
 
-def _by_operators(
+def _spell_out(
+    model: Tensor,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     modify: Callable[..., Tensor],
     block_mask: tuple[Any, ...],
     scale: float,
-    kernel_options: dict[str, Any],
+    _kernel_options: dict[str, Any],
     read_by_modify: tuple[Any, ...] = (),
     read_by_mask: tuple[Any, ...] = (),
-) -> Any:
-    """Like eager, it asks the mask's function, and not its lists of blocks."""
-    captured = (read_by_modify, read_by_mask)
-    as_given = flex_attention(
-        query, key, value, modify, block_mask, scale, kernel_options, *captured
-    )
-    values: Tensor = as_given[0]
-    if values.requires_grad or torch.is_autocast_enabled(values.device.type):
-        return as_given
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Like eager, it asks the mask's function, and not its lists of blocks.
 
+    The first result has the strides of `model`. The others are statistics of the scores, in bits.
+    """
     key, value = (each.expand(query.size(0), -1, -1, -1) for each in (key, value))
     wide = torch.promote_types(query.dtype, torch.float32)
     products = query.to(wide) @ _for_each_head(key, query).to(wide).mT
@@ -75,7 +89,12 @@ def _by_operators(
         )
         mask = _over_scores(lambda *each: block_mask[-1](*each, *read_by_mask))(*indices)
     result = torch.ops.fusewire.flex_attention(query, key, value, products, scores, mask)
-    return _laid_out_as(values, result), None, None
+    seen = torch.where(mask, scores.to(wide), -torch.inf)
+    return (
+        _laid_out_as(model, result),
+        seen.logsumexp(-1) / math.log(2),
+        seen.amax(-1) / math.log(2),
+    )
 
 
 def _laid_out_as(model: Tensor, tensor: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from fusewire._library import ask, library
 _run: Any = torch.ops.fusewire.run_model.default._op
 
 _LEAVES = (torch.Tensor, int, float, str, type(None))
+_VMAP_MODULE = "torch._functorch.predispatch"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +119,26 @@ def load(
     return model
 
 
+def _with_only_operators(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """PyTorch cannot save `flex_attention`, and `vmap` leaves calls of Python functions."""
+    from fusewire._compile.flex_attention import expand_flex_attention  # It imports Dynamo.
+
+    targets = {
+        node.target
+        for module in program.graph_module.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+    }
+    has_vmap = any(getattr(each, "__module__", None) == _VMAP_MODULE for each in targets)
+    if not has_vmap and torch.ops.higher_order.flex_attention not in targets:
+        return program
+    stand_in = copy.copy(program)
+    stand_in._graph_module = copy.deepcopy(program.graph_module)
+    expand_flex_attention(stand_in.graph_module, always=True)
+    retraced: torch.export.ExportedProgram = stand_in.run_decompositions({})
+    return retraced
+
+
 def _save_with_flat_results(program: torch.export.ExportedProgram) -> bytes:
     """PyTorch cannot save all containers that a program may return, such as that of `max`."""
     root: Any = program.module_call_graph[0]
@@ -137,7 +158,7 @@ def _read(source: Any) -> tuple[str, bytes | None]:
         with open(source, "rb"):  # It raises the usual errors, such as `FileNotFoundError`.
             return os.fsdecode(source), None
     if isinstance(source, torch.export.ExportedProgram):
-        return "the program", _save_with_flat_results(source)
+        return "the program", _save_with_flat_results(_with_only_operators(source))
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise TypeError(
             "load takes a path, a file that is open for reading bytes, or an ExportedProgram, "
