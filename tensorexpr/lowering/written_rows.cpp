@@ -94,12 +94,17 @@ void LoopBuilder::WrittenRows::chooseOrder(const Exprs& indices) {
   if (std::ranges::is_partitioned(order_, isChosen)) {
     return;
   }
-  std::ranges::stable_partition(order_, isChosen);
+  const int64_t innermostChosen = *(std::ranges::stable_partition(order_, isChosen).begin() - 1);
   Expr stride = indexConstant(1);
   for (const int64_t dim : std::views::reverse(order_)) {
     copy_.strides[dim] = stride;
     stride = stride * base_.sizes()[dim];
   }
+  // Another order costs further copies of the whole, where a turn saves only microseconds.
+  constexpr int64_t kMaxRowBytes = 64 << 10;
+  const Expr rowBytes = copy_.strides[innermostChosen] * byteSize(base_.dtype());
+  refuseUnless(lowering_->assume().holds(le(rowBytes, kMaxRowBytes)),
+               "ATen is as fast at writing large rows that are not contiguous");
 }
 
 void LoopBuilder::WrittenRows::stackInto(LoopEnd& end) {

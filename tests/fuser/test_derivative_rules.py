@@ -32,6 +32,7 @@ def assert_compiled(source, arguments, order):
     "source",
     [
         "F.conv2d(a, b, c, 2, 1, 1, 2).tanh()",
+        "F.conv2d(a, b, c, 1, 'same', 2, 2).tanh()",
         "F.conv_transpose2d(a, b, c, 2, 1, 1, 2).tanh()",
         "F.max_pool2d(a.sin(), 3, 2) * F.avg_pool2d(a, 3, 2) + F.adaptive_avg_pool2d(a, 2)",
         "F.max_pool1d(a[0].sin(), 2) * F.avg_pool1d(a[1], 2) + F.adaptive_avg_pool1d(a[0], 3)",

@@ -53,6 +53,11 @@ def test_each_turn_writes_a_row(function):
     check_one_plan(function, *sequences(3, 5))
 
 
+def test_large_rows_that_are_not_contiguous_are_left_to_aten():
+    report = check(fills_columns, (sample(2, 2, 9000), sample(2, 9000)), unfused=[LOOP])
+    assert "large rows" in report.unfused[LOOP]
+
+
 def test_what_was_read_of_a_row_keeps_its_value():
     source = """
         out, i = a * 2, 0

@@ -8,23 +8,39 @@
 namespace fusewire {
 namespace {
 
+/// An argument with one integer for each of the kernel's dimensions, or one for all.
+std::vector<int64_t> perDimension(Pullback& op, std::string_view name) {
+  std::vector<int64_t> values = op.has(name) ? op.integers(name) : std::vector<int64_t>{0};
+  refuseUnless(!values.empty(), "a list is empty");
+  values.resize(op.tensor("weight").rank() - 2, values.front());
+  return values;
+}
+
+std::vector<int64_t> paddingOf(Pullback& op) {
+  if (op.get("padding").is<Value::List>()) {
+    return perDimension(op, "padding");
+  }
+  const bool keepsSizes = op.text("padding") == "same";
+  const Exprs sizes = op.tensor("weight").sizes();
+  std::vector<int64_t> padding;
+  for (const int64_t dilation : perDimension(op, "dilation")) {
+    const int64_t taps = keepsSizes ? op.assume().fix(sizes[2 + padding.size()]).bits : 1;
+    refuseUnless(dilation * (taps - 1) % 2 == 0, "its padding is uneven");
+    padding.push_back(dilation * (taps - 1) / 2);
+  }
+  return padding;
+}
+
 /// The operators with the settings of one call, on any operands.
 class ConvolutionTerms {
  public:
   explicit ConvolutionTerms(Pullback& op) {
-    const int64_t rank = op.tensor("weight").rank();
-    refuseUnless(op.tensor("input").rank() == rank, "its input has no batch");
-    refuseUnless(op.get("padding").is<Value::List>(), "its padding has a name");
-    const auto perDimension = [&](std::string_view name) {
-      std::vector<int64_t> values = op.has(name) ? op.integers(name) : std::vector<int64_t>{0};
-      refuseUnless(!values.empty(), "a list is empty");
-      values.resize(rank - 2, values.front());
-      return values;
-    };
+    refuseUnless(op.tensor("input").rank() == op.tensor("weight").rank(), "its input has no batch");
     const bool isTransposed =
         op.has("transposed") ? op.flag("transposed") : op.has("output_padding");
-    settings_ = {perDimension("stride"), perDimension("padding"),        perDimension("dilation"),
-                 isTransposed,           perDimension("output_padding"), op["groups"]};
+    settings_ = {perDimension(op, "stride"),         paddingOf(op),
+                 perDimension(op, "dilation"),       isTransposed,
+                 perDimension(op, "output_padding"), op["groups"]};
   }
 
   Term apply(const Term& input, const Term& weight) const {
@@ -92,7 +108,7 @@ Rules convolutionRules() {
   Rules rules = {{"convolution_backward", convolutionGradient, refuseIdleHistory}};
   for (const std::string_view name :
        {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-        "convolution", "_convolution"}) {
+        "convolution", "_convolution", "_convolution_mode"}) {
     rules.push_back({name, convolution});
   }
   return rules;
