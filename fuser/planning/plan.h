@@ -127,6 +127,8 @@ struct ReplayableRun {
   Device device;
   std::vector<MemoryId> blocks;  ///< All that they touch, ascending.
   HostSlot blockBytes = 0;       ///< For each, from its first element to its last.
+  /// Those that choose the kernels of its late steps, whose arguments each replay renews.
+  std::vector<HostSlot> lateConditions;
   std::shared_ptr<GraphsSlot> graphs;
 };
 

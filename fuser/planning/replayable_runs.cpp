@@ -1,6 +1,8 @@
 #include "fuser/planning/replayable_runs.h"
 
+#include <algorithm>
 #include <set>
+#include <span>
 
 namespace fusewire {
 namespace {
@@ -12,13 +14,22 @@ constexpr size_t kMaxSteps = 2048;
 
 /// The CPU, for a step that no graph can hold.
 Device gpuOf(const PlannedStep& step) {
-  if (step.isLate) {
-    return {};  // Each turn of a loop would need a graph of its own.
-  }
   if (const auto* call = std::get_if<PlannedCall>(&step.work)) {
-    return call->externOp.isRecordable() ? call->device : Device();
+    // A library would have to be captured again in each turn of a loop.
+    return call->externOp.isRecordable() && !step.isLate ? call->device : Device();
   }
   return std::get<PlannedLaunch>(step.work).device;
+}
+
+std::vector<HostSlot> lateConditionsOf(std::span<const PlannedStep> steps) {
+  std::vector<HostSlot> conditions;
+  for (const PlannedStep& step : steps) {
+    if (step.isLate) {
+      std::ranges::transform(std::get<PlannedLaunch>(step.work).variants,
+                             std::back_inserter(conditions), &PlannedLaunch::Variant::condition);
+    }
+  }
+  return conditions;
 }
 
 }  // namespace
@@ -37,11 +48,13 @@ std::vector<ReplayableRun> findReplayableRuns(const std::vector<PlannedStep>& st
       blocks.insert(steps[end].writes.begin(), steps[end].writes.end());
     }
     if (!device.isCpu() && end - begin >= kMinSteps) {
-      runs.push_back({.begin = begin,
-                      .end = end,
-                      .device = device,
-                      .blocks = {blocks.begin(), blocks.end()},
-                      .graphs = std::make_shared<GraphsSlot>()});
+      runs.push_back(
+          {.begin = begin,
+           .end = end,
+           .device = device,
+           .blocks = {blocks.begin(), blocks.end()},
+           .lateConditions = lateConditionsOf(std::span(steps).subspan(begin, end - begin)),
+           .graphs = std::make_shared<GraphsSlot>()});
     }
   }
   return runs;

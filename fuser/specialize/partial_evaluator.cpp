@@ -119,7 +119,7 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
       beforeViews = heap_.mark();
     }
   }
-  lowering_.attributeNewStagesTo(range_.end);
+  lowering_.attributeNewStagesTo(std::min(range_.end, program_->size() - 1));
   branchProfile_->notePath(path_);
 }
 
@@ -130,7 +130,7 @@ std::optional<Cut> PartialEvaluator::neededCut() {
 
 DerivativeAndValues PartialEvaluator::derivativeOf(const LiveOuts& liveOuts) {
   DerivativeAndValues made = divideIntoCones(tape_, liveOuts.results, lowering_);
-  lowering_.attributeNewStagesTo(range_.end);
+  lowering_.attributeNewStagesTo(std::min(range_.end, program_->size() - 1));
   return made;
 }
 

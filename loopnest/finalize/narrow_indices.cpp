@@ -7,6 +7,7 @@
 #include "loopnest/analysis/nest.h"
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/control_flow.h"
 #include "tensorexpr/ir/stmt_traversal.h"
 
 namespace fusewire {
@@ -102,7 +103,14 @@ bool indicesFitIn32Bits(const Stmt& body, Assumptions& assume) {
     }
     fits = fits & ge(range->min, Limits::min()) & isAtMost(range->max, Limits::max());
   }
-  return assume.holds(fits);
+  if (!isLate(fits)) {
+    return assume.holds(fits);
+  }
+  const bool isLikely = assume.estimate(fits) != 0;
+  if (isLikely) {
+    assume.expect(fits);
+  }
+  return isLikely;
 }
 
 KernelCall withNarrowIndices(KernelCall call) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tensorexpr/ir/builders.h"
+#include "tensorexpr/ir/control_flow.h"
 #include "tensorexpr/ir/formulas.h"
 
 namespace fusewire {
@@ -37,7 +38,7 @@ bool hasAlignedRows(const StridedView& view, Assumptions& assume) {
   for (const Expr& stride : std::span(view.strides).first(view.strides.size() - 1)) {
     isAligned = isAligned & eq(floorMod(stride, kLanes), 0);
   }
-  return assume.holds(isAligned) && isPaddedArray(view, assume);
+  return !isLate(isAligned) && assume.holds(isAligned) && isPaddedArray(view, assume);
 }
 
 /// Whether one stride leads from each matrix to the next.

@@ -69,7 +69,11 @@ class Constants(nn.Module):
     def forward(self, x):
         scale = torch.special.bessel_j0(self.tied.t()[:, 1:]).sum(1) + self.part.sum(1)
         fresh = torch.tensor([1.0, 2.0, 3.0, 4.0])
-        nn.functional.dropout(fresh, training=False)[1:].add_(x[0, 1:])
+        # PyTorch 2.11 decomposes such a dropout into a copy.
+        alias = (
+            nn.functional.dropout(fresh, training=False) if torch.__version__ >= "2.14" else fresh
+        )
+        alias[1:].add_(x[0, 1:])
         y = torch.cat([x, self.nothing, self.table]) * scale * self.flags
         return y, fresh * 2, torch.ones(3) * 2
 

@@ -397,3 +397,10 @@ def test_a_batch_norm_in_training_updates_its_statistics_once(backend):
         torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(compiled.state_dict(), model.state_dict())
     assert (activity.fused_calls, activity.fallback_calls) == (2, 0)
+
+
+def test_a_value_that_several_results_share_and_nothing_saves():
+    def scenario(function, x, w):
+        return torch.autograd.grad(sum(each.sum() for each in function(x, w)), (x, w))
+
+    assert_same(scenario, "y = a @ b + 1\nreturn y * 2, y.sum(0) * 3")

@@ -45,9 +45,12 @@ class Replay {
  public:
   Replay(const RunInCall& call, cuda::Device& device, void* stream)
       : call_(call), device_(&device), stream_(stream), graphs_(&graphsOf(*call.run)) {
-    situation_.reserve(call.plan->varyingSlots.size() + 1);
+    situation_.reserve(call.plan->varyingSlots.size() + call.run->lateConditions.size() + 1);
     situation_.push_back(reinterpret_cast<intptr_t>(stream));
     for (const HostSlot slot : call.plan->varyingSlots) {
+      situation_.push_back(call.host->integer(slot));
+    }
+    for (const HostSlot slot : call.run->lateConditions) {
       situation_.push_back(call.host->integer(slot));
     }
     addresses_.reserve(call.run->blocks.size());

@@ -84,13 +84,13 @@ void RecordedRun::record(const RunInCall& call, char* scratch, Shape shape) {
 std::vector<size_t> RecordedRun::findStale(const RunInCall& call, std::span<const MemoryId> moved,
                                            const char* scratch) const {
   std::vector<size_t> stale;
-  if (moved.empty() && scratch == scratch_) {
+  if (moved.empty() && scratch == scratch_ && call.run->lateConditions.empty()) {
     return stale;
   }
   const auto hasMoved = [&](MemoryId memory) { return std::ranges::binary_search(moved, memory); };
   for (size_t step = 0; step < steps_.size(); ++step) {
     const PlannedStep& planned = call.plan->steps[steps_[step].position];
-    if (std::ranges::any_of(planned.reads, hasMoved) ||
+    if (planned.isLate || std::ranges::any_of(planned.reads, hasMoved) ||
         std::ranges::any_of(planned.writes, hasMoved) ||
         (scratch != scratch_ && steps_[step].scratchBytes() > 0)) {
       stale.push_back(step);

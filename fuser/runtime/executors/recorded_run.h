@@ -40,7 +40,8 @@ class RecordedRun {
   /// Makes the graph, for the call that it was made in.
   void record(const RunInCall& call, char* scratch, Shape shape);
 
-  /// The steps, among its own, that touch the blocks in `moved`, or scratch that is elsewhere.
+  /// The steps, among its own, that are late, or touch the blocks in `moved` or scratch that is
+  /// elsewhere.
   std::vector<size_t> findStale(const RunInCall& call, std::span<const MemoryId> moved,
                                 const char* scratch) const;
   /// Whether updating those takes the host less time than running all step by step.

@@ -69,6 +69,9 @@ Tensor excludedScores(Call& call, const Exprs& scoreSizes) {
                "the mask is on another device");
   const int64_t type = call.integer("mask_type");
   refuseUnless(type >= OfPositions && type <= OfScores, "the type of the mask is unknown");
+  refuseUnless(type != OfKeys || mask.device().isCpu() ||
+                   call.assume().holds(eq(floorMod(scoreSizes[1], 2), 0)),
+               "a GPU takes it only for an even number of heads");
   const Exprs matrix = {scoreSizes[type == OfKeys ? 0 : 2], scoreSizes[3]};
   refuseUnless(sizesMatch(call.assume(), mask.sizes(), type == OfScores ? scoreSizes : matrix),
                "the mask has the wrong sizes");

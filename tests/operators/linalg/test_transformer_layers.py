@@ -124,7 +124,11 @@ def test_aten_takes_a_batch_that_is_mostly_padding():
 
 def test_absent_weights_are_none():
     source = ATTENTION.format(f"a, a, a, {WIDTH}, {HEADS}", "None, False")
-    check(f"y, w = {source}\nreturn y * 2, [w]", (*sequences(1, 2), projections()))
+    check(
+        f"y, w = {source}\nreturn y * 2, [w]",
+        (*sequences(1, 2), projections()),
+        steps=Steps.CONTRACTION,
+    )
 
 
 @pytest.mark.backends("cuda")
