@@ -7,6 +7,7 @@ start is the extra time of the first five calls, with the disk caches empty when
 import argparse
 import functools
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Collection
@@ -20,6 +21,7 @@ from benchmark import (
     full_training,
     generation,
     held_out,
+    hunt,
     model_memory,
     model_race,
     operator_sweep,
@@ -63,7 +65,9 @@ def main() -> None:
 def _run(options: argparse.Namespace) -> None:
     print(_describe_machine(options))
     dtype = getattr(torch, options.dtype)
-    if options.sweep:
+    if options.hunt:
+        sys.exit(0 if hunt.run(options.hunt, options.device, options.shrink) else 1)
+    elif options.sweep:
         _sweep(options, dtype)
     elif options.applications:
         applications.run(options.applications, options.device)
@@ -142,6 +146,18 @@ def _parse_options() -> argparse.Namespace:
         action="store_true",
         help="run Fusewire as the back end of torch.compile, for the workloads or for --training; "
         "a cold start then leaves out Dynamo and AOTAutograd",
+    )
+    parser.add_argument(
+        "--hunt",
+        nargs="?",
+        type=_seeds,
+        const=range(1000),
+        metavar="SEEDS",
+        help="look for random programs that are slower than eager or stock, hold much more memory "
+        "or keep compiling: those of seeds such as 7,20-29 (default: 0-999)",
+    )
+    parser.add_argument(
+        "--no-shrink", dest="shrink", action="store_false", help="print such programs whole"
     )
     _add_workload_options(parser)
     _add_model_options(parser)
@@ -229,6 +245,8 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _default_engines(options: argparse.Namespace) -> list[str]:
+    if options.hunt:
+        return ["eager", "stock", "fusewire"]
     if options.torch_compile:
         return list(TORCH_COMPILE_ENGINES)
     if options.generation:
@@ -254,6 +272,11 @@ def _some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
         return names
 
     return parse
+
+
+def _seeds(text: str) -> list[int]:
+    spans = [[int(end) for end in item.split("-")] for item in text.split(",")]
+    return [seed for span in spans for seed in range(span[0], span[-1] + 1)]
 
 
 def _describe_machine(options: argparse.Namespace) -> str:

@@ -129,4 +129,4 @@ def peak_bytes(step: Callable[[], Any], device: str) -> int:
     assert record.kineto_results is not None
     events = [event for event in record.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
-    return int(max(itertools.accumulate(event.nbytes() for event in events)))
+    return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))
