@@ -48,7 +48,8 @@ def check_seed(seed, backend=None, gradients=False):
     transforms = seed if chooser.random() < 0.2 else None
     program = kind(seed)
     calls = list(program.calls)
-    if gradients:  # After a call without any, which keeps TorchScript's own autodiff away.
+    if gradients and kind is not RandomLoops:  # Those have only integers.
+        # After a call without any, which keeps TorchScript's own autodiff away.
         calls[1:] = with_gradients(program.source, calls, chooser)
     is_exact = not isinstance(program, RandomReductions)
     switches = environment(FUSEWIRE_RANDOM_TRANSFORM_SEED=transforms, FUSEWIRE_FALLBACK="never")
