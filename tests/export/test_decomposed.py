@@ -83,6 +83,9 @@ def writes_to_cache(cache, positions, rows, start):
     first = cache[1, :, :8].sum(1)
     cache.index_copy_(2, positions + 2, rows.expand(3, 2, -1, -1))
     cache.view(-1, 16)[positions] = rows + first
+    cache.transpose(1, 2)[2, 9] = rows
+    cache.unbind(1)[1][2, 7:9] = rows
+    cache.chunk(2, 2)[0][1, 1, 1:3] = rows
     cache[0, 1, 5:7] = cache[0, 1, 3:5]
     cache[2, 0].scatter_(0, positions[:, None].expand(-1, 16), rows)
     return cache[:, :, :10].sum(2)

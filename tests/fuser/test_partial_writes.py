@@ -22,6 +22,7 @@ WRITES = [
     "a[1, 0, 5:7] = c * 2\na[1, 1, 5:7] = c * 3",
     "a[1, :, 5:7] += c * 2",
     "a[1, 1, 5:7] = a[1, 1, 3:5] + c",
+    "a.transpose(1, 2)[1, 5] = c * 2",
     "a.view(-1, 16)[b] = c * 2",
     "a.scatter_(2, b.view(1, 1, 2, 1).expand(1, 1, 2, 16), c[None, None] * 2)",
     "a.index_fill_(2, b, 3)",
@@ -53,6 +54,23 @@ def test_the_rest_is_never_touched(write, route, backend):
         for _ in range(3):
             run(cache, *operands()()[1:])
     assert activity.kernel_launches > 0
+    assert resident_share(memory) < 0.2
+
+
+@pytest.mark.backends("native")
+def test_a_training_step_writes_in_place_too(backend):
+    def step(cache, rows):
+        cache[1, 0, 5:7] = rows.detach()
+        return cache[1, 0, :8].sum(0) * rows
+
+    def saves_the_cache(cache, rows):
+        return step(cache, rows) * cache[1, 0, 5:7]
+
+    rows = sample(2, 16).requires_grad_()
+    for function in step, saves_the_cache:
+        assert check_compiled(function, lambda: (sample(*CACHE), rows)).errors == [None]
+    cache, memory = untouched_tensor((3, 2, 1 << 13, 16))
+    torch.compile(step, backend="fusewire")(cache, rows).sum().backward()
     assert resident_share(memory) < 0.2
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_rows
-from torch._higher_order_ops import scan
 
 from harness import check_compiled, recording, sample
 
@@ -49,6 +49,15 @@ def test_bodies_fuse_forward_and_backward(function, fewest_launches, backend):
         report = check_compiled(function, (sample(4, 9).requires_grad_(),))
     assert report.errors == [None]
     assert report.calls[0].kernel_launches >= fewest_launches
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_function_of_an_associative_scan_fuses(trains, backend):
+    def function(x):
+        return associative_scan(lambda a, b: a + b + a * b, x, 1)
+
+    x = (sample(3, 21) / 8).requires_grad_(trains)
+    assert check_compiled(function, (x,)).errors == [None]
 
 
 @pytest.mark.parametrize("trains", [False, True])

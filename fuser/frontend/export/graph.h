@@ -66,7 +66,7 @@ struct Example {
 
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   Sizes sizes;
-  Sizes strides;  ///< Empty text where the size is 1.
+  Sizes strides;  ///< Empty text where the size is 1. None at all if nothing can see them.
 };
 
 struct Graph {

@@ -58,6 +58,12 @@ bool isReshape(const Node& node) {
   return node.calls("view.default") || node.calls("reshape.default");
 }
 
+/// Whether it gives a view that has each element once.
+bool rearranges(const Node& node) {
+  return isReshape(node) || node.calls("permute.default") || node.calls("unsqueeze.default") ||
+         node.calls("squeeze.dims");
+}
+
 /// A node that takes a version or a view of it, and makes no view.
 struct Reading {
   size_t position = 0;
@@ -91,14 +97,18 @@ class Versions {
 
   /// False if it changes nothing.
   bool moveIntoTarget(const Write& write) {
+    // Each version lies like the one before it, so only then do the views on the way cancel.
+    if (graph_->values[write.value].example != graph_->values[write.target].example) {
+      return false;
+    }
     std::vector<size_t> reshapes;
     std::vector<std::pair<Nest, std::vector<Reading>>> steps;
-    for (Id version = behindReshapes(write.value, reshapes); version != write.target;) {
+    for (Id version = wholeOf(write.value, reshapes); version != write.target;) {
       const Nest nest = findNest(version);
       if (nest.empty()) {
         return false;
       }
-      version = behindReshapes(node(nest.front()).inputs.front(), reshapes);
+      version = wholeOf(node(nest.front()).inputs.front(), reshapes);
       std::optional<std::vector<Reading>> readings = findReadings(version, nest);
       if (!readings) {
         return false;
@@ -126,7 +136,7 @@ class Versions {
         continue;
       }
       std::vector<size_t> reshapes;
-      const Id old = behindReshapes(node(position).inputs.front(), reshapes);
+      const Id old = wholeOf(node(position).inputs.front(), reshapes);
       const auto saves = [&](size_t each) { return findWriteForm(node(each))->savesVersions; };
       if (!isVersion(old) || isChangeable[old] || saves(*producers_[old]) || saves(nest.back())) {
         continue;
@@ -136,7 +146,9 @@ class Versions {
         copyForGradients(nest, *readings);
       }
     }
-    detachParts();
+    for (const Node& each : graph_->nodes) {
+      detachSource(each);
+    }
   }
 
   /// Gives, for each value, the one that now stands for it.
@@ -175,11 +187,14 @@ class Versions {
 
   const Node& node(size_t position) const { return graph_->nodes[position]; }
 
-  /// Adds the positions of those that it passes to `reshapes`.
-  Id behindReshapes(Id id, std::vector<size_t>& reshapes) const {
-    while (producers_[id] && isReshape(node(*producers_[id]))) {
-      reshapes.push_back(*producers_[id]);
-      id = node(reshapes.back()).inputs.front();
+  /// The tensor that `id` rearranges. Adds the positions of the reshapes on the way.
+  Id wholeOf(Id id, std::vector<size_t>& reshapes) const {
+    while (producers_[id] && rearranges(node(*producers_[id]))) {
+      const size_t position = *producers_[id];
+      if (isReshape(node(position))) {
+        reshapes.push_back(position);
+      }
+      id = node(position).inputs.front();
     }
     return id;
   }
@@ -192,7 +207,8 @@ class Versions {
 
   /// Empty unless `version` is worth writing in place, and would then have the same layout.
   Nest findNest(Id version) const {
-    if (!isVersion(version) || changes_[*producers_[version]].isInPlace) {
+    if (!isVersion(version) || changes_[*producers_[version]].isInPlace ||
+        changes_[*producers_[version]].copied.contains(0)) {
       return {};
     }
     Nest nest = {*producers_[version]};
@@ -222,27 +238,27 @@ class Versions {
   bool isPartWrittenBy(Id part, const Node& write) const {
     Ids arguments = write.inputs;
     arguments.erase(arguments.begin() + 1);
-    return isView(part, findWriteForm(write)->view, arguments, kMaxViewDepth);
+    return producers_[part] && node(*producers_[part]).calls(findWriteForm(write)->view) &&
+           areSame(node(*producers_[part]).inputs, arguments, kMaxViewDepth);
   }
 
-  /// Whether that operator gave `id`, from the same arguments. The file makes a view anew for each
-  /// use.
-  bool isView(Id id, std::string_view name, const Ids& arguments, int depth) const {
-    if (depth == 0 || !producers_[id] || !node(*producers_[id]).calls(name)) {
-      return false;
-    }
-    const auto areSame = [&](Id a, Id b) {
-      const c10::IValue* constant = graph_->constantAt(a);
-      if (a == b || (constant != nullptr && graph_->constantAt(b) != nullptr)) {
-        return a == b || (!constant->isTensor() && *constant == *graph_->constantAt(b));
-      }
-      return producers_[b] && std::ranges::any_of(kWriteForms, [&](const WriteForm& form) {
-               const Node& other = node(*producers_[b]);
-               return form.view != nullptr && other.calls(form.view) &&
-                      isView(a, form.view, other.inputs, depth - 1);
-             });
-    };
-    return std::ranges::equal(node(*producers_[id]).inputs, arguments, areSame);
+  /// The file has a constant of its own, and makes a view anew, for each use.
+  bool areSame(const Ids& first, const Ids& second, int depth) const {
+    return depth > 0 && std::ranges::equal(first, second, [&](Id a, Id b) {
+             const c10::IValue* constant = graph_->constantAt(a);
+             if (a == b || (constant != nullptr && graph_->constantAt(b) != nullptr)) {
+               return a == b || (!constant->isTensor() && *constant == *graph_->constantAt(b));
+             }
+             if (!producers_[a] || !producers_[b]) {
+               return false;
+             }
+             const Node& one = node(*producers_[a]);
+             const Node& other = node(*producers_[b]);
+             // Two reshapes may be two copies.
+             return (one.calls("select.int") || one.calls("slice.Tensor") ||
+                     (rearranges(one) && !isReshape(one))) &&
+                    one.op == other.op && areSame(one.inputs, other.inputs, depth - 1);
+           });
   }
 
   /// Nothing if one would see what `nest` writes, or depends on where `version` lies.
@@ -292,6 +308,7 @@ class Versions {
       changes_[position].isInPlace = true;
       changes_[position].isDone = position != nest.back();
     }
+    detachSource(node(nest.back()));
     // No other operand may overlap the target. Indices come in a list.
     for (const Reading& reading : readings) {
       const bool isList = node(reading.position).kind == Node::Kind::MakeList;
@@ -314,12 +331,10 @@ class Versions {
   }
 
   /// A new version of a view keeps its strides, and so comes with a copy of all its memory.
-  void detachParts() {
-    for (const Node& each : graph_->nodes) {
-      const std::optional<size_t> inner = findSourceWrite(each);
-      if (inner && !changes_[*inner].isInPlace) {
-        changes_[*inner].copied.insert(0);
-      }
+  void detachSource(const Node& outer) {
+    const std::optional<size_t> inner = findSourceWrite(outer);
+    if (inner && !changes_[*inner].isInPlace) {
+      changes_[*inner].copied.insert(0);
     }
   }
 

@@ -11,6 +11,7 @@ from torch._prims_common import clone_preserve_strides
 from fusewire._compile.examples import memory_of, owners_of, tensors_of
 from fusewire._compile.numbers import SIZE_QUERIES
 from fusewire._compile.packs import store
+from fusewire._compile.private_values import KEEPS_LAYOUT
 from fusewire._compile.written_arguments import is_wrapped_call
 
 aten = torch.ops.aten
@@ -91,6 +92,8 @@ class Aliases:
         """The nodes, and so their views, are about to lie in the memory of `target`."""
         for view in self.views_of(n for n in nodes if self._owners[n] is not self._owners[target]):
             self.add(view, target)
+        for view in self.views_of([target]):
+            view.meta[KEEPS_LAYOUT] = True
 
     def _is_described(self, call: fx.Node) -> bool:
         is_operator = isinstance(call.target, OpOverload) or is_wrapped_call(call)

@@ -9,7 +9,15 @@ from torch._ops import HigherOrderOperator
 
 # At run time these only call their bodies, so any function can stand in for one.
 CONTROL_FLOW = frozenset(
-    ("cond", "invoke_subgraph", "map_impl", "scan", "while_loop", "while_loop_stack_output")
+    (
+        "associative_scan",
+        "cond",
+        "invoke_subgraph",
+        "map_impl",
+        "scan",
+        "while_loop",
+        "while_loop_stack_output",
+    )
 )
 
 

@@ -16,24 +16,19 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from fusewire._compile.aliases import Aliases, readers_of
 from fusewire._compile.partial_writes import is_partial_write, write_parts_in_place
-from fusewire._compile.private_values import KEEPS_LAYOUT
 from fusewire._compile.written_arguments import WrappedCall, is_wrapped_call
 
 aten = torch.ops.aten
 
 
 def write_in_place(module: fx.GraphModule, trains: bool) -> fx.GraphModule:
-    """Leaves `module` as it is. With `trains`, its outputs may be saved for a backward pass.
-
-    Without, the writes to parts of tensors go in place too.
-    """
-    has_parts = not trains and any(map(is_partial_write, module.graph.nodes))
-    if not has_parts and not any(map(is_wrapped_call, module.graph.nodes)):
+    """Leaves `module` as it is. With `trains`, its outputs may be saved for a backward pass."""
+    if not any(is_wrapped_call(node) or is_partial_write(node) for node in module.graph.nodes):
         return module
     graph = copy.deepcopy(module.graph)
     aliases = Aliases(graph)
-    if has_parts:
-        write_parts_in_place(graph, aliases)
+    # In training, plans choose the layouts of the graph's own tensors.
+    write_parts_in_place(graph, aliases, only_inputs=trains)
     rewriter = _Rewriter(graph, aliases, trains)
     for node in list(filter(is_wrapped_call, graph.nodes)):
         rewriter.rewrite(WrappedCall(node, module))
@@ -64,13 +59,13 @@ class _Rewriter:
                     aliases.owner_of(base), aliases.views_of(its_items), call.node
                 )
             targets.append(base if is_in_place else self._add_copy(base, call.node))
-            self._merge(its_items, targets[-1])
+            aliases.merge(its_items, targets[-1])
         first_results = [n for n in call.node.users if n.args[1] == 0 and n in aliases]
         unwrapped = call.unwrap(targets, lambda target: not self._starts_as_traced(target))
         aliases.trust(unwrapped)
         if isinstance(unwrapped.meta["val"], torch.Tensor):
             aliases.add(unwrapped)
-            self._merge(first_results, unwrapped)
+            aliases.merge(first_results, unwrapped)
 
     def _may_write(self, call: WrappedCall, base: fx.Node, items: list[fx.Node]) -> bool:
         owner = self._aliases.owner_of(base)
@@ -124,11 +119,6 @@ class _Rewriter:
         duplicate.meta = call.meta | {"val": example}
         self._aliases.add(duplicate)
         return duplicate
-
-    def _merge(self, items: list[fx.Node], target: fx.Node) -> None:
-        self._aliases.merge(items, target)
-        for view in self._aliases.views_of([target]):
-            view.meta[KEEPS_LAYOUT] = True
 
 
 def _lie_alike(a: torch.Tensor, b: torch.Tensor) -> bool:

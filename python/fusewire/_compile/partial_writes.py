@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from fusewire._compile.aliases import Aliases, readers_of
@@ -50,9 +51,9 @@ def is_partial_write(node: fx.Node) -> bool:
     return node.target in _WRITES
 
 
-def write_parts_in_place(graph: fx.Graph, aliases: Aliases) -> None:
-    versions = _Versions(graph, aliases)
-    for node in graph.nodes:
+def write_parts_in_place(graph: fx.Graph, aliases: Aliases, only_inputs: bool) -> None:
+    versions = _Versions(graph, aliases, only_inputs)
+    for node in versions.in_place if only_inputs else graph.nodes:
         if node.target in _VIEWS and node.args[1] not in versions.nested:
             _detach_from_whole(node.args[1], aliases)
     for node in versions.in_place:
@@ -97,7 +98,7 @@ def _write_in_place(node: fx.Node, aliases: Aliases, is_done: bool) -> None:
 class _Versions:
     """Finds the writes that need no new memory, and the copies that those make idle."""
 
-    def __init__(self, graph: fx.Graph, aliases: Aliases) -> None:
+    def __init__(self, graph: fx.Graph, aliases: Aliases, only_inputs: bool) -> None:
         self.in_place: list[fx.Node] = []  # Each comes before any that makes its source.
         self.nested: set[fx.Node] = set()  # Those that make another's source.
         self.copies_back: list[fx.Node] = []
@@ -109,7 +110,8 @@ class _Versions:
                 self.copies_back.append(copy)
                 in_inputs.update(chain)
         for node in graph.nodes:
-            if node in in_inputs or (node not in self.nested and self._overwrites_local(node)):
+            may_be_local = not only_inputs and node not in self.nested
+            if node in in_inputs or (may_be_local and self._overwrites_local(node)):
                 self._add(node)
 
     def _owner(self, node: Any) -> fx.Node:
@@ -152,8 +154,8 @@ class _Versions:
             return False
         first, second, whole = (self._aliases.examples[n] for n in (view, other, self._owner(view)))
         is_all = view is self._owner(view) or (
-            counts_as_contiguous(first)
-            and counts_as_contiguous(whole)
+            is_non_overlapping_and_dense_or_false(first)
+            and is_non_overlapping_and_dense_or_false(whole)
             and _are_equal(
                 (first.numel(), first.storage_offset()), (whole.numel(), whole.storage_offset())
             )

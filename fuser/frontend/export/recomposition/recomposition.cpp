@@ -1,7 +1,9 @@
 #include "fuser/frontend/export/recomposition/recomposition.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
+#include <unordered_set>
 
 #include "fuser/frontend/export/aliases.h"
 #include "fuser/frontend/export/graph_writer.h"
@@ -10,6 +12,13 @@
 
 namespace fusewire::pt2 {
 namespace {
+
+/// Nothing unless it is a constant integer from 0 up.
+std::optional<int64_t> naturalAt(const Graph& graph, Id id) {
+  const c10::IValue* constant = graph.constantAt(id);
+  const bool isNatural = constant != nullptr && constant->isInt() && constant->toInt() >= 0;
+  return isNatural ? std::optional(constant->toInt()) : std::nullopt;
+}
 
 /// `where(positions along dim == index, expand(unsqueeze(part, dim)), whole)`
 bool recomposeSelectScatter(const Node& node, Matcher& matcher, GraphWriter& writer) {
@@ -28,13 +37,16 @@ bool recomposeSelectScatter(const Node& node, Matcher& matcher, GraphWriter& wri
   const Id result = node.outputs.front();
   const Graph& graph = matcher.graph();
   if (!matcher.matches(result, call("where.self", {isChosen, repeated})) ||
-      graph.constantAt(dim) == nullptr || !graph.values[index].type.is(Type::Kind::Int)) {
+      !naturalAt(graph, dim) || !graph.values[index].type.is(Type::Kind::Int)) {
     return false;
   }
   const Id whole = node.inputs.back();
-  const Example& example = graph.values[whole].example;
-  const int64_t along = graph.constantAt(dim)->toInt();
-  if (along < 0 || along >= std::ssize(example.sizes) || example != graph.values[result].example ||
+  Example example = graph.values[whole].example;
+  if (graph.values[result].example.strides.empty()) {
+    example.strides.clear();
+  }
+  const int64_t along = *naturalAt(graph, dim);
+  if (along >= std::ssize(example.sizes) || example != graph.values[result].example ||
       example.dtype != graph.values[part].example.dtype) {
     return false;
   }
@@ -66,6 +78,66 @@ bool recomposeProductWithMatrix(const Node& node, Matcher& matcher, GraphWriter&
   return true;
 }
 
+// A write through a view ends in `select_scatter` or `slice_scatter`, however the model made that
+// view. It can be done in place once the view is spelt likewise.
+
+/// `unbind` becomes `squeeze(slice(whole, dim, index, index + 1), dim)`.
+bool recomposeSelect(const Node& node, Matcher& matcher, GraphWriter& writer) {
+  if (!node.calls("squeeze.dims")) {
+    return false;
+  }
+  Id whole = 0;
+  Id dim = 0;
+  Id start = 0;
+  const Id slab = node.inputs.front();
+  const Graph& graph = matcher.graph();
+  if (!matcher.matches(slab, call("slice.Tensor", {into(whole), into(dim), into(start)}))) {
+    return false;
+  }
+  const std::optional<int64_t> along = naturalAt(graph, dim);
+  const std::optional<int64_t> index = naturalAt(graph, start);
+  if (!along || !index || *along >= std::ssize(graph.sizesOf(slab)) ||
+      graph.sizesOf(slab)[*along] != "1" ||
+      !matcher.matches(node.inputs.back(), integers({*along}))) {
+    return false;
+  }
+  writer.call("select.int", {{whole}, {dim}, {start}});
+  return true;
+}
+
+/// `chunk` and `split` become `split_with_sizes`.
+bool recomposeSlices(const Node& node, Matcher& matcher, GraphWriter& writer) {
+  Id whole = 0;
+  Id sizes = 0;
+  Id dim = 0;
+  const Graph& graph = matcher.graph();
+  if (node.kind != Node::Kind::UnpackList ||
+      !matcher.matches(node.inputs.front(),
+                       call("split_with_sizes.default", {into(whole), into(sizes), into(dim)})) ||
+      graph.constantAt(sizes) == nullptr) {
+    return false;
+  }
+  const std::vector<int64_t> lengths = graph.constantAt(sizes)->toIntVector();
+  const auto isPlausible = [](int64_t length) { return length >= 0 && length <= INT32_MAX; };
+  if (lengths.size() != node.outputs.size() || !std::ranges::all_of(lengths, isPlausible)) {
+    return false;
+  }
+  int64_t start = 0;
+  for (const int64_t length : lengths) {
+    writer.call("slice.Tensor",
+                {{whole}, {dim}, writer.constant(start), writer.constant(start + length)});
+    start += length;
+  }
+  return true;
+}
+
+/// It writes calls, of which the last give the node's results, or else it writes nothing.
+using Recipe = bool (*)(const Node&, Matcher&, GraphWriter&);
+
+constexpr std::array<Recipe, 5> kRecipes = {recomposeAttention, recomposeSelectScatter,
+                                            recomposeProductWithMatrix, recomposeSelect,
+                                            recomposeSlices};
+
 bool mayBeDropped(const Node& node, const Graph& graph) {
   if (node.kind != Node::Kind::Call) {
     return node.kind == Node::Kind::MakeList;
@@ -89,6 +161,13 @@ void recompose(Graph& graph, const Ids& results) {
   // From the last node on, so that those which only a replaced one used are known to be idle.
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<Node> kept;
+  std::unordered_set<Id> stored;  // In a part of another tensor.
+  const auto keep = [&](Node& node) {
+    if (node.calls("select_scatter.default") || node.calls("slice_scatter.default")) {
+      stored.insert(node.inputs[1]);
+    }
+    kept.push_back(std::move(node));
+  };
   Matcher matcher(graph, nodes);
   GraphWriter writer(graph);
   for (size_t position = nodes.size(); position-- > 0;) {
@@ -96,26 +175,31 @@ void recompose(Graph& graph, const Ids& results) {
     matcher.moveTo(position);
     writer.setSource(node.source);
     const bool isIdle = isUsedIn(firstUses, node) && !isUsedIn(uses, node);
-    const bool goes = (isIdle && mayBeDropped(node, graph)) ||
-                      recomposeAttention(node, matcher, writer) ||
-                      recomposeSelectScatter(node, matcher, writer) ||
-                      recomposeProductWithMatrix(node, matcher, writer);
+    if (node.outputs.size() == 1 && uses[node.outputs[0]] == 1 &&
+        stored.contains(node.outputs[0])) {
+      graph.values[node.outputs[0]].example.strides.clear();
+    }
+    const auto applies = [&](Recipe recipe) { return recipe(node, matcher, writer); };
+    const bool goes =
+        (isIdle && mayBeDropped(node, graph)) || std::ranges::any_of(kRecipes, applies);
     if (!goes) {
-      kept.push_back(std::move(node));
+      keep(node);
       continue;
     }
     for (const Id id : node.inputs) {
       --uses[id];
     }
     uses.resize(graph.values.size());
-    if (!graph.nodes.empty()) {
-      graph.nodes.back().outputs = node.outputs;
-    }
+    Ids unassigned = node.outputs;
     for (Node& added : std::views::reverse(graph.nodes)) {
+      if (!unassigned.empty()) {
+        added.outputs = {unassigned.back()};
+        unassigned.pop_back();
+      }
       for (const Id id : added.inputs) {
         ++uses[id];
       }
-      kept.push_back(std::move(added));
+      keep(added);
     }
     graph.nodes.clear();
   }
