@@ -130,8 +130,9 @@ class Flexible(nn.Module):
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_flex_attention(backend):
     module, x = Flexible(), sample(2, 4, 70, 16)
-    program = torch.export.export(module, (x,))
+    program = torch.export.export(module, (x,), dynamic_shapes=({0: Dim.DYNAMIC},))
     model = fusewire.load(program, backend.device)
+    compare(model, module, sample(3, 4, 70, 16))
     activity = compare(model, module, x)
     torch.testing.assert_close(program.module()(x), module(x))
     if backend.device == "cpu":

@@ -28,6 +28,8 @@ def _attend(
 
 
 _library.impl("flex_attention", _attend, "CompositeExplicitAutograd")
+# Autograd then records the operators within it.
+_library.impl("flex_attention", torch.library.fallthrough_kernel, "Autograd")
 
 
 def expand_flex_attention(module: fx.GraphModule, always: bool = False) -> None:
@@ -58,13 +60,16 @@ def _replace(node: fx.Node, module: fx.GraphModule, always: bool) -> None:
             return as_given
         with torch.autocast(values.device.type, enabled=False):
             as_autocast = [each.to(values.dtype) for each in operands]
-            return _spell_out(values, *as_autocast, *others)
+            result, *statistics = _spell_out(*as_autocast, *others)
+        result = _in_order_of(values, result)
+        if not always:  # Symbolic strides would keep PyTorch's call in the graph that is saved.
+            result = result.as_strided(values.shape, values.stride())
+        return result, *statistics
 
     node.target, node.args = attend, ((query, key, value), blocks, *rest)
 
 
 def _spell_out(
-    model: Tensor,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -77,7 +82,7 @@ def _spell_out(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Like eager, it asks the mask's function, and not its lists of blocks.
 
-    The first result has the strides of `model`. The others are statistics of the scores, in bits.
+    The results after the first are statistics of the scores, in bits.
     """
     key, value = (each.expand(query.size(0), -1, -1, -1) for each in (key, value))
     wide = torch.promote_types(query.dtype, torch.float32)
@@ -90,16 +95,13 @@ def _spell_out(
         mask = _over_scores(lambda *each: block_mask[-1](*each, *read_by_mask))(*indices)
     result = torch.ops.fusewire.flex_attention(query, key, value, products, scores, mask)
     seen = torch.where(mask, scores.to(wide), -torch.inf)
-    return (
-        _laid_out_as(model, result),
-        seen.logsumexp(-1) / math.log(2),
-        seen.amax(-1) / math.log(2),
-    )
+    return result, seen.logsumexp(-1) / math.log(2), seen.amax(-1) / math.log(2)
 
 
-def _laid_out_as(model: Tensor, tensor: Tensor) -> Tensor:
+def _in_order_of(model: Tensor, tensor: Tensor) -> Tensor:
+    """Dense, with its dimensions in memory as those of `model` are."""
     order = sorted(range(model.dim()), key=lambda dimension: -hint_of(model.stride()[dimension]))
-    return tensor.permute(order).contiguous().as_strided(model.shape, model.stride())
+    return tensor.permute(order).contiguous().movedim(tuple(range(model.dim())), order)
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
