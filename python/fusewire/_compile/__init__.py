@@ -17,6 +17,7 @@ from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from fusewire._compile.attention_seeds import drop_unread_seeds
 from fusewire._compile.caching import CompiledPass, graph_cache
 from fusewire._compile.donation import donate_scores, run_as_owner
 from fusewire._compile.effects import inline_regions_with_effects
@@ -45,6 +46,7 @@ class _GraphCompiler:
 
     def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         self._frees_layouts = suits_private_layouts(joint.graph)
+        drop_unread_seeds(joint.graph)
         mark_for_recomputation(joint.graph, _outputs_of(joint)[: options["num_fwd_outputs"]])
         # Each saved view would be one more tensor to make.
         with config.patch(recompute_views=True):

@@ -2,8 +2,9 @@
 
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/linalg/attention_call.h"
-#include "tensorexpr/operators/linalg/cpu_training_attention.h"
 #include "tensorexpr/operators/linalg/flex_attention.h"
+#include "tensorexpr/operators/linalg/generated_training_attention.h"
+#include "tensorexpr/operators/linalg/short_training_attention.h"
 #include "tensorexpr/operators/linalg/training_attention.h"
 #include "tensorexpr/support/errors.h"
 
@@ -38,7 +39,7 @@ Value flashAttention(Call& call) {
 }
 
 Value flashAttentionBackward(Call& call) {
-  return flashAttentionGradients(call, flashArguments(call));
+  return flashAttentionGradients(call, flashArguments(call), call.tensor("logsumexp"));
 }
 
 /// The arguments of what it makes of attention on a GPU.
@@ -65,9 +66,10 @@ Lower gpuAttention(AttentionKernel kernel, size_t results) {
     AttentionCall arguments = gpuArguments(call, kernel);
     for (size_t position = 1; position < results; ++position) {
       if (!call.resultUses().isUnused[position]) {
-        refuseUnless(kernel == AttentionKernel::Cudnn && call.flag("compute_log_sumexp"),
-                     "its gradient needs what only ATen's kernel saves");
-        return attendForTraining(call.lowering(), arguments);
+        refuseUnless(kernel == AttentionKernel::Flash || call.flag("compute_log_sumexp"),
+                     "a result that it does not compute is read");
+        return kernel == AttentionKernel::Cudnn ? attendForTraining(call.lowering(), arguments)
+                                                : attendByShortProducts(call, arguments, kernel);
       }
     }
     call.ignore("compute_log_sumexp");
@@ -77,8 +79,12 @@ Lower gpuAttention(AttentionKernel kernel, size_t results) {
   };
 }
 
-Value cudnnAttentionGradients(Call& call) {
-  return attentionGradients(call, gpuArguments(call, AttentionKernel::Cudnn));
+Lower gpuAttentionGradients(AttentionKernel kernel) {
+  return [kernel](Call& call) {
+    const AttentionCall arguments = gpuArguments(call, kernel);
+    return kernel == AttentionKernel::Cudnn ? attentionGradients(call, arguments)
+                                            : gradientsByShortProducts(call, arguments, kernel);
+  };
 }
 
 }  // namespace
@@ -92,7 +98,12 @@ Operators attentionOperators() {
       {"aten::_scaled_dot_product_efficient_attention",
        gpuAttention(AttentionKernel::MemoryEfficient, 4)},
       {"aten::_scaled_dot_product_cudnn_attention", gpuAttention(AttentionKernel::Cudnn, 9)},
-      {"aten::_scaled_dot_product_cudnn_attention_backward", cudnnAttentionGradients},
+      {"aten::_scaled_dot_product_cudnn_attention_backward",
+       gpuAttentionGradients(AttentionKernel::Cudnn)},
+      {"aten::_scaled_dot_product_flash_attention_backward",
+       gpuAttentionGradients(AttentionKernel::Flash)},
+      {"aten::_scaled_dot_product_efficient_attention_backward",
+       gpuAttentionGradients(AttentionKernel::MemoryEfficient)},
       {"fusewire::flex_attention", flexAttention},
   };
 }

@@ -1,6 +1,7 @@
 #include "tensorexpr/operators/linalg/attention_call.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "tensorexpr/ir/formulas.h"
 #include "tensorexpr/ir/memory_format.h"
@@ -160,6 +161,19 @@ Tensor AttentionCall::compactMask(const Tensor& mask) const {
     }
   }
   return result;
+}
+
+void AttentionCall::hideLowestScores() {
+  if (!mask_) {
+    return;
+  }
+  const Tensor mask = compactMask(*mask_);
+  const TensorType type{mask.dtype(), mask.device(), mask.sizes(),
+                        stridesFor(assume(), mask.sizes())};
+  mask_ = lowering_->compute(type, [&](const Exprs& at) {
+    const Expr scaled = cast(DType::Float32, mask.at(at)) * std::numbers::log2e;
+    return select(eq(scaled, -kInfinity), constant(mask.dtype(), -kInfinity), mask.at(at));
+  });
 }
 
 /// What PyTorch 2.11 gives cuDNN for a mask of bools. A row that is all masked is then no zeros.

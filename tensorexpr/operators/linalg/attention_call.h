@@ -25,6 +25,9 @@ class AttentionCall {
   /// Refuses a call with dropout.
   Tensor lower(AttentionKernel kernel);
 
+  /// Makes -infinity of what overflows in the mask as a GPU's blocked kernels scale it.
+  void hideLowestScores();
+
   /// The query, the key, the value and any mask, as an `Attention` has them.
   std::vector<Tensor> operands() const;
   bool isCausal() const { return isCausal_; }

@@ -1,10 +1,11 @@
-"""Attention within a training step on a GPU, which cuDNN computes in both passes."""
+"""Attention within a training step on a GPU: by cuDNN, or else if it is short by products."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import fusewire
 from harness import recording, sample
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -40,10 +41,10 @@ def sequences():
     return sample(BATCH, POSITIONS, HEADS * FEATURES).cuda().half().requires_grad_()
 
 
-def assert_alike(actual, expected):
+def assert_alike(actual, expected, epsilons=4):
     """The gradient is summed in any order, in eager too. Other dropout would change whole units."""
     for ours, theirs in zip(actual, expected, strict=True):
-        allowed = 4 * torch.finfo(ours.dtype).eps * theirs.abs().max().item()
+        allowed = epsilons * torch.finfo(ours.dtype).eps * theirs.abs().max().item()
         torch.testing.assert_close(ours, theirs, atol=allowed, rtol=0, check_stride=True)
 
 
@@ -81,3 +82,37 @@ def test_a_users_own_capture_draws_new_numbers_on_each_replay():
     assert activity.gpu_library_calls == 2
     assert not torch.equal(*results[1])
     assert_alike(results[1], results[0])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "kind"),
+    [
+        (SDPBackend.FLASH_ATTENTION, torch.bfloat16, "plain"),
+        (SDPBackend.FLASH_ATTENTION, torch.float16, "causal"),
+        (SDPBackend.FLASH_ATTENTION, torch.float16, "grouped"),
+        (SDPBackend.EFFICIENT_ATTENTION, torch.float32, "plain"),
+        (SDPBackend.EFFICIENT_ATTENTION, torch.float32, "causal"),
+        (SDPBackend.EFFICIENT_ATTENTION, torch.float32, "masked"),
+        (SDPBackend.EFFICIENT_ATTENTION, torch.bfloat16, "masked"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("positions", [40, 1000])
+def test_other_kernels(kernel, dtype, kind, positions):
+    mask = None
+    if kind == "masked":
+        mask = sample(BATCH, 1, positions, positions).to("cuda", dtype)
+        mask[:, :, 3] = mask[..., 5] = torch.finfo(dtype).min
+    x = sample(BATCH, positions, HEADS * FEATURES).to("cuda", dtype).requires_grad_()
+    call = (x, mask, 0.0, kind == "causal", 2 if kind == "grouped" else HEADS)
+    fused = torch.compile(layers, backend="fusewire")
+    with sdpa_kernel(kernel):
+        expected = step(layers, *call)[:2]
+        with recording() as activity:
+            assert_alike(step(fused, *call)[:2], expected, 16 if dtype == torch.float32 else 4)
+        # ATen's backward pass takes what ours saved.
+        result = fused(*call)
+        with fusewire.enabled(False), torch.autograd.set_multithreading_enabled(False):
+            gradients = torch.autograd.grad(result, x, x.detach().sin())
+    assert_alike(gradients, expected[1:], 16 if dtype == torch.float32 else 4)
+    assert bool(activity.refusals) == (positions == 1000)

@@ -1,4 +1,4 @@
-#include "tensorexpr/operators/linalg/cpu_training_attention.h"
+#include "tensorexpr/operators/linalg/generated_training_attention.h"
 
 #include <array>
 
@@ -26,7 +26,7 @@ Exprs withFeature(Exprs row, const Expr& feature) {
 /// Of `sizes`, dense, and in the arithmetic type.
 Tensor attend(Lowering& lowering, const AttentionCall& arguments, AttentionResult result,
               const Exprs& sizes, std::vector<Tensor> operands) {
-  if (operands.front().dtype() == DType::BFloat16) {
+  if (arguments.isOnCpu() && operands.front().dtype() == DType::BFloat16) {
     const Expr repays =
         repaysWideningKeys(operands.front().sizes(), operands[Attention::kKey].sizes());
     refuseUnless(!eagerCpu().hasMatrixUnit && lowering.assume().holds(repays),
@@ -64,7 +64,8 @@ Value attendWithStatistics(Lowering& lowering, const AttentionCall& arguments) {
                        [&](const Exprs& row) { return both.at(withFeature(row, features)); })};
 }
 
-Value flashAttentionGradients(Call& call, const AttentionCall& arguments) {
+Value flashAttentionGradients(Call& call, const AttentionCall& arguments,
+                              const Tensor& statistics) {
   Lowering& lowering = call.lowering();
   std::vector<Tensor> operands = arguments.operands();
   const Tensor query = operands[Attention::kQuery];
@@ -73,22 +74,21 @@ Value flashAttentionGradients(Call& call, const AttentionCall& arguments) {
   const auto typeOf = [&](const Exprs& sizes) {
     return TensorType{wide, query.device(), sizes, stridesFor(call.assume(), sizes)};
   };
-  const auto read = [&](std::string_view name, DType dtype, const Exprs& sizes) {
-    const Tensor tensor = call.tensor(name);
+  const auto read = [&](const Tensor& tensor, DType dtype, const Exprs& sizes) {
     refuseUnless(tensor.dtype() == dtype && tensor.device() == query.device() &&
                      sizesMatch(call.assume(), tensor.sizes(), sizes),
                  "an operand is not as the forward pass gives it");
     return tensor;
   };
   const Exprs rows = rowOf(query.sizes());
-  const Tensor result = read("out", query.dtype(), query.sizes());
-  const Tensor gradient = read("grad_out", query.dtype(), query.sizes());
+  const Tensor result = read(call.tensor("out"), query.dtype(), query.sizes());
+  const Tensor gradient = read(call.get(size_t{0}).as<Tensor>(), query.dtype(), query.sizes());
   if (operands.size() == Attention::kMask) {
     operands.push_back(lowering.compute(typeOf(Exprs(query.rank(), indexConstant(1))),
                                         [&](const Exprs&) { return constant(wide, 0); }));
   }
   operands.push_back(gradient);
-  operands.push_back(read("logsumexp", wide, rows));
+  operands.push_back(read(statistics, wide, rows));
   operands.push_back(lowering.reduce(
       typeOf(rows), {query.sizes().back()},
       [&](const Exprs& row, const Exprs& feature) {
