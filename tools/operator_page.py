@@ -25,7 +25,7 @@ its tensor and number overloads, and three more forms wherever PyTorch has them:
 A call of a listed operator still runs in ATen if it has an `out=` argument, if eager would raise or
 warn, if the result's sizes depend on the data, or in some cases where ATen is faster.
 
-On the CPU, these also take complex64 and complex128 tensors:
+These also take complex64 and complex128 tensors:
 
 - `abs`, `add`, `angle`, `div`, `exp`, `mul`, `neg`, `sub` and `sum`, but not in place
 - `cat`, `clone`, `conj`, `contiguous`, `index`, `index_select`, `real`, `stack` and `to`

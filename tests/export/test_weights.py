@@ -49,6 +49,27 @@ def test_batch_norms_that_must_not_fold(backend):
     check(with_statistics(Unfoldable(), sample(2, 4, 4)), sample(2, 4, 4))
 
 
+class Siblings(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(8, width, width != 7) for width in (4, 12, 7, 5))
+
+    def forward(self, x):
+        x = x * 2
+        early = [layer(x) for layer in self.layers[:3]]
+        early[0].add_(1)
+        x.neg_()
+        return *early, self.layers[3](x)
+
+
+@pytest.mark.backends("simulated_gpu", "cuda")
+def test_linear_layers_that_share_an_input_are_joined(backend):
+    module, x = Siblings(), sample(2, 3, 8)
+    model = load(save(module, (x,)))
+    compare(model, module, x)
+    assert "slice_copy" in fusewire.explain(model, on_device(x)).details()
+
+
 def test_the_model_has_its_own_copy_of_the_weights(backend):
     module, x = nn.Linear(8, 8), sample(4, 8)
     original = copy.deepcopy(module)

@@ -42,6 +42,7 @@ class GraphCompiler {
     if (!isInAutocast_) {  // It would choose other dtypes than folding does.
       foldConstants(graph_);
       foldBatchNorms(graph_);
+      joinSiblingLinears(graph_, *options_);
     }
     writeLocalsInPlace(graph_);
     ids_.resize(graph_.values.size());

@@ -4,6 +4,7 @@
 // that `findChangeable` finds.
 
 #include "fuser/frontend/export/graph.h"
+#include "fuser/support/options.h"
 
 namespace fusewire::pt2 {
 
@@ -15,5 +16,8 @@ void foldConstants(Graph& graph);
 /// Scales the weights of each convolution that only a batch norm in inference reads, and drops
 /// that.
 void foldBatchNorms(Graph& graph);
+
+/// On a GPU, makes one linear layer of those that share an input, as freezing does.
+void joinSiblingLinears(Graph& graph, const Options& options);
 
 }  // namespace fusewire::pt2
