@@ -236,8 +236,11 @@ void PartialEvaluator::takeBothWays(size_t position, const Expr& condition) {
     lowerRegion(region, "in a branch");
     ways.push_back(objectsOf(program_->instructions[region.end - 1].inputs));
   }
-  refuseUnless(std::ranges::none_of(std::span(lowering_.stages()).subspan(firstStage), isRngCall),
-               "only some turns draw random numbers");
+  for (const Stage& stage : std::span(lowering_.stages()).subspan(firstStage)) {
+    refuseUnless(!isRngCall(stage), "only some turns draw random numbers");
+    refuseUnless(!stage.is<Assertion>() || stage.device.isCpu(),
+                 "a GPU could not recover from a check that eager skips");
+  }
   for (size_t output = 0; output < branch.outputs.size(); ++output) {
     const ValueId id = branch.outputs[output];
     heap_.define(id, rolledLoop_->choose(id, condition, ways[0][output], ways[1][output]));

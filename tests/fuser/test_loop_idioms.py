@@ -5,8 +5,12 @@ import torch
 from torch import Tensor
 
 from harness import check, sample
+from harness.checking import Anything
 
-pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
+pytestmark = [
+    pytest.mark.backends("native", "simulated_gpu", "cuda"),
+    pytest.mark.usefixtures("backend"),
+]
 
 LOOP = "prim::Loop"
 
@@ -32,7 +36,7 @@ def fills_rows(x, state):
 
 
 def fills_columns(x, state):
-    out = torch.ones(state.size(0), x.size(0) + 1, state.size(1))
+    out = torch.ones(state.size(0), x.size(0) + 1, state.size(1), device=x.device)
     for i in range(x.size(0)):
         state = torch.tanh(state + x[i])
         out[:, i] += state
@@ -47,7 +51,7 @@ def filters(x, state):
     return out
 
 
-@pytest.mark.backends("native", "interpreter")
+@pytest.mark.backends("native", "interpreter", "simulated_gpu", "cuda")
 @pytest.mark.parametrize("function", [fills_rows, fills_columns, filters])
 def test_each_turn_writes_a_row(function):
     check_one_plan(function, *sequences(3, 5))
@@ -124,7 +128,7 @@ def solves(x, limit: int):
 
 def decodes(x, limit: int):
     found: list[Tensor] = []
-    out = torch.zeros(40, x.size(0))
+    out = torch.zeros(40, x.size(0), device=x.device)
     for i in range(limit):
         x = x * 0.7
         token = x.argmax()
@@ -148,7 +152,7 @@ def stops_twice(x, limit: int):
     return x
 
 
-@pytest.mark.backends("native", "interpreter")
+@pytest.mark.backends("native", "interpreter", "simulated_gpu", "cuda")
 @pytest.mark.parametrize("function", [solves, decodes, stops_twice])
 def test_a_break_in_the_midst_of_a_turn(function):
     check_one_plan(function, *((sample(9), limit) for limit in (40, 3, 1, 30)))
@@ -170,3 +174,14 @@ def test_a_loop_is_refused_if_its_result_is_an_item_of_the_turn_before():
         return a, found
         """
     check(source, (sample(9),), unfused=[LOOP, "aten::Bool"])
+
+
+def test_an_index_that_a_break_guards_may_be_out_of_range():
+    source = """
+        while True:
+            if bool(b.max() >= a.size(0)):
+                break
+            b = a[b] + 1
+        return b * 2
+        """
+    check(source, (torch.arange(6), torch.tensor([0, 1])), unfused=Anything(), may_deoptimize=True)
