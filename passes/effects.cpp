@@ -17,6 +17,11 @@ bool isAtenOperatorIn(const Node* node, const std::unordered_set<std::string_vie
   return node->kind().is_aten() && names.contains(node->kind().toUnqualString());
 }
 
+/// With its flag, it writes to its argument and returns that.
+bool isQuantizedRelu6(const Node* node) {
+  return node->kind().toQualString() == std::string_view("quantized::relu6");
+}
+
 /// Whether `node` can return an argument, or a view of one, though its schema does not say so.
 bool hidesAlias(const Node* node) {
   static const std::unordered_set<std::string_view> kNames = {
@@ -25,15 +30,15 @@ bool hidesAlias(const Node* node) {
       "dequantize",      "dropout",           "einsum",         "feature_alpha_dropout",
       "feature_dropout", "meshgrid",          "sum_to_size",    "to_dense",
       "type_as",         "unsafe_chunk",      "unsafe_split",   "unsafe_split_with_sizes"};
-  return isAtenOperatorIn(node, kNames);
+  return isAtenOperatorIn(node, kNames) || isQuantizedRelu6(node);
 }
 
-/// Whether `node` can update running statistics without alias analysis knowing.
+/// Whether `node` can write, as to running statistics, without alias analysis knowing.
 bool hidesWrite(const Node* node) {
   static const std::unordered_set<std::string_view> kNames = {
       "_batch_norm_impl_index", "batch_norm_update_stats", "cudnn_batch_norm", "miopen_batch_norm",
       "native_batch_norm"};
-  return isAtenOperatorIn(node, kNames);
+  return isAtenOperatorIn(node, kNames) || isQuantizedRelu6(node);
 }
 
 bool mayBeWeights(const Node* constant) {

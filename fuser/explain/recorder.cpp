@@ -65,9 +65,18 @@ void Recorder::noteGraph(const void* graph, std::function<void(Survey&)> list) {
 
 void Recorder::notePlan(const Plan& plan, const StepTimer& timer) {
   using Kind = Explanation::Step::Kind;
+  auto control = plan.controls.begin();
+  const auto noteHostCallsBefore = [&](size_t index) {
+    for (; control != plan.controls.end() && control->position <= index; ++control) {
+      if (const auto* turn = std::get_if<PlannedHostCallTurn>(&control->kind)) {
+        noteHostCall(plan, plan.hostCalls[turn->call], timer);
+      }
+    }
+  };
   for (size_t index = 0; index < plan.steps.size(); ++index) {
+    noteHostCallsBefore(index);
     const PlannedStep& planned = plan.steps[index];
-    const StepTimer::Tally* const tally = timer.tallyOf(planned);
+    const StepTimer::Tally* const tally = timer.tallyOf(&planned);
     if (tally == nullptr) {
       continue;
     }
@@ -89,6 +98,16 @@ void Recorder::notePlan(const Plan& plan, const StepTimer& timer) {
     log_.activities[{places_.back().program, plan.compiled, std::move(step)}].push_back(
         timingOf(tally->runs, tally->seconds));
   }
+  noteHostCallsBefore(plan.steps.size());
+}
+
+void Recorder::noteHostCall(const Plan& plan, const PlannedHostCall& call, const StepTimer& timer) {
+  Explanation::Step step = stepOf(Explanation::Step::Kind::Library);
+  step.name = call.name;
+  step.operators = {call.instruction};
+  const StepTimer::Tally& tally = *timer.tallyOf(&call);
+  log_.activities[{places_.back().program, plan.compiled, std::move(step)}].push_back(
+      timingOf(tally.runs, tally.seconds));
 }
 
 void Recorder::noteInstruction(size_t position) {

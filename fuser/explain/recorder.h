@@ -102,6 +102,7 @@ class Recorder {
   std::unique_ptr<OpenCall> startDispatch(const at::RecordFunction& call);
   void endDispatch(const at::RecordFunction& call, OpenCall& open);
 
+  void noteHostCall(const Plan& plan, const PlannedHostCall& call, const StepTimer& timer);
   Explanation::Step stepOf(Explanation::Step::Kind kind) const;
   CallLog::Timing timingOf(int64_t runs, double seconds) { return {timings_++, runs, seconds}; }
 

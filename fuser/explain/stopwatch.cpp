@@ -20,16 +20,16 @@ double Stopwatch::countSince(const Mark& start) {
   return own;
 }
 
-void StepTimer::stop(const PlannedStep& step, const SharedKernel* kernel) {
+void StepTimer::stop(Timed step, const SharedKernel* kernel) {
   const double seconds = stopwatch_->countSince(start_);
-  Tally& tally = tallies_[&step];
+  Tally& tally = tallies_[step];
   ++tally.runs;
   tally.seconds += seconds;
   tally.kernel = kernel;
 }
 
-const StepTimer::Tally* StepTimer::tallyOf(const PlannedStep& step) const {
-  const auto found = tallies_.find(&step);
+const StepTimer::Tally* StepTimer::tallyOf(Timed step) const {
+  const auto found = tallies_.find(step);
   return found == tallies_.end() ? nullptr : &found->second;
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <unordered_map>
+#include <variant>
 #include <vector>
 
 #include "fuser/planning/plan.h"
@@ -31,6 +32,8 @@ class Stopwatch {
 /// Times the steps of one run of a plan.
 class StepTimer {
  public:
+  using Timed = std::variant<const PlannedStep*, const PlannedHostCall*>;
+
   struct Tally {
     int64_t runs = 0;
     double seconds = 0;
@@ -40,15 +43,15 @@ class StepTimer {
   explicit StepTimer(Stopwatch& stopwatch) : stopwatch_(&stopwatch) {}
 
   void start() { start_ = stopwatch_->mark(); }
-  void stop(const PlannedStep& step, const SharedKernel* kernel);
+  void stop(Timed step, const SharedKernel* kernel);
 
   /// Null unless the step has run.
-  const Tally* tallyOf(const PlannedStep& step) const;
+  const Tally* tallyOf(Timed step) const;
 
  private:
   Stopwatch* stopwatch_;
   Stopwatch::Mark start_;
-  std::unordered_map<const PlannedStep*, Tally> tallies_;
+  std::unordered_map<Timed, Tally> tallies_;
 };
 
 }  // namespace fusewire

@@ -132,6 +132,10 @@ class ControlPlanner {
     return {collect.item};
   }
 
+  PlannedHostCallTurn plan(const HostCall& /*call*/, HostSlot /*symbols*/) {
+    return {hostCalls_++};
+  }
+
   /// Of an allocation or a temporary.
   Device deviceOf(MemoryId memory) const {
     size_t position = memory - plan_->inputTensorCount;
@@ -216,6 +220,7 @@ class ControlPlanner {
   Plan* plan_;
   std::vector<Waiting> waiting_;  ///< By control.
   std::unordered_map<std::string, LateSymbol> symbols_;
+  size_t hostCalls_ = 0;
 };
 
 /// The parts of inputs are found before any step runs.

@@ -8,6 +8,7 @@
 #include "fuser/support/activity.h"
 #include "tensorexpr/ir/printer.h"
 #include "tensorexpr/ir/stage_printer.h"
+#include "tensorexpr/lowering/host_call.h"
 
 namespace fusewire {
 namespace {
@@ -71,6 +72,14 @@ std::string describe(const LoopEnd& end) {
     text += fmt::format("  with %{} as %{}\n", tensor.next, tensor.current);
   }
   return text;
+}
+
+std::string describe(const HostCall& call) {
+  std::string text = "call " + call.called->name + " from the host, for";
+  for (const std::string& result : call.results) {
+    text += " %" + result;
+  }
+  return text + "\n";
 }
 
 std::string describe(const Collect& collect) {

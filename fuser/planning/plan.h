@@ -155,6 +155,9 @@ struct PlannedResult {
     List,
     Nested,  ///< `items` are the parts of a `Value::Nested`.
     None,
+    // Only a host call takes these:
+    Text,    ///< `index` counts the plan's texts.
+    Object,  ///< `index` counts the inputs that are instances of classes.
   };
 
   Kind kind = Kind::None;
@@ -162,6 +165,29 @@ struct PlannedResult {
   DType dtype = DType::Index;
   Device device;
   std::vector<PlannedResult> items;
+};
+
+struct ResolvedOperator;
+/// Where a call finds the dispatcher's operator, once there is a call.
+using OperatorSlot = std::atomic<std::shared_ptr<const ResolvedOperator>>;
+
+/// See tensorexpr/lowering/host_call.h.
+struct PlannedHostCall {
+  struct Result {
+    MemoryId memory = 0;
+    std::optional<HostSlot> quantization;  ///< As a view's.
+  };
+
+  std::string name;
+  std::string overload;
+  std::shared_ptr<OperatorSlot> resolved;
+  std::vector<PlannedResult> arguments;
+  std::vector<Result> results;
+  bool hasEffects = false;
+  size_t instruction = 0;
+  // The allocations that nothing needs any more.
+  std::vector<MemoryId> releasedBefore;
+  std::vector<MemoryId> releasedAfter;
 };
 
 /// What each turn of a loop appends to a list.
@@ -204,6 +230,8 @@ struct Plan {
   std::vector<PlannedStep> steps;
   std::vector<PlannedControl> controls;
   std::vector<PlannedItem> items;
+  std::vector<PlannedHostCall> hostCalls;
+  std::vector<std::string> texts;
   size_t argumentCount = 0;  ///< The most buffers and operands that all steps take together.
   std::vector<ReplayableRun> replayableRuns;
   bool trains = false;  ///< See `Options::trains`.

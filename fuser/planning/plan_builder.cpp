@@ -8,6 +8,7 @@
 #include "fuser/program/autodiff/derivative.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
+#include "tensorexpr/lowering/host_call.h"
 
 namespace fusewire {
 namespace {
@@ -148,8 +149,20 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
     }
     return list;
   }
+  if (value.is<std::string>()) {
+    plan_->texts.push_back(value.as<std::string>());
+    return {.kind = Kind::Text, .index = static_cast<uint32_t>(plan_->texts.size() - 1)};
+  }
+  if (value.is<Value::PackedWeights>()) {
+    return {.kind = Kind::Object,
+            .index = static_cast<uint32_t>(value.as<Value::PackedWeights>().object)};
+  }
   if (value.is<Value::Quantized>()) {
     const auto& [integers, scale, zeroPoint] = value.as<Value::Quantized>();
+    const Storage& storage = integers.storage();
+    if (integers.isBase() && (storage.input || hostCallResults_.contains(storage.contents.name))) {
+      return resultFor(integers);  // That memory's tensor is the quantised one.
+    }
     const uint32_t view = viewFor(integers);
     plan_->views[view].quantization = onHost(Exprs{scale, zeroPoint});
     return {.kind = Kind::View, .index = view};
@@ -172,6 +185,34 @@ PlannedResult PlanBuilder::resultFor(const Value& value) {
     return {.kind = Kind::Tensor, .index = memoryOf(tensor.storage())};
   }
   return {.kind = Kind::View, .index = viewFor(tensor)};
+}
+
+void PlanBuilder::addHostCall(const HostCall& call) {
+  const CalledOperator& called = *call.called;
+  // An operator leaves little in the caches, so calls share what they can.
+  std::shared_ptr<OperatorSlot>& resolved = operatorSlots_[called.name + "." + called.overload];
+  if (resolved == nullptr) {
+    resolved = std::make_shared<OperatorSlot>();
+  }
+  PlannedHostCall planned{.name = called.name,
+                          .overload = called.overload,
+                          .resolved = resolved,
+                          .arguments = resultFor(called.arguments).items,
+                          .hasEffects = call.hasEffects,
+                          .instruction = call.origin.value()};
+  for (size_t position = 0; position < call.results.size(); ++position) {
+    const auto& [type, quantization] = called.results[position];
+    const Layout layout{type.sizes, type.strides};
+    plan_->allocations.push_back(
+        {.dtype = type.dtype, .layout = onHost(layout), .isMadeByAten = true});
+    hostCallResults_.insert(call.results[position]);
+    planned.results.push_back({addMemory({call.results[position], type.dtype}, spanOf(layout))});
+    if (quantization) {
+      planned.results.back().quantization =
+          onHost(Exprs{quantization->scale, quantization->zeroPoint});
+    }
+  }
+  plan_->hostCalls.push_back(std::move(planned));
 }
 
 void PlanBuilder::addDerivative(Derivative derivative, const Value::List& values) {

@@ -17,6 +17,9 @@ class PlanBuilder {
   /// Adds the allocations and views that `value` needs.
   PlannedResult resultFor(const Value& value);
 
+  /// Before the results. Adds the allocations and views that it takes and gives.
+  void addHostCall(const HostCall& call);
+
   /// After the results. `values` has one for each slot.
   void addDerivative(Derivative derivative, const Value::List& values);
 
@@ -67,6 +70,8 @@ class PlanBuilder {
   std::unordered_set<std::string> outputBuffers_;
   std::unordered_set<std::string> constantBuffers_;
   std::unordered_set<std::string> silentlyWritten_;
+  std::unordered_set<std::string> hostCallResults_;
+  std::unordered_map<std::string, std::shared_ptr<OperatorSlot>> operatorSlots_;
   Exprs inputBytes_;
   std::vector<std::pair<Buffer, Expr>> writtenBuffers_;  ///< With their elements.
   std::vector<Tensor> views_;

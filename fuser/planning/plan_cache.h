@@ -39,9 +39,15 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
     return {entries_.data(), count_.load(std::memory_order_acquire)};
   }
 
+  /// No call finds it from now on.
+  void retire(const CacheEntry& entry) { isRetired_[entry.position] = true; }
+
   /// The first that `serves`. The oldest plans are the most specialised, and so the fastest.
   const CacheEntry* find(const auto& serves) const {
     for (const std::unique_ptr<const CacheEntry>& entry : all()) {
+      if (isRetired_[entry->position].load(std::memory_order_relaxed)) {
+        continue;
+      }
       if (!entry->failure && !(entry->plan.speculates && speculation_.isPaused()) &&
           serves(*entry)) {
         return entry.get();
@@ -90,6 +96,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   Options options_;
 
   std::array<std::unique_ptr<const CacheEntry>, kMax> entries_;
+  std::array<std::atomic<bool>, kMax> isRetired_{};
   std::atomic<size_t> count_ = 0;
   std::atomic<int64_t> callsToSkip_ = 0;
   SpeculationCredit speculation_;

@@ -69,9 +69,14 @@ struct PlannedCollect {
   size_t item = 0;
 };
 
+struct PlannedHostCallTurn {
+  size_t call = 0;  ///< Among the plan's.
+};
+
 struct PlannedControl {
   size_t position = 0;  ///< So many steps come before it.
-  std::variant<PlannedRead, PlannedLoopStart, PlannedLoopEnd, PlannedCollect> kind;
+  std::variant<PlannedRead, PlannedLoopStart, PlannedLoopEnd, PlannedCollect, PlannedHostCallTurn>
+      kind;
   HostUpdate update;
   std::vector<MemoryId> lateAllocations;  ///< For the steps up to the next control.
 };

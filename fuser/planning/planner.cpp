@@ -4,6 +4,7 @@
 
 #include "fuser/planning/backends.h"
 #include "fuser/planning/dumps.h"
+#include "fuser/planning/host_call_lifetimes.h"
 #include "fuser/planning/plan_builder.h"
 #include "fuser/specialize/fallback_reasons.h"
 #include "fuser/specialize/partial_evaluator.h"
@@ -33,7 +34,7 @@ PartialEvaluator lowerUntilStable(const Program& program, size_t begin, CallRead
   }
 }
 
-/// Lowers from the start for as long as autograd or a list needs the plan to end sooner.
+/// Lowers from the start for as long as autograd, a list or an effect needs the plan to end sooner.
 PartialEvaluator lowerPlan(const Program& program, size_t begin, CallReader& call,
                            ShapeProfile& shapeProfile, Assumptions& assume,
                            const Options& options) {
@@ -41,6 +42,10 @@ PartialEvaluator lowerPlan(const Program& program, size_t begin, CallReader& cal
   while (true) {
     PartialEvaluator lowered =
         lowerUntilStable(program, begin, call, shapeProfile, assume, options, cut);
+    if (lowered.hasMovedItsEnd()) {
+      assume = Assumptions();
+      continue;
+    }
     std::optional<Cut> needed = lowered.neededCut();
     if (!needed) {
       return lowered;
@@ -200,6 +205,11 @@ Plan tryToMakePlan(const Program& program, size_t begin, CallReader& call,
     scheduleOptions.outputsOfAnyLayout =
         findOutputsOfAnyLayout(program, plan.compiled.end, liveOuts, derivative);
   }
+  for (const Control& control : lowered.controls()) {
+    if (const auto* hostCall = control.as<HostCall>()) {
+      builder.addHostCall(*hostCall);
+    }
+  }
   addResults(std::move(liveOuts), plan, builder);
   builder.addDerivative(std::move(derivative.derivative), derivative.values);
 
@@ -216,6 +226,7 @@ Plan tryToMakePlan(const Program& program, size_t begin, CallReader& call,
 
   builder.compileSteps(scheduled, std::move(provenances), options);
   const Exprs guards = builder.addControls(scheduled.controls, assume.conditions());
+  shortenLifetimesAroundHostCalls(plan);
   addSignatureAndHostProgram(call.metadata(), lowered, guards, builder.hostValues(), plan);
   timer.finish("compile");
   return plan;

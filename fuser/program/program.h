@@ -84,6 +84,7 @@ struct Instruction {
 
   // Of an `Operator`:
   OperatorForm op;
+  std::shared_ptr<const Operator> ownEntry;  ///< Holds the entry of `op`, if the table does not.
   std::vector<std::string> inputNames;
   std::vector<Argument> attributes;  ///< Arguments that are part of the instruction.
   bool unpacksResult = false;

@@ -133,6 +133,10 @@ size_t Group::runSegment(size_t begin, Call& call) {
   const Plan& plan = entry->plan;
   if (!plan.compiled.isEmpty() || plan.refused.isEmpty()) {
     const PlanRunner::Outcome outcome = runCompiled(plan, call);
+    for (const size_t position : call.scratch->runner.misforeseen()) {
+      operands_->noteMisforeseen(position);
+      segment.cache().retire(*entry);
+    }
     if (outcome == PlanRunner::Outcome::Done) {
       deliverOutputs(*entry, call.scratch->runner.results(plan, *program_), call);
     } else {

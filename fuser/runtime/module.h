@@ -9,6 +9,7 @@
 
 #include "fuser/program/program.h"
 #include "fuser/program/source_line.h"
+#include "fuser/runtime/inputs/quantized_inputs.h"
 
 namespace fusewire {
 
@@ -24,6 +25,7 @@ struct Module {
   /// Where the instruction at a position was written, and then each call that led there. A front
   /// end works that out only when asked, which may be slow.
   std::function<std::vector<SourceLine>(size_t position)> sourcesOf;
+  std::shared_ptr<PackedShapes> packedShapes = std::make_shared<PackedShapes>();
 };
 
 }  // namespace fusewire

@@ -21,14 +21,19 @@ bool hasOutArgument(const c10::FunctionSchema& schema) {
 
 Instruction readOperator(const c10::FunctionSchema& schema, bool involvesTensors,
                          const Options& options) {
-  Instruction instruction{.name = schema.name(), .overload = schema.overload_name()};
-  const std::optional<OperatorForm> op = findOperator(instruction.name, involvesTensors);
-  if (!op || hasOutArgument(schema) || isExcluded(instruction.name, options) ||
+  const std::optional<OperatorForm> op = findOperator(schema.name(), involvesTensors);
+  if (!op || hasOutArgument(schema) || isExcluded(schema.name(), options) ||
       isExcluded(op->entry->name, options)) {
-    return instruction;
+    return {.name = schema.name(), .overload = schema.overload_name()};
   }
-  instruction.kind = Instruction::Kind::Operator;
-  instruction.op = *op;
+  return readOperator(schema, *op);
+}
+
+Instruction readOperator(const c10::FunctionSchema& schema, OperatorForm op) {
+  Instruction instruction{.kind = Instruction::Kind::Operator,
+                          .name = schema.name(),
+                          .overload = schema.overload_name(),
+                          .op = op};
   for (const c10::Argument& argument : schema.arguments()) {
     instruction.inputNames.push_back(argument.name());
   }

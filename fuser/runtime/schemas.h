@@ -20,6 +20,8 @@ bool hasOutArgument(const c10::FunctionSchema& schema);
 /// otherwise an `Unknown`.
 Instruction readOperator(const c10::FunctionSchema& schema, bool involvesTensors,
                          const Options& options);
+/// One that `op` lowers.
+Instruction readOperator(const c10::FunctionSchema& schema, OperatorForm op);
 
 /// Why an operator is an `Unknown`, as far as its name tells.
 const char* whyUnknown(std::string_view name, const Options& options);

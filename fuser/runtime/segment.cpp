@@ -105,7 +105,7 @@ const char* Segment::tryToAddEntry(const InputReader& inputs) {
 }
 
 const char* Segment::addEntry(const InputReader& inputs, bool waits) {
-  CallSnapshot call = takeSnapshot(*module_->program, begin_, inputs.frame(), inputs.globalState());
+  CallSnapshot call = takeSnapshot(*module_, begin_, inputs.frame(), inputs.globalState());
   if (isCapturing(call.gpus())) {
     return "nothing is compiled while a CUDA graph is being captured";
   }

@@ -40,6 +40,10 @@ Value Binder::bindNext() {
     }
     case Token::Kind::Device:
       return token.device;
+    case Token::Kind::Quantized:
+      return bindQuantized();
+    case Token::Kind::Object:
+      return bindObject();
     default:
       return unsupported(token.reason);
   }
@@ -113,6 +117,24 @@ Value Binder::bindTensor(const Token& token) {
     return Value::Encoded{token.encoding, tensors_.back()};
   }
   return tensors_.back();
+}
+
+Value Binder::bindQuantized() {
+  Value integers = bindNext();
+  const Expr scale = bindNext().as<Expr>();
+  const Expr zeroPoint = bindNext().as<Expr>();
+  if (!integers.is<Tensor>()) {
+    return integers;
+  }
+  return Value::Quantized{integers.as<Tensor>(), scale, zeroPoint};
+}
+
+Value Binder::bindObject() {
+  const size_t object = nextObject_++;
+  if (object >= call_->packedShapes.size() || call_->packedShapes[object] == nullptr) {
+    return unsupported(FallbackReason::Type);
+  }
+  return Value::PackedWeights{object, call_->packedShapes[object]};
 }
 
 bool Binder::isShortAxis(TensorNumbers where, size_t dim) const {

@@ -42,6 +42,8 @@ class Binder {
   Expr bindScalar(const Token& token, size_t position);
   Value bindList(const Token& token);
   Value bindTensor(const Token& token);
+  Value bindQuantized();
+  Value bindObject();
   bool isShortAxis(TensorNumbers where, size_t dim) const;
   Expr bindSize(const Token& token, TensorNumbers where, size_t dim);
   Exprs bindStrides(const Token& token, TensorNumbers where, const Exprs& sizes);
@@ -52,6 +54,7 @@ class Binder {
   Assumptions* assume_;
   const Options* options_;
   size_t nextToken_ = 0;
+  size_t nextObject_ = 0;
   size_t nextNumber_ = InputMetadata::kFirstOfInputs;
   std::vector<Tensor> tensors_;
   std::vector<Tensor> needGradients_;

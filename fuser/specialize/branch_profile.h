@@ -33,10 +33,13 @@ class BranchProfile {
   void noteBranch(size_t position, size_t next) { branches_[position].insert(next); }
   /// `path` stands for the ways that all its branches went.
   void notePath(uint64_t path) { paths_.insert(path); }
+  /// Plans end before the instruction at `position` from now on.
+  void noteEnd(size_t position) { ends_.insert(position); }
   void forbidSpeculation() { forbidsSpeculation_ = true; }
   void pauseSpeculation(bool pauses) { pausesSpeculation_ = pauses; }
 
   bool allowsSpeculation() const { return !forbidsSpeculation_ && !pausesSpeculation_; }
+  bool endsAt(size_t position) const { return ends_.contains(position); }
   /// Whether a new plan should start at this branch.
   bool multipliesPaths(size_t position) const {
     const auto taken = branches_.find(position);
@@ -49,6 +52,7 @@ class BranchProfile {
   std::shared_ptr<OperandVariety> operands_;
   std::unordered_map<size_t, std::unordered_set<size_t>> branches_;
   std::unordered_set<uint64_t> paths_;
+  std::unordered_set<size_t> ends_;
   bool forbidsSpeculation_ = false;
   bool pausesSpeculation_ = false;
 };

@@ -41,6 +41,7 @@ void SnapshotReader::restart() {
   metadata_.signature.tokens.clear();
   metadata_.numbers.resize(InputMetadata::kFirstOfInputs);
   metadata_.inputs.clear();
+  metadata_.packedShapes.clear();
 }
 
 SourceId SnapshotReader::perform(const GuardSource& source) {
@@ -92,6 +93,9 @@ void SnapshotReader::describe(const GuardSource& source) {
   const Object& object = objectAt(source.subject);
   for (const Token& token : tokensOf(object, *call_)) {
     tokens.push_back(token.from(source.origin));
+    if (token.kind == Token::Kind::Object) {
+      metadata_.packedShapes.push_back(object.packedShape);
+    }
   }
   std::ranges::copy(numbersOf(object, *call_), std::back_inserter(numbers));
 }

@@ -28,6 +28,7 @@ struct CallSnapshot {
     bool hasDefinedTensor = false;
     std::vector<ObjectId> items;    ///< Of a list.
     std::vector<ObjectId> members;  ///< Of a tuple or an instance of a class.
+    std::shared_ptr<const PackedShape> packedShape;
   };
 
   /// The description of each object in turn.

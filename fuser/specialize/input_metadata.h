@@ -35,6 +35,8 @@ struct Token {
     String,     ///< The next `length` tokens are its characters.
     Character,  ///< Has a `character`.
     Device,
+    Quantized,    ///< The next tokens are its integers, its scale and its zero point.
+    Object,       ///< An instance of a class.
     Unsupported,  ///< Has a `reason`.
   };
 
@@ -103,6 +105,8 @@ struct InputMetadata {
   Signature signature;
   std::vector<Scalar> numbers;
   std::vector<Input> inputs;
+  /// One for each `Object` token, which may be null. Only a snapshot has them.
+  std::vector<std::shared_ptr<const PackedShape>> packedShapes;
 };
 
 }  // namespace fusewire

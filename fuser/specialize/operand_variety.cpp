@@ -30,4 +30,14 @@ bool OperandVariety::keepsChanging(size_t position) const {
   return kinds.size() >= (items >= kMaxItems ? kMaxKindsOfLongLists : kMaxKinds);
 }
 
+void OperandVariety::noteMisforeseen(size_t position) {
+  const std::scoped_lock lock(mutex_);
+  misforeseen_.insert(position);
+}
+
+bool OperandVariety::wasMisforeseen(size_t position) const {
+  const std::scoped_lock lock(mutex_);
+  return misforeseen_.contains(position);
+}
+
 }  // namespace fusewire

@@ -21,6 +21,10 @@ class OperandVariety {
   /// Whether ATen should run this instruction.
   bool keepsChanging(size_t position) const;
 
+  /// The host call at `position` gave other results than its plan foresaw.
+  void noteMisforeseen(size_t position);
+  bool wasMisforeseen(size_t position) const;
+
  private:
   struct Seen {
     std::unordered_set<uint64_t> kinds;
@@ -29,6 +33,7 @@ class OperandVariety {
 
   mutable Mutex mutex_;
   std::unordered_map<size_t, Seen> seen_;
+  std::unordered_set<size_t> misforeseen_;
 };
 
 }  // namespace fusewire

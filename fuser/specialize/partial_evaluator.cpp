@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "fuser/program/autodiff/pullback.h"
 #include "fuser/specialize/fresh_results.h"
 #include "fuser/specialize/late_branches.h"
 #include "fuser/specialize/rolled_loop.h"
@@ -68,6 +69,14 @@ bool onlyDescribes(const Instruction& instruction) {
           instruction.op.form == OperatorForm::Form::Plain);
 }
 
+/// The host reads such a value before any step runs, and so before an effect could change it.
+bool isInputByValue(const Value& value) {
+  return std::ranges::any_of(tensorsIn(value), [](const Tensor& tensor) {
+    const Storage& storage = tensor.storage();
+    return storage.input && !storage.isConstant && storage.hostValue.defined();
+  });
+}
+
 GlobalState globalStateOf(const CallReader& call, const Options& options) {
   GlobalState globalState = call.metadata().signature.globalState;
   globalState.drawsInKernels = options.relaxedNumerics;
@@ -94,15 +103,22 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
   // not write to a view if it also took the whole tensor as an input.
   size_t firstView = begin;
   AbstractHeap::Mark beforeViews = heap_.mark();
+  size_t afterLastEffect = begin;
   while (!shouldEndAt(range_.end)) {
     ensure(!isExiting(), "the process goes on");
     const AbstractHeap::Mark mark = heap_.mark();
     const Instruction& instruction = program.instructions[range_.end];
     const size_t stageCount = lowering_.stages().size();
+    const size_t effectCount = lowering_.effectCount();
     try {
       range_.end = lower(range_.end);
     } catch (const Refusal& refusal) {
       const bool isBreak = dynamic_cast<const GraphBreak*>(&refusal) != nullptr;
+      const bool splitsKernels = afterLastEffect != firstView && instruction.ownEntry == nullptr;
+      if (isBreak && afterLastEffect != begin && splitsKernels) {
+        branchProfile_->noteEnd(afterLastEffect);
+        hasMovedItsEnd_ = true;
+      }
       if (isBreak && firstView != begin) {
         heap_.rollBack(beforeViews);
         range_.end = firstView;
@@ -113,6 +129,9 @@ PartialEvaluator::PartialEvaluator(const Program& program, size_t begin, CallRea
         refusal_ = {instruction.name, refusal.what()};
       }
       break;
+    }
+    if (lowering_.effectCount() != effectCount) {
+      afterLastEffect = range_.end;
     }
     if (!onlyDescribes(instruction) || lowering_.stages().size() != stageCount) {
       firstView = range_.end;
@@ -141,6 +160,7 @@ Tape& PartialEvaluator::tape() {
 
 bool PartialEvaluator::shouldEndAt(size_t position) const {
   return position == program_->size() || program_->isOutsideAt(position) ||
+         branchProfile_->endsAt(position) ||
          (program_->instructions[position].kind == Kind::Branch && position != range_.begin &&
           branchProfile_->multipliesPaths(position));
 }
@@ -337,6 +357,8 @@ Value::List PartialEvaluator::lowerOperator(size_t position) {
   const Instruction& instruction = program_->instructions[position];
   refuseUnless(!branchProfile_->operands().keepsChanging(position),
                "an index or a list keeps changing");
+  refuseUnless(!branchProfile_->operands().wasMisforeseen(position),
+               "its results were not those that a plan foresaw");
   if (pendingWrites_.holdTooMuch()) {
     throw GraphBreak("its writes to inputs would keep too much memory alive");
   }
@@ -347,6 +369,13 @@ Value::List PartialEvaluator::lowerOperator(size_t position) {
   }
   if (rolledLoop_ != nullptr) {
     requireNoGradients();
+  }
+  if (instruction.ownEntry != nullptr) {
+    refuseUnless(program_->outputsOfAnyLayout.empty(),
+                 "a plan with such a step could not choose its outputs' layouts");
+    refuseUnless(!tape().needsGradient(arguments), "a tensor that needs a gradient");
+  } else if (lowering_.effectCount() > 0 && std::ranges::any_of(arguments, isInputByValue)) {
+    throw GraphBreak("an effect may have changed an input of one element");
   }
   std::vector<Argument> named;
   ListedTensors listed;

@@ -31,6 +31,8 @@ class PartialEvaluator {
   std::vector<Stage> inputWrites() const { return lowering_.inputWrites(); }
   LiveOuts liveOuts() { return heap_.liveOutsAt(range_.end); }
 
+  /// Whether it must be lowered again, since a graph break costs less right after its last effect.
+  bool hasMovedItsEnd() const { return hasMovedItsEnd_; }
   /// Set if it must be lowered again, and end sooner, for the sake of autograd or of a list.
   std::optional<Cut> neededCut();
   DerivativeAndValues derivativeOf(const LiveOuts& liveOuts);
@@ -78,6 +80,7 @@ class PartialEvaluator {
   PendingWrites pendingWrites_;
   RolledLoop* rolledLoop_ = nullptr;  ///< The innermost that is being lowered.
   bool takesBothWays_ = false;
+  bool hasMovedItsEnd_ = false;
   uint64_t lastLoopCount_ = 0;
   uint64_t path_ = 0;
   std::optional<RefusedNode> refusal_;

@@ -1,10 +1,13 @@
 #pragma once
 
-// What the host does between the stages of a plan: it reads values, and repeats stages.
+// What the host does between the stages of a plan: it reads values, calls operators, and repeats
+// stages.
 //
 // A *late symbol* gets its value from one of these controls, while the plan runs. Within a loop it
 // may be a kernel's argument or part of an offset, but no size or stride.
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -60,9 +63,19 @@ struct Collect {
   size_t item = 0;
 };
 
+struct CalledOperator;
+
+/// See tensorexpr/lowering/host_call.h. The stages that it takes count as the plan's outputs.
+struct HostCall {
+  std::shared_ptr<const CalledOperator> called;
+  std::vector<std::string> results;  ///< Buffers of no stage.
+  bool hasEffects = false;
+  std::optional<size_t> origin;  ///< As a stage's.
+};
+
 struct Control {
   size_t position = 0;  ///< So many stages, or steps, come before it.
-  std::variant<ValueRead, LoopStart, LoopEnd, Collect> kind;
+  std::variant<ValueRead, LoopStart, LoopEnd, Collect, HostCall> kind;
 
   /// Null for another kind.
   template <class Kind>

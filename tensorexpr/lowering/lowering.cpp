@@ -25,6 +25,10 @@ void requireEarly(const Exprs& sizes) {
   }
 }
 
+bool isEffect(const Control& control) {
+  return control.as<HostCall>() != nullptr && control.as<HostCall>()->hasEffects;
+}
+
 /// All that shape the work of `stage`, other than its own sizes.
 Exprs innerExtentsOf(const Stage& stage) {
   Exprs extents;
@@ -140,6 +144,12 @@ Tensor Lowering::callLibrary(TensorType type, ExternOp externOp, Exprs scalars,
   if (isEmpty(stage)) {
     return add(std::move(stage));
   }
+  const bool mayRaise =
+      std::holds_alternative<std::shared_ptr<const OperatorCall>>(externOp.operation) ||
+      (externOp.calls(RngCall::Bernoulli) && !operands.empty());
+  if (mayRaise) {
+    requireRestartable();
+  }
   Extern called{.op = std::move(externOp), .scalars = std::move(scalars)};
   for (const Tensor& copy : operands) {
     // From memory, even if the host knows the value.
@@ -177,6 +187,7 @@ void Lowering::check(Device device, const Exprs& sizes, const Formula& condition
   if (value->uniform && !isLate(value)) {
     refuseUnless(assume().holds(value), "eager raises for these values");
   } else {
+    requireRestartable();
     stages_.push_back(std::move(stage));
   }
 }
@@ -192,6 +203,16 @@ void Lowering::expect(const Expr& condition) const {
     throw GraphBreak("it depends on a value that a kernel computes");
   }
   assume().expect(condition);
+}
+
+size_t Lowering::effectCount() const {
+  return std::ranges::count_if(controls_, isEffect);
+}
+
+void Lowering::requireRestartable() const {
+  if (effectCount() > 0) {
+    throw GraphBreak("it may fail, and ATen would then repeat an effect");
+  }
 }
 
 Expr Lowering::read(const Tensor& tensor) {
@@ -213,6 +234,9 @@ void Lowering::requireWritable(const Tensor& target) const {
   if (storage.isShared || isLate(target.offset())) {
     throw GraphBreak("it writes to a tensor that a loop has passed on");
   }
+  if (storage.isExposed) {
+    throw GraphBreak("it writes to a tensor that an operator outside the kernels may hold");
+  }
 }
 
 Lowering::Enclosure::Enclosure(Lowering& lowering)
@@ -224,6 +248,7 @@ Lowering::Enclosure::~Enclosure() {
 }
 
 void Lowering::requireHostControl() const {
+  requireRestartable();
   refuseUnless(maySpeculate_, "it has met values that its plan did not foresee");
   // A scatter into it could then not happen in place, since ATen may have to start over.
   const auto isOnCpu = [](const Tensor& input) { return input.device().isCpu(); };
@@ -285,16 +310,26 @@ const Stage* Lowering::stageOf(const Buffer& buffer) const {
   if (!buffer.name.starts_with('t') || carried_.contains(buffer.name)) {
     return nullptr;
   }
-  return &stages_.at(std::stoul(buffer.name.substr(1)));
+  const size_t position = std::stoul(buffer.name.substr(1));
+  const auto followsIt = [&](const Control& control) {
+    return control.position > position && isEffect(control);
+  };
+  return std::ranges::any_of(controls_, followsIt) ? nullptr : &stages_.at(position);
 }
 
 void Lowering::attributeNewStagesTo(size_t instruction) {
   for (auto stage = stages_.rbegin(); stage != stages_.rend() && !stage->origin; ++stage) {
     stage->origin = instruction;
   }
+  if (auto* call = controls_.empty() ? nullptr : std::get_if<HostCall>(&controls_.back().kind)) {
+    call->origin = call->origin.value_or(instruction);
+  }
 }
 
 Stage Lowering::makeStage(TensorType type) const {
+  if (!type.device.isCpu()) {
+    requireRestartable();  // A GPU's library may have no algorithm.
+  }
   if (isEnclosed()) {
     requireEarly(type.sizes);
     requireEarly(type.strides);

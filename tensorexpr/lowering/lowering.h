@@ -12,6 +12,10 @@
 
 namespace fusewire {
 
+struct LevelQuestion;
+struct LevelTable;
+class Value;
+
 /// A call of `scaled_dot_product_attention` on a GPU, without its data.
 struct AttentionQuestion {
   struct Operand {
@@ -44,6 +48,10 @@ struct GlobalState {
   uint32_t attentionSettings = 0;
   /// Nothing if no grid gives eager's numbers.
   std::optional<DropoutGrid> (*dropoutGridFor)(Device gpu, DType dtype) = nullptr;
+  int quantizedEngine = 0;  ///< Numbered as in c10.
+  static constexpr int kQnnpack = 2;
+  /// Nothing if eager raises.
+  std::optional<LevelTable> (*tryLevels)(const LevelQuestion&) = nullptr;
 
   bool autocasts(Device device) const { return device.isCpu() ? cpuAutocast : cudaAutocast; }
 
@@ -129,6 +137,11 @@ class Lowering {
   /// Speculates that a late `condition` is true.
   void expect(const Expr& condition) const;
 
+  /// How many host calls with effects there are.
+  size_t effectCount() const;
+  /// Breaks the graph after such a call, since ATen could not start the plan over.
+  void requireRestartable() const;
+
   /// The one element of a tensor, as a late symbol. Integers are an `Index`.
   Expr read(const Tensor& tensor);
 
@@ -166,10 +179,10 @@ class Lowering {
 
   const Controls& controls() const { return controls_; }
 
-  /// Null for an input, and for a buffer that a loop changes.
+  /// Null for an input, for a buffer that a loop changes, and for a stage that an effect follows.
   const Stage* stageOf(const Buffer& buffer) const;
 
-  /// Sets the `origin` of the stages that have none yet.
+  /// Sets the `origin` of the stages and host calls that have none yet.
   void attributeNewStagesTo(size_t instruction);
 
   /// How many stages and controls there are.
@@ -184,6 +197,7 @@ class Lowering {
 
  private:
   friend class LoopBuilder;
+  friend std::vector<Value> callFromHost(Lowering& lowering, CalledOperator called);
 
   Stage makeStage(TensorType type) const;
   Tensor add(Stage stage);

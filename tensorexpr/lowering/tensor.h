@@ -35,6 +35,8 @@ struct Storage {
   /// In eager, something that lowering does not follow shares it: a list, or another turn of a
   /// loop. So it takes no writes.
   bool isShared = false;
+  /// A host call takes it or gives it. Only a later plan may write to it.
+  bool isExposed = false;
 };
 
 /// A tensor during lowering. Like `at::Tensor` it is a handle: copies are the same object.

@@ -18,6 +18,18 @@ enum class Encoding : uint8_t {
   Float8E5M2,
 };
 
+/// What the result's sizes follow from, for weights that a quantised engine has packed.
+struct PackedShape {
+  struct Window {
+    int64_t reach = 1;  ///< From its first tap to its last, inclusive.
+    int64_t stride = 1;
+    int64_t padding = 0;
+  };
+
+  int64_t features = 0;         ///< Of the result.
+  std::vector<Window> windows;  ///< Of a convolution.
+};
+
 /// What an operator takes or returns, as plain values.
 ///
 /// A TorchScript int, float or bool is a uniform `Expr` of dtype `Index`, `Float64` or `Bool`.
@@ -30,11 +42,16 @@ class Value {
   struct Unsupported {
     std::string what;
   };
-  /// A tensor that is quantised with one scale. Only `dequantize` takes one.
+  /// A tensor that is quantised with one scale.
   struct Quantized {
     Tensor integers;
     Expr scale;
     Expr zeroPoint;
+  };
+  /// An input of the plan, which only a host call takes. No guard checks its shape.
+  struct PackedWeights {
+    size_t object = 0;  ///< Counts the inputs that are instances of classes.
+    std::shared_ptr<const PackedShape> shape;
   };
   /// A complex or float8 tensor on the CPU. It is the same object wherever `plain` is.
   struct Encoded {
@@ -63,6 +80,7 @@ class Value {
   Value(Device device) : contents_(device) {}
   Value(Unsupported unsupported) : contents_(std::move(unsupported)) {}
   Value(Quantized quantized) : contents_(std::move(quantized)) {}
+  Value(PackedWeights weights) : contents_(std::move(weights)) {}
   Value(Encoded encoded) : contents_(std::move(encoded)) {}
   Value(ComplexNumber number) : contents_(std::move(number)) {}
   Value(Nested nested) : contents_(std::move(nested)) {}
@@ -92,8 +110,8 @@ class Value {
  private:
   [[noreturn]] void refuse() const;
 
-  std::variant<None, Expr, Tensor, List, std::string, Device, Unsupported, Quantized, Encoded,
-               ComplexNumber, Nested>
+  std::variant<None, Expr, Tensor, List, std::string, Device, Unsupported, Quantized, PackedWeights,
+               Encoded, ComplexNumber, Nested>
       contents_;
 };
 

@@ -9,6 +9,7 @@
 #include "tensorexpr/operators/linalg/quantised_products.h"
 #include "tensorexpr/operators/nn/patches.h"
 #include "tensorexpr/operators/pointwise/special_functions.h"
+#include "tensorexpr/operators/quantization/quantized_calls.h"
 #include "tensorexpr/operators/steps/operator_step.h"
 
 namespace fusewire {
@@ -88,9 +89,12 @@ std::vector<Family> families() {
       {"Random numbers", dropoutOperators()},
       {"Quantisation", quantizationOperators()},
       {"Quantisation", decomposedQuantizationOperators()},
+      {"Quantisation", quantizedPointwiseOperators()},
+      {"Quantisation", quantizedJoinOperators()},
       {"Complex numbers", complexOperators()},
       {"Steps that ATen runs within a plan", fourierOperators()},
       {"Steps that ATen runs within a plan", iterativeFunctionOperators()},
+      {"Steps that ATen runs within a plan", packedLayerOperators()},
       {"Sizes, numbers and lists", queryOperators()},
       {"Sizes, numbers and lists", scalarOperators()},
       {"Sizes, numbers and lists", listOperators()},

@@ -12,6 +12,7 @@
 #include "tensorexpr/operators/foreach.h"
 #include "tensorexpr/operators/linalg/nested_sequences.h"
 #include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/operators/quantization/quantized_calls.h"
 #include "tensorexpr/operators/scalar/lists.h"
 #include "tensorexpr/support/errors.h"
 
@@ -144,6 +145,9 @@ Value lowerByArguments(const Operator& entry, Call& call) {
   if (!result) {
     result = lowerNestedQuery(entry, call);
   }
+  if (!result) {
+    result = lowerQuantizedCall(entry, call);
+  }
   return result ? std::move(*result) : entry.lower(call);
 }
 
@@ -183,8 +187,11 @@ Value lowerCall(const OperatorForm& op, Lowering& lowering, std::vector<Argument
     if (op.form == Form::Copy) {
       return materialised(lowering, result);
     }
-    // A `_foreach_` operator has written each item by the in-place form of its own operator.
-    if (op.form == Form::InPlace && !op.entry->name.starts_with(kForeachPrefix)) {
+    // A `_foreach_` operator has written each item by the in-place form of its own operator,
+    // and a quantised one its integers.
+    const bool isWritten =
+        op.entry->name.starts_with(kForeachPrefix) || result.is<Value::Quantized>();
+    if (op.form == Form::InPlace && !isWritten) {
       return applyInPlace(call, op.entry->kind, result.as<Tensor>());
     }
     return result;

@@ -230,6 +230,27 @@ def test_the_first_form_of_auto_functionalized(backend):
     compare(load(contents), function, sample(4, 3))
 
 
+@torch.library.custom_op("exported::stacked", mutates_args=())
+def stacked(x: Tensor) -> list[Tensor]:
+    return [torch.cat([x, x]), x + 1]
+
+
+stacked.register_fake(lambda x: [torch.cat([x, x]), torch.empty_like(x)])
+
+
+@pytest.mark.backends("native")
+def test_an_operator_of_another_library_is_a_step(backend):
+    def function(x):
+        twice, same = stacked(x.sin() + 1)
+        return twice.relu() * 2, same - x
+
+    model = load(save(function, (sample(4, 3),), dynamic_shapes=ROWS))
+    for rows in (4, 7):
+        activity = compare(model, function, sample(rows, 3))
+        assert (activity.plans <= 1, activity.library_calls, activity.refusals) == (True, 1, {})
+    assert "exported::stacked" in compare(model, function, sample(3, 5).t()).refusals
+
+
 def test_an_operator_with_a_definition_fuses(backend):
     def swish(x: Tensor, beta: float = 1.0) -> Tensor:
         return x * torch.sigmoid(beta * x)

@@ -19,7 +19,7 @@ from harness.inputs import (
     whole_operands,
 )
 from harness.modes import deterministic_algorithms, threads
-from harness.processes import output_of, run_program, run_python
+from harness.processes import output_of, run_in_two_processes, run_program, run_python
 from harness.recording import recording
 from harness.scripting import fresh, scripted_copy, stock
 
@@ -37,6 +37,7 @@ __all__ = [
     "fresh",
     "output_of",
     "recording",
+    "run_in_two_processes",
     "run_program",
     "run_python",
     "sample",

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from harness import backends
+
 _SECONDS_BEFORE_IT_COUNTS_AS_HUNG = 300
 
 
@@ -29,3 +31,33 @@ def output_of(process):
     __tracebackhide__ = True
     assert process.returncode == 0, process.stdout + process.stderr
     return process.stdout
+
+
+_JOINING = """
+import os, sys, tempfile, torch
+from torch import distributed
+
+meeting_place = os.path.join(tempfile.mkdtemp(), "store")
+child = os.fork()
+rank = int(child == 0)
+distributed.init_process_group("gloo", f"file://{meeting_place}", rank=rank, world_size=2)
+"""
+
+_PARTING = """
+distributed.destroy_process_group()
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+    print("both succeeded")
+"""
+
+
+def run_in_two_processes(code):
+    """Asserts that `code` succeeds in a gloo group on loopback. It sees its `rank`."""
+    __tracebackhide__ = True
+    process = run_python(
+        _JOINING + code + _PARTING,
+        FUSEWIRE_BACKEND=backends.current().switch,
+        FUSEWIRE_FALLBACK="never",
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    assert process.stdout == "both succeeded\n", process.stderr

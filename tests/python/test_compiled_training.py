@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from harness import backends, recording, run_python, sample
+from harness import recording, run_in_two_processes, sample
 
 pytestmark = pytest.mark.backends("native", "cuda")
 
@@ -172,8 +172,7 @@ def test_the_positions_of_maxima_are_saved_in_32_bits(backend):
 
 
 TWO_PROCESSES = """
-import os, sys, tempfile, torch
-from torch import distributed, nn
+from torch import nn
 
 class Model(nn.Module):
     def __init__(self):
@@ -185,10 +184,6 @@ class Model(nn.Module):
     def forward(self, x):  # Dynamo starts at no code of PyTorch's own.
         return self.layers(x)
 
-meeting_place = os.path.join(tempfile.mkdtemp(), "store")
-child = os.fork()
-rank = int(child == 0)
-distributed.init_process_group("gloo", f"file://{meeting_place}", rank=rank, world_size=2)
 alone, shared = Model(), Model()
 # Small buckets make Dynamo split the graph, so that communication overlaps the backward pass.
 parallel = nn.parallel.DistributedDataParallel(shared, bucket_cap_mb=1)
@@ -202,14 +197,8 @@ for step in range(3):
         torch.testing.assert_close(ours.grad, theirs.grad)
 stats = sys.modules["fusewire"].stats()
 assert stats["fused_calls"] >= 6 and stats["fallback_calls"] == 0, stats
-distributed.destroy_process_group()
-if child:
-    assert os.waitpid(child, 0)[1] == 0
-    print("both agree")
 """
 
 
 def test_distributed_data_parallel_matches_one_process():
-    variables = {"GLOO_SOCKET_IFNAME": "lo", "FUSEWIRE_FALLBACK": "never"}
-    process = run_python(TWO_PROCESSES, FUSEWIRE_BACKEND=backends.current().switch, **variables)
-    assert process.stdout == "both agree\n", process.stderr
+    run_in_two_processes(TWO_PROCESSES)

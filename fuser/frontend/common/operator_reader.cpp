@@ -28,6 +28,26 @@ bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
          name == "aten::scaled_dot_product_attention" || isRecurrent(name);
 }
 
+std::optional<Instruction> readStep(const c10::FunctionSchema& schema, TracedCall traced,
+                                    const Options& options) {
+  const std::string& name = schema.name();
+  const auto isAlias = [](const c10::Argument& result) { return result.alias_info() != nullptr; };
+  // ATen's own may go ahead of a group, and some of their fake kernels are not exact.
+  if (name.starts_with("aten::") || name.starts_with("prims::") || isExcluded(name, options) ||
+      std::ranges::any_of(schema.returns(), isAlias) ||
+      traced.listLengths.size() != schema.returns().size()) {
+    return std::nullopt;
+  }
+  std::shared_ptr<const Operator> entry =
+      tracedOperator(name, schema.overload_name(), std::move(traced));
+  if (entry == nullptr) {
+    return std::nullopt;
+  }
+  Instruction instruction = readOperator(schema, {entry.get()});
+  instruction.ownEntry = std::move(entry);
+  return instruction;
+}
+
 const char* whyUnfusible(std::string_view name, const c10::FunctionSchema* schema,
                          const Options& options) {
   if (schema != nullptr && !isExcluded(name, options)) {

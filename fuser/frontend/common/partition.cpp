@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <unordered_set>
+#include <utility>
 
 namespace fusewire {
 namespace {
@@ -17,12 +18,17 @@ class Partitioner {
   std::vector<Stretch> run() && {
     for (size_t position = 0; position < candidates_.size(); ++position) {
       const Candidate& candidate = candidates_[position];
+      if (candidate.role == Role::Step) {
+        endPart(/*atStep=*/true);
+        held_.push_back(position);
+        continue;
+      }
       if (candidate.role == Role::Unfusible && !canGoAhead(candidate)) {
-        endGroup();
+        endPart(/*atStep=*/false);
       }
       add(position);
     }
-    endGroup();
+    endPart(/*atStep=*/false);
     return std::move(stretches_);
   }
 
@@ -60,23 +66,35 @@ class Partitioner {
     }
   }
 
-  void endGroup() {
-    const bool isGroup = work_ >= minWork_;
+  /// Nothing passes a step, so a candidate that goes ahead ends the group at the last one.
+  void endPart(bool atStep) {
     admitFreeCandidates();
-    Stretch ahead;
-    Stretch group{.isGroup = true};
-    for (const auto& [position, isMember] : waiting_) {
-      (isGroup && isMember ? group : ahead).members.push_back(position);
+    if (!std::ranges::all_of(waiting_, &Waiting::isMember)) {
+      endGroup();
     }
-    for (Stretch* stretch : {&ahead, &group}) {
-      if (!stretch->members.empty()) {
-        stretches_.push_back(std::move(*stretch));
-      }
+    heldWork_ += work_;
+    const bool mayBeGroup = atStep || heldWork_ >= minWork_;
+    Stretch ahead;
+    for (const auto& [position, isMember] : waiting_) {
+      (mayBeGroup && !isMember ? ahead.members : held_).push_back(position);
+    }
+    if (!ahead.members.empty()) {
+      stretches_.push_back(std::move(ahead));
+    }
+    if (!atStep) {
+      endGroup();
     }
     waiting_.clear();
     fromMembers_ = {};
     hasEffects_ = false;
     work_ = 0;
+  }
+
+  void endGroup() {
+    if (!held_.empty()) {
+      stretches_.push_back({std::exchange(held_, {}), /*isGroup=*/heldWork_ >= minWork_});
+    }
+    heldWork_ = 0;
   }
 
   struct Waiting {
@@ -88,7 +106,11 @@ class Partitioner {
   int64_t minWork_;
   std::vector<Stretch> stretches_;
 
-  // Of the group that is being collected:
+  // Of the group that is being collected, up to its last step:
+  std::vector<size_t> held_;
+  int64_t heldWork_ = 0;
+
+  // Of its part after that:
   std::vector<Waiting> waiting_;
   std::unordered_set<ValueId> fromMembers_;
   bool hasEffects_ = false;

@@ -15,6 +15,7 @@ struct Candidate {
     Unfusible,
     Free,  ///< It passes over no tensor data, as a view does.
     Work,
+    Step,       ///< A plan can call it, which keeps a group whole but is no reason for one.
     Composite,  ///< It is worth a group by itself.
   };
 

@@ -6,7 +6,8 @@
 
 namespace fusewire {
 
-void StraightLineBuilder::addCall(const c10::OperatorHandle& op, Wiring wiring) {
+void StraightLineBuilder::addCall(const c10::OperatorHandle& op, Wiring wiring,
+                                  std::optional<TracedCall> traced) {
   const c10::FunctionSchema& schema = op.schema();
   wiring.hasEffects = wiring.hasEffects || schema.is_mutable() || schema.returns().empty() ||
                       op.hasTag(at::Tag::nondeterministic_seeded);
@@ -20,6 +21,9 @@ void StraightLineBuilder::addCall(const c10::OperatorHandle& op, Wiring wiring) 
   } else if (const auto definition = findDefinition(schema, *options_);
              definition && isFusible(*definition, *options_)) {
     node.definition = {definition, &definition->body};
+  } else if (auto step = traced ? readStep(schema, std::move(*traced), *options_) : std::nullopt) {
+    node.instruction = std::move(*step);
+    role = Candidate::Role::Step;
   } else {
     role = Candidate::Role::Unfusible;
     // Nothing says what an operator of another library does besides returning its results.

@@ -10,6 +10,7 @@
 #include "fuser/frontend/common/module_builder.h"
 #include "fuser/frontend/common/partition.h"
 #include "fuser/runtime/fallback/dispatcher_fallback.h"
+#include "tensorexpr/operators/steps/traced_operator.h"
 
 namespace fusewire {
 
@@ -33,8 +34,10 @@ class StraightLineBuilder {
   /// For making values. Instructions go through the functions below.
   ModuleBuilder& values() { return builder_; }
 
-  /// Takes an input for each of the schema's arguments.
-  void addCall(const c10::OperatorHandle& op, Wiring wiring);
+  /// Takes an input for each of the schema's arguments. With `traced`, an operator of another
+  /// library may be a step of a plan.
+  void addCall(const c10::OperatorHandle& op, Wiring wiring,
+               std::optional<TracedCall> traced = std::nullopt);
   /// An operator on numbers from the lowering table. Outside plans `action` runs it, if given.
   void addArithmetic(const std::string& name, Wiring wiring, Action action = {});
   void addMakeList(Wiring wiring);

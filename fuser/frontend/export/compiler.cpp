@@ -7,6 +7,7 @@
 #include "fuser/frontend/export/folding.h"
 #include "fuser/frontend/export/partial_writes.h"
 #include "fuser/frontend/export/rewrites.h"
+#include "fuser/frontend/export/traced_calls.h"
 #include "fuser/runtime/group.h"
 
 namespace fusewire::pt2 {
@@ -50,15 +51,16 @@ class GraphCompiler {
       ids_[id] =
           builder_.values().program().addInput(graph_.values[id].type, graph_.values[id].name);
     }
+    const TracedCalls traced(graph_);
     for (Node& node : graph_.nodes) {
-      add(node);
+      add(node, traced);
     }
     Module module = std::move(builder_).finish(idsOf(graph_.outputs), std::move(sources_));
     return std::make_shared<Group>(std::move(module), *options_);
   }
 
  private:
-  void add(Node& node) {
+  void add(Node& node, const TracedCalls& traced) {
     if (node.kind == Node::Kind::Flow) {
       moveConstantsIntoBodies(node, graph_);
     }
@@ -69,7 +71,7 @@ class GraphCompiler {
         .hasEffects = node.kind == Node::Kind::Flow || !inputsWrittenBy(node, graph_).empty()};
     switch (node.kind) {
       case Node::Kind::Call:
-        builder_.addCall(*node.op, std::move(wiring));
+        builder_.addCall(*node.op, std::move(wiring), traced.describe(node));
         break;
       case Node::Kind::MakeList:
         builder_.addMakeList(std::move(wiring));

@@ -13,6 +13,7 @@
 
 #include "fuser/frontend/common/loop_actions.h"
 #include "fuser/program/type.h"
+#include "tensorexpr/operators/steps/traced_operator.h"
 
 namespace fusewire::pt2 {
 
@@ -77,6 +78,7 @@ struct Graph {
     // Of a tensor, as far as the file says:
     Example example;
     std::optional<double> bytes;
+    std::optional<TracedTensor> traced;
   };
 
   Id addValue(Type type);

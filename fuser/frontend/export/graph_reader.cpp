@@ -4,6 +4,7 @@
 
 #include "fuser/frontend/export/bad_file.h"
 #include "fuser/frontend/export/higher_order.h"
+#include "fuser/frontend/export/traced_calls.h"
 
 namespace fusewire::pt2 {
 namespace {
@@ -219,6 +220,7 @@ void GraphReader::bindTensor(const std::string& name, Id id) {
     Graph::Value& value = writer_.graph().values[id];
     value.example = exampleOf(*meta);
     value.bytes = bytesOf(*meta);
+    value.traced = readTracedTensor(*meta, file_->placement);
   }
 }
 

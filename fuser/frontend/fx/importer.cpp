@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fuser/frontend/common/straight_line_builder.h"
+#include "fuser/runtime/conversions.h"
 #include "fuser/runtime/group.h"
 
 namespace fusewire {
@@ -58,6 +59,41 @@ c10::IValue readConstant(const json& constant) {
     return c10::complex<double>(real, readFloat(constant.at("imaginary")));
   }
   return real;
+}
+
+std::optional<TracedTensor> readTracedTensor(const json& tensor) {
+  const std::optional<DType> dtype =
+      fromTorch(c10::getStringToDtypeMap().at(tensor.at("dtype").get<std::string>()));
+  if (!dtype) {
+    return std::nullopt;
+  }
+  TracedTensor traced{.dtype = *dtype, .strides = tensor.at("strides").get<std::vector<int64_t>>()};
+  for (const json& size : tensor.at("sizes")) {
+    traced.sizes.push_back({size.at(0), size.at(1)});
+  }
+  return traced;
+}
+
+std::optional<TracedCall> readTracedCall(const json& node) {
+  if (!node.contains("traced")) {
+    return std::nullopt;
+  }
+  const json& traced = node["traced"];
+  TracedCall call;
+  std::ranges::transform(traced.at("arguments"), std::back_inserter(call.arguments),
+                         readTracedTensor);
+  for (const json& result : traced.at("results")) {
+    std::optional<TracedTensor> tensor = readTracedTensor(result);
+    if (!tensor) {
+      return std::nullopt;
+    }
+    call.results.push_back(std::move(*tensor));
+  }
+  for (const json& length : traced.at("lists")) {
+    call.listLengths.push_back(length.is_null() ? std::nullopt
+                                                : std::optional(length.get<size_t>()));
+  }
+  return call;
 }
 
 class FxImporter {
@@ -118,7 +154,7 @@ class FxImporter {
       const std::string overload = node["call"].at(1);
       builder_.addCall(
           c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str()),
-          std::move(wiring));
+          std::move(wiring), readTracedCall(node));
     } else if (node.contains("arithmetic")) {
       builder_.addArithmetic(node["arithmetic"], std::move(wiring));
     } else if (node.contains("loop")) {

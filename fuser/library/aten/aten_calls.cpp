@@ -114,15 +114,6 @@ struct OperationRunner {
   }
 };
 
-bool liesAs(const at::Tensor& tensor, const ArrayView& wanted) {
-  for (size_t dim = 0; dim < wanted.sizes.size(); ++dim) {
-    if (wanted.sizes[dim] > 1 && tensor.strides()[dim] != wanted.strides[dim]) {
-      return false;
-    }
-  }
-  return tensor.storage_offset() == 0;
-}
-
 /// Completes a call that was meant for a GPU's library.
 void finishInPlace(const OperationRunner& call, const at::Tensor& result) {
   const at::Tensor target = borrow(*call.result, call.device);
@@ -152,7 +143,7 @@ c10::Storage runAten(const ExternOp& externOp, Device device, std::span<const Ar
   if (!externOp.allocatesResult()) {
     return {};
   }
-  if (liesAs(result, wanted)) {
+  if (liesAs(result, toArrayRef(wanted.sizes), toArrayRef(wanted.strides))) {
     return result.storage();
   }
   return allocateTensor(wanted.dtype, device, toArrayRef(wanted.sizes), toArrayRef(wanted.strides))

@@ -26,6 +26,10 @@ bool ControlRunner::runUpTo(size_t first, size_t end) const {
         return false;
       }
       index = start->end;
+    } else if (const auto* turn = std::get_if<PlannedHostCallTurn>(&control.kind)) {
+      if (!hostCaller->run(plan->hostCalls[turn->call])) {
+        return false;
+      }
     } else {
       const size_t item = std::get<PlannedCollect>(control.kind).item;
       resultMaker->collect(plan->items[item], *plan, *host, *memory);
@@ -109,7 +113,7 @@ bool ControlRunner::runLaterTurns(size_t control) const {
       memory->renew(item, *plan, *host);
     }
     for (const size_t item : end.items) {
-      resultMaker->forget(plan->items[item]);
+      resultMaker->forget(plan->items[item].value);
     }
     host->copy(start.next, start.symbols, start.count);
     if (!runTurn(control)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fuser/runtime/executors/host_caller.h"
 #include "fuser/runtime/executors/sequential_executor.h"
 #include "fuser/runtime/outputs/result_maker.h"
 
@@ -14,6 +15,7 @@ struct ControlRunner {
   StepBinder* binder;
   SequentialExecutor* executor;
   ResultMaker* resultMaker;
+  HostCaller* hostCaller;
 
   /// Returns false as soon as a check or an assumption fails.
   bool run() const { return runUpTo(0, plan->controls.size()); }

@@ -10,10 +10,13 @@ namespace fusewire {
 PlanRunner::Outcome PlanRunner::run(const Plan& plan, const MetadataCollector& call,
                                     const PreallocatedOutputs* preallocated, StepTimer* timer) {
   clear();
+  misforeseen_.clear();
   if (!memory_.prepare(plan, host_, call.tensors().first(plan.inputTensorCount), preallocated)) {
     return Outcome::CannotRun;
   }
-  const Outcome outcome = runSteps(plan, timer);
+  HostCaller hostCaller(plan, host_, memory_, resultMaker_, call.objects(), timer);
+  const Outcome outcome = runSteps(plan, hostCaller, timer);
+  misforeseen_ = hostCaller.takeMisforeseen();
   if (outcome != Outcome::Done) {
     clear();  // ATen is about to need that room.
     return outcome;
@@ -38,12 +41,16 @@ void PlanRunner::clear() {
   resultMaker_.clear();
 }
 
-PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan, StepTimer* timer) {
+PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan, HostCaller& hostCaller,
+                                         StepTimer* timer) {
   SavedGenerators generators(plan.rngDevicesToRestore);
   SequentialExecutor executor(plan, host_, memory_, timer);
   try {
     binder_.start(plan, host_, memory_);
-    if (!ControlRunner{&plan, &host_, &memory_, &binder_, &executor, &resultMaker_}.run()) {
+    const ControlRunner runner{&plan,     &host_,        &memory_,   &binder_,
+                               &executor, &resultMaker_, &hostCaller};
+    if (!runner.run()) {
+      ensure(!hostCaller.hadEffects(), "no check follows an effect");
       generators.restore();
       return Outcome::CheckFailed;
     }
@@ -51,14 +58,15 @@ PlanRunner::Outcome PlanRunner::runSteps(const Plan& plan, StepTimer* timer) {
   } catch (const Interrupted&) {
     throw;
   } catch (const InternalError& failure) {
-    TORCH_CHECK(!executor.hasWrittenInput(),
-                "Fusewire failed after it had written to an input: ", failure.what(),
-                "\nSet FUSEWIRE=0 to turn fusion off.");
+    TORCH_CHECK(
+        !executor.hasWrittenInput() && !hostCaller.hadEffects(),
+        "Fusewire failed after it had written to an input, or called an operator with effects: ",
+        failure.what(), "\nSet FUSEWIRE=0 to turn fusion off.");
     generators.restore();
     throw;
   } catch (const std::exception&) {
     // ATen then raises eager's own exception, unless it was only short of memory beside the plan's.
-    if (executor.hasWrittenInput() ||
+    if (executor.hasWrittenInput() || hostCaller.hadEffects() ||
         (executor.hasCalledRng() && plan.rngDevicesToRestore.empty())) {
       throw;
     }

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "fuser/runtime/executors/host_caller.h"
 #include "fuser/runtime/executors/sequential_executor.h"
 #include "fuser/runtime/inputs/metadata_collector.h"
 #include "fuser/runtime/outputs/result_maker.h"
@@ -30,6 +31,9 @@ class PlanRunner {
   Outcome run(const Plan& plan, const MetadataCollector& call,
               const PreallocatedOutputs* preallocated, StepTimer* timer);
 
+  /// The instructions whose results the last run did not foresee.
+  const std::vector<size_t>& misforeseen() const { return misforeseen_; }
+
   /// The plan's results and then the values of its derivative, to be moved from.
   std::span<c10::IValue> results(const Plan& plan, const Program& program);
 
@@ -40,13 +44,13 @@ class PlanRunner {
   void clear();
 
  private:
-  Outcome runSteps(const Plan& plan, StepTimer* timer);
-  /// Returns false as soon as a check fails.
+  Outcome runSteps(const Plan& plan, HostCaller& hostCaller, StepTimer* timer);
 
   HostValues host_;
   PlanMemory memory_;
   StepBinder binder_;
   ResultMaker resultMaker_;
+  std::vector<size_t> misforeseen_;
 };
 
 }  // namespace fusewire

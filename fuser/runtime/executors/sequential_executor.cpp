@@ -71,7 +71,7 @@ bool SequentialExecutor::runStep(const BoundStep& step, ParallelFor parallelFor)
   }
   if (timer_ != nullptr) [[unlikely]] {
     const auto* launched = std::get_if<BoundLaunch>(&step.work);
-    timer_->stop(*step.planned, launched != nullptr ? launched->kernel : nullptr);
+    timer_->stop(step.planned, launched != nullptr ? launched->kernel : nullptr);
   }
   noteFinished({step.planned, 1});
   return true;

@@ -12,11 +12,13 @@
 #include <bit>
 
 #include "cuda_codegen/driver/driver.h"
+#include "fuser/library/aten/level_trial.h"
 #include "fuser/library/onednn.h"
 #include "fuser/runtime/autograd/history.h"
 #include "fuser/runtime/conversions.h"
 #include "fuser/runtime/encodings.h"
 #include "fuser/runtime/inputs/gpu_settings.h"
+#include "fuser/runtime/inputs/quantized_inputs.h"
 #include "tensorexpr/ir/layout.h"
 
 namespace fusewire {
@@ -103,6 +105,8 @@ std::optional<GlobalState> currentGlobalState() {
   globalState.usesFlashAttention = at::globalContext().userEnabledFlashSDP();
   globalState.usesOneDnn = kOneDnn.isBuiltIn && at::globalContext().userEnabledMkldnn();
   globalState.isDeterministic = at::globalContext().deterministicAlgorithms();
+  globalState.quantizedEngine = static_cast<int>(at::globalContext().qEngine());
+  globalState.tryLevels = tryAllLevels;
   addGpuSettings(globalState);
   return globalState;
 }
@@ -117,6 +121,7 @@ void MetadataCollector::restart(const GlobalState& globalState) {
   metadata_.numbers.assign(1, {at::in_parallel_region() ? 1 : at::get_num_threads()});
   metadata_.inputs.clear();
   tensors_.clear();
+  objects_.clear();
 }
 
 void MetadataCollector::add(const c10::IValue& value, Origin origin, uint32_t key) {
@@ -147,6 +152,9 @@ void MetadataCollector::addValue(const c10::IValue& value) {
     for (const char character : text) {
       addToken({.kind = Token::Kind::Character, .character = character});
     }
+  } else if (value.isObject()) {
+    addToken({.kind = Token::Kind::Object});
+    objects_.push_back(&value);
   } else {
     addUnsupported(FallbackReason::Type);
   }
@@ -192,17 +200,35 @@ void MetadataCollector::addDevice(c10::Device device) {
 
 void MetadataCollector::addTensor(const at::Tensor& tensor) {
   if (const std::optional<FallbackReason> reason = findFallbackReason(tensor)) {
-    addUnsupported(*reason);
-    return;
-  }
-  const std::optional<DType> dtype = fromTorch(tensor.scalar_type());
-  if (!dtype) {
+    tensor.defined() && tensor.is_quantized() ? addQuantizedTensor(tensor)
+                                              : addUnsupported(*reason);
+  } else if (const std::optional<DType> dtype = fromTorch(tensor.scalar_type())) {
+    addPlainTensor(tensor, *dtype);
+  } else {
     addEncodedTensor(tensor);
+  }
+}
+
+void MetadataCollector::addQuantizedTensor(const at::Tensor& tensor) {
+  const c10::DispatchKeySet allowed =
+      kPlainTensorKeys.add(DispatchKey::QuantizedCPU).add(DispatchKey::AutogradOther);
+  const std::optional<QuantizationParameters> parameters = findQuantization(tensor);
+  const bool isSigned = tensor.scalar_type() == c10::kQInt8;
+  if (!parameters || (tensor.key_set() | allowed) != allowed || tensor.dim() == 0 ||
+      tensor.storage().data() == nullptr || (!isSigned && tensor.scalar_type() != c10::kQUInt8)) {
+    addUnsupported(FallbackReason::TensorKind);
     return;
   }
+  addToken({.kind = Token::Kind::Quantized});
+  addPlainTensor(tensor, isSigned ? DType::Int8 : DType::UInt8);
+  addNumber(DType::Float64, {std::bit_cast<int64_t>(parameters->scale)});
+  addNumber(DType::Index, {parameters->zeroPoint});
+}
+
+void MetadataCollector::addPlainTensor(const at::Tensor& tensor, DType dtype) {
   const c10::IntArrayRef sizes = tensor.sizes();
   const Token token{.kind = Token::Kind::Tensor,
-                    .dtype = *dtype,
+                    .dtype = dtype,
                     .isWrappedNumber = tensor.unsafeGetTensorImpl()->is_wrapped_number(),
                     .needsGradient = needsGradient(tensor),
                     .device = fromTorch(tensor.device()),

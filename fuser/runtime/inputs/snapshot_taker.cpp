@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "fuser/runtime/inputs/input_reader.h"
+#include "fuser/runtime/inputs/quantized_inputs.h"
 #include "fuser/runtime/memory/private_weights.h"
 
 namespace fusewire {
@@ -14,7 +15,8 @@ class SnapshotTaker {
  public:
   using ObjectId = CallSnapshot::ObjectId;
 
-  SnapshotTaker(const Program& program, const GlobalState& globalState) : program_(&program) {
+  SnapshotTaker(const Module& module, const GlobalState& globalState)
+      : program_(module.program.get()), packedShapes_(module.packedShapes.get()) {
     collector_.restart(globalState);
     add(c10::IValue());
   }
@@ -60,7 +62,8 @@ class SnapshotTaker {
         .firstNumber = soFar.numbers.size(),
         .isAbsent = value.isNone() || (value.isTensor() && !value.toTensor().defined()),
         .isByValue = !value.isPtrType(),
-        .hasDefinedTensor = holdsDefinedTensor(value)};
+        .hasDefinedTensor = holdsDefinedTensor(value),
+        .packedShape = value.isObject() ? packedShapes_->find(value) : nullptr};
     collector_.add(values_.emplace_back(value), Origin::Argument, /*key=*/0);
     object.endToken = soFar.signature.tokens.size();
     object.endNumber = soFar.numbers.size();
@@ -92,6 +95,7 @@ class SnapshotTaker {
   }
 
   const Program* program_;
+  PackedShapes* packedShapes_;
   MetadataCollector collector_;
   CallSnapshot snapshot_;
   std::deque<c10::IValue> values_;  ///< By `ObjectId`.
@@ -100,9 +104,10 @@ class SnapshotTaker {
 
 }  // namespace
 
-CallSnapshot takeSnapshot(const Program& program, size_t begin, const Frame& frame,
+CallSnapshot takeSnapshot(const Module& module, size_t begin, const Frame& frame,
                           const GlobalState& globalState) {
-  SnapshotTaker taker(program, globalState);
+  const Program& program = *module.program;
+  SnapshotTaker taker(module, globalState);
   for (ValueId id = 0; id < frame.size(); ++id) {
     // Each plan of a long program would otherwise pay for all of its literals.
     const bool mayBeRead = program.literal(id) == nullptr || program.comparesIdentities;

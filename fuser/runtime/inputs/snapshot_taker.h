@@ -6,7 +6,7 @@
 namespace fusewire {
 
 /// Of all that the instructions from `begin` on can reach.
-CallSnapshot takeSnapshot(const Program& program, size_t begin, const Frame& frame,
+CallSnapshot takeSnapshot(const Module& module, size_t begin, const Frame& frame,
                           const GlobalState& globalState);
 
 }  // namespace fusewire

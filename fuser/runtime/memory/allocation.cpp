@@ -92,6 +92,15 @@ KeepsWorkspace::~KeepsWorkspace() {
   keepsWorkspace = before_;
 }
 
+bool liesAs(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] > 1 && tensor.strides()[dim] != strides[dim]) {
+      return false;
+    }
+  }
+  return tensor.storage_offset() == 0;
+}
+
 c10::DataPtr borrowWorkspace(Device device, size_t bytes) {
   if (device.isCpu()) {
     return borrowCpuWorkspace(bytes);

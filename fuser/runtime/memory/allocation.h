@@ -16,6 +16,9 @@ at::Tensor allocateTensor(DType dtype, Device device, c10::IntArrayRef sizes,
 at::Tensor tensorOn(c10::Storage storage, DType dtype, c10::IntArrayRef sizes,
                     c10::IntArrayRef strides);
 
+/// Whether each element of a tensor of these `sizes` is where `tensorOn` its storage would have it.
+bool liesAs(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides);
+
 /// Memory for temporaries, to hold until the kernels that use it have run or are queued.
 ///
 /// On a GPU it is from torch's caching allocator. On the CPU, where fresh pages are slow, each

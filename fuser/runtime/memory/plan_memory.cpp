@@ -32,8 +32,7 @@ bool PlanMemory::prepare(const Plan& plan, const HostValues& host,
     return false;
   }
   for (const PlannedWrite& write : plan.writes) {
-    addresses_.push_back(static_cast<char*>(addresses_[write.input]) +
-                         host.integer(write.byteOffset));
+    addresses_.push_back(addressOf(write, host));
   }
   for (size_t workspace = 0; workspace < workspaces_.size(); ++workspace) {
     for (const HostSlot offset : plan.workspaces[workspace].byteOffsets) {
@@ -66,6 +65,22 @@ void PlanMemory::move(Device device, MemoryId source, MemoryId target, size_t by
   } else {
     copyBytes(device, addresses_[target], addresses_[source], bytes);
   }
+}
+
+void PlanMemory::findAddressesAgain(const Plan& plan, const HostValues& host) {
+  MemoryId memory = 0;
+  for (; memory < inputs_.size() + allocations_.size(); ++memory) {
+    if (const at::Tensor& tensor = tensorOf(memory); tensor.defined()) {
+      addresses_[memory] = const_cast<void*>(tensor.const_data_ptr());
+    }
+  }
+  for (const PlannedWrite& write : plan.writes) {
+    addresses_[memory++] = addressOf(write, host);
+  }
+}
+
+void* PlanMemory::addressOf(const PlannedWrite& write, const HostValues& host) const {
+  return static_cast<char*>(addresses_[write.input]) + host.integer(write.byteOffset);
 }
 
 void PlanMemory::clear() {

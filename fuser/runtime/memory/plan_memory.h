@@ -38,6 +38,8 @@ class PlanMemory {
   void renew(MemoryId memory, const Plan& plan, const HostValues& host);
   /// Gives `target` the contents of `source`, whose own are then unknown.
   void move(Device device, MemoryId source, MemoryId target, size_t bytes);
+  /// For after an operator that writes, since that moves a copy-on-write tensor.
+  void findAddressesAgain(const Plan& plan, const HostValues& host);
   /// Lets go of an allocation.
   void release(MemoryId memory) { allocations_[memory - inputs_.size()].reset(); }
 
@@ -52,6 +54,7 @@ class PlanMemory {
     MemoryId input = 0;
   };
 
+  void* addressOf(const PlannedWrite& write, const HostValues& host) const;
   /// Whether the inputs take writes, and none overlaps what is written of another.
   bool mayWrite(const Plan& plan, const HostValues& host);
   void takePreallocated(const Plan& plan, const HostValues& host,

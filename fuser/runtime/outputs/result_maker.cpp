@@ -11,13 +11,12 @@
 namespace fusewire {
 namespace {
 
-/// A quantised tensor that takes over the memory of `integers`.
+/// A quantised tensor that takes over the memory of `integers`, and has no layout yet.
 at::Tensor asQuantized(const at::Tensor& integers, double scale, int64_t zeroPoint) {
   const at::TensorOptions options =
       integers.options().dtype(c10::toQIntType(integers.scalar_type()));
   const at::Tensor result = at::_empty_affine_quantized({0}, options, scale, zeroPoint);
   result.unsafeGetTensorImpl()->set_storage_keep_dtype(integers.storage());
-  result.unsafeGetTensorImpl()->set_sizes_and_strides(integers.sizes(), integers.strides());
   return result;
 }
 
@@ -27,13 +26,14 @@ c10::IValue noneOf(bool isTensor) {
 }
 
 at::Tensor makeView(const PlannedView& view, const at::Tensor& base, const HostValues& host) {
-  if (const std::optional<HostSlot> slot = view.quantization) {
-    return asQuantized(base, host[*slot].toDouble(DType::Float64), host.integer(*slot + 1));
-  }
   const c10::IntArrayRef sizes = host.sizes(view.layout);
   const c10::IntArrayRef strides = host.strides(view.layout);
-  if (view.isOpaque || toTorch(view.dtype) != base.scalar_type()) {
-    at::Tensor alias = aliasAs(toTorch(view.dtype), base);
+  const std::optional<HostSlot> slot = view.quantization;
+  if (!base.is_quantized() &&
+      (slot || view.isOpaque || toTorch(view.dtype) != base.scalar_type())) {
+    at::Tensor alias =
+        slot ? asQuantized(base, host[*slot].toDouble(DType::Float64), host.integer(*slot + 1))
+             : aliasAs(toTorch(view.dtype), base);
     alias.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, host.integer(view.offset));
     return alias;
   }
@@ -46,9 +46,6 @@ at::Tensor makeView(const PlannedView& view, const at::Tensor& base, const HostV
 std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Program& program,
                                          const HostValues& host, const PlanMemory& memory) {
   using Kind = PlannedResult::Kind;
-  for (size_t view = 0; view < plan.views.size(); ++view) {
-    provideView(view, plan, host, memory);
-  }
   for (size_t position = 0; position < plan.results.size(); ++position) {
     const PlannedResult& result = plan.results[position];
     const Type& type = program.types[plan.resultIds[position]];
@@ -57,18 +54,18 @@ std::span<c10::IValue> ResultMaker::make(const Plan& plan, const Program& progra
       const bool holdsTensors = list.elementType()->kind() == c10::TypeKind::TensorType;
       for (const PlannedResult& item : result.items) {
         list.push_back(item.kind == Kind::None ? noneOf(holdsTensors)
-                                               : makeValue(item, host, memory));
+                                               : makeValue(item, plan, host, memory));
       }
       results_.emplace_back(std::move(list));
     } else if (result.kind == Kind::None) {
       results_.push_back(noneOf(type.is(Type::Kind::Tensor)));
     } else {
-      results_.push_back(makeValue(result, host, memory));
+      results_.push_back(makeValue(result, plan, host, memory));
     }
   }
   if (plan.derivative) {
     for (const PlannedResult& value : plan.derivative->values) {
-      results_.push_back(makeValue(value, host, memory));
+      results_.push_back(makeValue(value, plan, host, memory));
     }
   }
   views_.clear();
@@ -81,15 +78,19 @@ void ResultMaker::collect(const PlannedItem& item, const Plan& plan, const HostV
   if (host.integer(item.isAppended) == 0) {
     return;
   }
-  if (item.value.kind == PlannedResult::Kind::View) {
-    provideView(item.value.index, plan, host, memory);
-  }
-  collections_[item.collection].push_back(makeValue(item.value, host, memory));
+  collections_[item.collection].push_back(makeValue(item.value, plan, host, memory));
 }
 
-void ResultMaker::forget(const PlannedItem& item) {
-  if (item.value.kind == PlannedResult::Kind::View && item.value.index < views_.size()) {
-    views_[item.value.index].reset();
+c10::IValue ResultMaker::makeOnce(const PlannedResult& result, const Plan& plan,
+                                  const HostValues& host, const PlanMemory& memory) {
+  c10::IValue value = makeValue(result, plan, host, memory);
+  forget(result);
+  return value;
+}
+
+void ResultMaker::forget(const PlannedResult& result) {
+  if (result.kind == PlannedResult::Kind::View && result.index < views_.size()) {
+    views_[result.index].reset();
   }
 }
 
@@ -112,16 +113,17 @@ void ResultMaker::clear() {
   results_.clear();
 }
 
-c10::IValue ResultMaker::makeValue(const PlannedResult& result, const HostValues& host,
-                                   const PlanMemory& memory) const {
+c10::IValue ResultMaker::makeValue(const PlannedResult& result, const Plan& plan,
+                                   const HostValues& host, const PlanMemory& memory) {
   switch (result.kind) {
     case PlannedResult::Kind::Tensor:
       return memory.tensorOf(result.index);
     case PlannedResult::Kind::View:
+      provideView(result.index, plan, host, memory);
       return views_[result.index];
     case PlannedResult::Kind::Nested:
-      return at::_nested_tensor_from_mask(makeValue(result.items[0], host, memory).toTensor(),
-                                          makeValue(result.items[1], host, memory).toTensor(),
+      return at::_nested_tensor_from_mask(makeValue(result.items[0], plan, host, memory).toTensor(),
+                                          makeValue(result.items[1], plan, host, memory).toTensor(),
                                           /*mask_check=*/false);
     case PlannedResult::Kind::Device:
       return toTorch(result.device);

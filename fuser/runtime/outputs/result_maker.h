@@ -25,8 +25,11 @@ class ResultMaker {
   /// Adds `item`, as it is now, to its collection.
   void collect(const PlannedItem& item, const Plan& plan, const HostValues& host,
                const PlanMemory& memory);
-  /// Has the next turn's `item` be another object.
-  void forget(const PlannedItem& item);
+  /// A number, a device or a tensor, as it is now. This keeps no reference to it.
+  c10::IValue makeOnce(const PlannedResult& result, const Plan& plan, const HostValues& host,
+                       const PlanMemory& memory);
+  /// Has `result` be another object the next time that it is made.
+  void forget(const PlannedResult& result);
   Collections& collections() { return collections_; }
 
   /// Lets go of all values.
@@ -36,8 +39,8 @@ class ResultMaker {
   /// Makes it, unless that has been done.
   void provideView(size_t view, const Plan& plan, const HostValues& host, const PlanMemory& memory);
   /// Of a result that is neither a list nor `None`.
-  c10::IValue makeValue(const PlannedResult& result, const HostValues& host,
-                        const PlanMemory& memory) const;
+  c10::IValue makeValue(const PlannedResult& result, const Plan& plan, const HostValues& host,
+                        const PlanMemory& memory);
 
   std::vector<at::Tensor> views_;
   std::vector<c10::IValue> results_;

@@ -13,6 +13,7 @@ from fusewire._compile.bodies import Loop, body_of, higher_order_name, loop_of
 from fusewire._compile.numbers import are_small, hint_of
 from fusewire._compile.packs import describe_member, is_member, pack_of
 from fusewire._compile.private_values import PrivateValues
+from fusewire._compile.traced_calls import describe_trace
 
 # These agree with Python's while `numbers.are_small` holds of operands and result, and the divisor
 # is not 0. A plan needs them to know how sizes are related. All other arithmetic is left to Python.
@@ -80,7 +81,9 @@ class ProgramWriter:
         if is_several and len(items_of(node)) < len(node.users):
             raise Inconvertible
         if isinstance(node.target, OpOverload):
-            results = self._call(node.target, node)
+            results = self._call(node.target, node, node.args, example)
+        elif higher_order_name(node) == "with_effects":
+            results = self._call_with_effects(node)
         elif is_several and (loop := loop_of(node)):
             results = self._loop(loop, node)
         else:
@@ -122,19 +125,37 @@ class ProgramWriter:
         self._ids[node] = value
         self.nodes.append(node)
 
-    def _call(self, target: OpOverload, node: fx.Node) -> list[int]:
+    def _call(
+        self, target: OpOverload, node: fx.Node, args: Sequence[Any], example: Any
+    ) -> list[int]:
+        """`example` is that of the results."""
         schema: Any = target._schema
-        if not schema.returns and not schema.is_mutable:
+        is_foreign = target.namespace not in ("aten", "prims")
+        if not schema.returns and not schema.is_mutable and not is_foreign:
             raise Inconvertible  # It is a check or an effect, past which nothing may move.
         if not _C._dispatch_has_kernel(target.name()):
             raise Inconvertible
         types = [_describe_type(each.type) for each in schema.returns]
         if types == ["number"]:
             types = [_type_of_item(node)]
-        operands = self._operands(target, node.args, node.kwargs)
+        operands = self._operands(target, args, node.kwargs)
 
-        instruction = {"call": [schema.name, schema.overload_name]}
+        instruction: dict[str, Any] = {"call": [schema.name, schema.overload_name]}
+        if is_foreign and (traced := describe_trace(target, args, node.kwargs, example)):
+            instruction["traced"] = traced
         return self._emit(instruction | self._source_of(node), operands, types)
+
+    def _call_with_effects(self, node: fx.Node) -> list[int]:
+        """A program keeps such calls in order, so the token just passes through."""
+        token, target, *args = cast(Any, node.args)
+        if not isinstance(target, OpOverload) or target.namespace == "aten":
+            raise Inconvertible
+        examples = node.meta["val"][1:]
+        if any(isinstance(each, tuple | list) for each in examples):
+            raise Inconvertible
+        passed = self._value_of(token)
+        results = self._call(target, node, args, examples if len(examples) > 1 else examples[0])
+        return [passed, *(results or [self._constant(None)])]
 
     def _source_of(self, node: fx.Node) -> dict[str, Any]:
         source = node.meta.get("stack_trace")

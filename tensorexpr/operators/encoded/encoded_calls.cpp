@@ -41,17 +41,6 @@ bool isAmong(std::span<const std::string_view> names, const Operator& entry) {
   return std::ranges::count(names, entry.name) > 0;
 }
 
-/// The lowering of `entry`, with `first` for the call's first argument.
-Value lowerWith(const Operator& entry, Call& call, Value first) {
-  refuseUnless(!call.has("dtype"), "it changes the dtype of a complex or float8 tensor");
-  std::vector<Argument> arguments = call.arguments();
-  for (size_t position = 0; position < arguments.size(); ++position) {
-    call.get(position);
-  }
-  arguments.front().value = std::move(first);
-  return lowerCall({&entry}, call.lowering(), std::move(arguments));
-}
-
 /// Of the tensor that `self` stands for.
 Tensor layoutOf(const Value::Encoded& self) {
   return isComplex(self) ? standInFor(self.plain) : self.plain;
@@ -82,11 +71,11 @@ std::optional<Value> lowerOnLayout(const Operator& entry, Call& call, const Valu
     return boolConstant(isComplex(self) == (entry.name == "aten::is_complex"));
   }
   const Tensor standIn = layoutOf(self);
-  if (isAmong(kLayoutQueries, entry)) {
-    return lowerWith(entry, call, standIn);
+  if (asksAboutLayout(entry)) {
+    return lowerWithFirst(entry, call, standIn);
   }
-  if (isAmong(kViews, entry)) {
-    return viewsOf(self, standIn, lowerWith(entry, call, standIn));
+  if (isViewOfAnyDtype(entry)) {
+    return viewsOf(self, standIn, lowerWithFirst(entry, call, standIn));
   }
   if (entry.name == "aten::contiguous" &&
       isContiguous(call.assume(), standIn.layout(),
@@ -121,7 +110,7 @@ Value lowerOnEachPart(const Operator& entry, Call& call) {
     imaginaries.emplace_back(imaginary);
   }
   const auto lowered = [&](const Value::List& parts) {
-    return lowerWith(entry, call, isList ? Value(parts) : parts.front()).as<Tensor>();
+    return lowerWithFirst(entry, call, isList ? Value(parts) : parts.front()).as<Tensor>();
   };
   return joinedParts(call.lowering(), {lowered(reals), lowered(imaginaries)});
 }
@@ -141,6 +130,24 @@ bool holdsComplex(const Value& value) {
 }
 
 }  // namespace
+
+bool asksAboutLayout(const Operator& entry) {
+  return isAmong(kLayoutQueries, entry);
+}
+
+bool isViewOfAnyDtype(const Operator& entry) {
+  return isAmong(kViews, entry);
+}
+
+Value lowerWithFirst(const Operator& entry, Call& call, Value first) {
+  refuseUnless(!call.has("dtype"), "it changes the dtype of a complex, float8 or quantised tensor");
+  std::vector<Argument> arguments = call.arguments();
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    call.get(position);
+  }
+  arguments.front().value = std::move(first);
+  return lowerCall({&entry}, call.lowering(), std::move(arguments));
+}
 
 std::optional<Value> lowerEncodedCall(const Operator& entry, Call& call) {
   if (entry.kind == OperatorKind::Scalar || call.arguments().empty()) {

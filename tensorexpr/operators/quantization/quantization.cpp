@@ -7,6 +7,8 @@
 #include "tensorexpr/operators/common/elementwise.h"
 #include "tensorexpr/operators/families.h"
 #include "tensorexpr/operators/pointwise/copies.h"
+#include "tensorexpr/operators/quantization/levels.h"
+#include "tensorexpr/operators/scalar/queries.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -24,12 +26,13 @@ Levels levelsOf(DType dtype) {
   return {dtype, std::numeric_limits<Integer>::min(), std::numeric_limits<Integer>::max()};
 }
 
-Levels requestedLevels(Call& call) {
-  // Numbered as in c10.
-  constexpr int64_t kQInt8 = 12;
-  constexpr int64_t kQUInt8 = 13;
-  constexpr int64_t kQInt32 = 14;
-  switch (call.integer("dtype")) {
+// Numbered as in c10.
+constexpr int64_t kQInt8 = 12;
+constexpr int64_t kQUInt8 = 13;
+constexpr int64_t kQInt32 = 14;
+
+Levels levelsOfScalarType(int64_t scalarType) {
+  switch (scalarType) {
     case kQInt8:
       return levelsOf<int8_t>(DType::Int8);
     case kQUInt8:
@@ -86,11 +89,11 @@ Value quantize(Call& call) {
   Assumptions& assume = call.assume();
   const Tensor self = call.tensor("self");
   refuseUnless(self.dtype() == DType::Float32, "it takes only float32");
-  const Levels levels = requestedLevels(call);
+  const Levels levels = levelsOfScalarType(call.integer("dtype"));
   const Expr scale = numberOf(call, "scale", DType::Float64);
   const Expr zeroPoint = numberOf(call, "zero_point", DType::Index);
-  refuseUnless(assume.holds(ge(zeroPoint, levels.least) & le(zeroPoint, levels.greatest)),
-               "the zero point is out of range");
+  const Expr isInRange = ge(zeroPoint, levels.least) & le(zeroPoint, levels.greatest);
+  refuseUnless(holdsOrIsExpected(call.lowering(), isInRange), "the zero point is out of range");
 
   const auto formula = self.device().isCpu() ? quantizeOnCpu : quantizeOnGpu;
   const Exprs strides = stridesFor(assume, self.sizes(), suggestedFormat(assume, self.layout()));
@@ -110,8 +113,7 @@ Value dequantize(Call& call) {
   const auto element = [&](const Exprs& indices) {
     const Expr level = integers.at(indices);
     if (integers.device().isCpu()) {
-      const Expr steps = cast(DType::Int32, level) - cast(DType::Int32, quantized.zeroPoint);
-      return cast(DType::Float32, steps) * cast(DType::Float32, quantized.scale);
+      return dequantizedOnCpu(level, quantized.scale, quantized.zeroPoint);
     }
     const Expr steps = cast(DType::Float32, level) - cast(DType::Float32, quantized.zeroPoint);
     return cast(DType::Float64, steps) * quantized.scale;
@@ -141,6 +143,23 @@ Value fakeQuantize(Call& call) {
 }
 
 }  // namespace
+
+Expr dequantizedOnCpu(const Expr& level, const Expr& scale, const Expr& zeroPoint) {
+  const Expr steps = cast(DType::Int32, level) - cast(DType::Int32, zeroPoint);
+  return cast(DType::Float32, steps) * cast(DType::Float32, scale);
+}
+
+Expr quantizedOnCpu(const Expr& x, const Expr& scale, const Expr& zeroPoint, DType dtype) {
+  const Levels levels = levelsOfScalarType(quantizedScalarTypeOf(dtype));
+  return cast(dtype, quantizeOnCpu(x, scale, zeroPoint, levels));
+}
+
+int64_t quantizedScalarTypeOf(DType integers) {
+  if (integers == DType::Int32) {
+    return kQInt32;
+  }
+  return integers == DType::Int8 ? kQInt8 : kQUInt8;
+}
 
 Operators quantizationOperators() {
   return {
