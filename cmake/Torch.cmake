@@ -3,29 +3,10 @@
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(print_torch_facts [[
-import torch
-minor = ".".join(torch.__version__.split(".")[:2])
-print(torch.__path__[0], minor, int(torch.compiled_with_cxx11_abi()), sep=";", end="")]])
-
-# pip isolates a build through PYTHONPATH, so with -E Python sees the environment that it is for.
-foreach(flags IN ITEMS -c -Ec)
-  execute_process(
-    # Without autoloading, an installed Fusewire cannot get in the way of building its successor.
-    COMMAND ${CMAKE_COMMAND} -E env TORCH_DEVICE_BACKEND_AUTOLOAD=0
-            ${Python_EXECUTABLE} ${flags} "${print_torch_facts}"
-    OUTPUT_VARIABLE torch_facts
-    ERROR_VARIABLE torch_error
-    RESULT_VARIABLE torch_status)
-  if(torch_status EQUAL 0)
-    break()
-  endif()
-endforeach()
-if(NOT torch_status EQUAL 0)
-  message(FATAL_ERROR "${Python_EXECUTABLE} cannot import torch, which Fusewire is built against. "
-                      "Install torch first. With an installer other than pip, turn off build "
-                      "isolation. With CMake, set Python_EXECUTABLE.\n${torch_error}")
-endif()
+execute_process(
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/python/build_backend/installed_torch.py
+  OUTPUT_VARIABLE torch_facts
+  COMMAND_ERROR_IS_FATAL ANY)
 list(GET torch_facts 0 FUSEWIRE_TORCH_DIR)
 list(GET torch_facts 1 FUSEWIRE_TORCH_VERSION) # Such as 2.14.
 if(FUSEWIRE_TORCH_VERSION VERSION_LESS 2.11)

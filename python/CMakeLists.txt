@@ -2,21 +2,44 @@
 
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${FUSEWIRE_TORCH_VERSION}\n")
 install(TARGETS fusewire LIBRARY DESTINATION fusewire/lib)
+
+# Puts `library`, if it is a shared one, beside libfusewire.so under its soname.
+function(carry library)
+  file(REAL_PATH ${library} file)
+  if(file MATCHES "lib[a-z]+\\.so\\.[0-9]+")
+    install(FILES ${file} DESTINATION fusewire/lib RENAME ${CMAKE_MATCH_0})
+  endif()
+endfunction()
+
+# Takes the licence from where Debian and Ubuntu keep that of `package`.
+function(carry_licence name package)
+  install(FILES /usr/share/doc/${package}/copyright DESTINATION fusewire/licences/${name} OPTIONAL)
+endfunction()
+
 if(FUSEWIRE_ONEDNN)
-  file(REAL_PATH ${OneDnn_LIBRARY} onednn_file)
-  install(FILES ${onednn_file} DESTINATION fusewire/lib RENAME libdnnl.so.3)
+  carry(${OneDnn_LIBRARY})
   install(DIRECTORY ${OneDnn_INCLUDE_DIR}/../share/doc/dnnl DESTINATION fusewire/licences OPTIONAL)
 endif()
 if(FUSEWIRE_LLVM)
-  file(REAL_PATH ${FUSEWIRE_SLEEF} sleef_file)
-  if(sleef_file MATCHES "libsleef\\.so\\.[0-9]+")
-    install(FILES ${sleef_file} DESTINATION fusewire/lib RENAME ${CMAKE_MATCH_0})
-  endif()
-  # Where Debian and Ubuntu keep them.
+  carry(${FUSEWIRE_SLEEF})
+  carry_licence(sleef libsleef3)
   string(REGEX MATCH "^[0-9]+" llvm_major "${FUSEWIRE_LLVM_VERSION}")
-  install(FILES /usr/share/doc/libsleef3/copyright DESTINATION fusewire/licences/sleef OPTIONAL)
-  install(FILES /usr/share/doc/llvm-${llvm_major}-dev/copyright
-    DESTINATION fusewire/licences/llvm OPTIONAL)
+  carry_licence(llvm llvm-${llvm_major}-dev)
+  # LLVM may call these, and manylinux does not promise them.
+  if(FUSEWIRE_LIBRARY_zstd)
+    carry(${FUSEWIRE_LIBRARY_zstd})
+    carry_licence(zstd libzstd1)
+  endif()
+  if(FUSEWIRE_LIBRARY_tinfo)
+    carry(${FUSEWIRE_LIBRARY_tinfo})
+    carry_licence(ncurses libtinfo6)
+  endif()
+endif()
+install(FILES NOTICE DESTINATION fusewire/licences)
+if(SKBUILD) # A build by pip, which has patchelf.
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
+    COMMAND [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_SOURCE_DIR}/build_backend/private_names.py]]
+            \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/fusewire/lib\")")
 endif()
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION fusewire/lib)
 

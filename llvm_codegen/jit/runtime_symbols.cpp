@@ -44,7 +44,7 @@
   X(op, Float64, Avx512, Sleef_##name##d8##accuracy##avx512f)
 
 // sleef.h declares only what the compiler's own target can call, and only addresses are needed
-// here. LibTorch exports a SLEEF too, and the dynamic linker may bind these to either one.
+// here. LibTorch exports a SLEEF too, so the package gives these private names.
 #define FUSEWIRE_DECLARE(op, dtype, isa, symbol) extern "C" void symbol();
 #define FUSEWIRE_DECLARE_VARIANTS(...) FUSEWIRE_SLEEF_VARIANTS(FUSEWIRE_DECLARE, __VA_ARGS__)
 FUSEWIRE_SLEEF_FUNCTIONS(FUSEWIRE_DECLARE_VARIANTS)

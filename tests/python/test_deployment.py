@@ -1,5 +1,6 @@
-"""The installed package beside other programs: C++ ones, and Triton."""
+"""The installed package beside other programs: C++ ones, other libraries, and Triton."""
 
+import importlib.metadata
 import importlib.util
 import re
 import shutil
@@ -102,8 +103,59 @@ def test_it_runs_with_no_compiler_and_no_llvm(backend):
         run_python(FUSES + "fuse('cpu', 37); print(open('/proc/self/maps').read())", PATH="")
     )
     assert "libLLVM" not in maps
-    carried = set(re.findall(r"/\S*/lib(?:sleef|dnnl)\S*", maps))
+    carried = set(re.findall(r"/\S*/lib(?:fusewire_)?(?:sleef|dnnl)\S*", maps))
     assert {Path(each).parent for each in carried} == {(PACKAGE / "lib").resolve()}
+
+
+def test_the_wheel_names_its_torch_and_its_glibc(backend):
+    package = importlib.metadata.distribution("fusewire")
+    minor = ".".join(torch.__version__.split(".")[:2])
+    assert package.version.endswith(f"+torch{minor}")
+    assert package.requires == [f"torch=={minor}.*"]
+
+    imports = output_of(run_program("nm", "-Du", *PACKAGE.glob("lib/*.so*")))
+    needed = max(int(each) for each in re.findall(r"@GLIBC_2\.(\d+)", imports))
+    named = re.findall(r"Tag: py3-none-manylinux_2_(\d+)_x86_64", package.read_text("WHEEL"))
+    assert min(int(each) for each in named) >= needed
+
+
+def test_carried_libraries_have_private_symbols_and_a_notice(backend):
+    carried = list(PACKAGE.glob("lib/*.so.*"))
+    assert {"libfusewire_dnnl.so.3", "libfusewire_sleef.so.3"} <= {each.name for each in carried}
+    notice = (PACKAGE / "licences" / "NOTICE").read_bytes()
+    assert b"__cxa_call_terminate" in notice
+    for library in carried:
+        exports = output_of(run_program("nm", "-DP", "--defined-only", library))
+        names = re.findall(r"^([^@ ]+)\S* [^A]", exports, re.MULTILINE)
+        assert {name.rpartition(".")[2] for name in names} == {"fusewire"}
+        assert library.read_bytes().endswith(notice)
+
+
+BESIDE_ANOTHER_ONEDNN = """
+import ctypes
+import torch, fusewire
+from fusewire import _testing
+
+_testing.restore_torchscript()
+f = torch.jit.CompilationUnit("def f(x, w):\\n    return torch.conv2d(x, w, groups=4).relu()\\n").f
+x, w = torch.randn(2, 32, 20, 20), torch.randn(32, 8, 1, 3)
+for _ in range(3):
+    torch.testing.assert_close(f(x, w), torch.conv2d(x, w, groups=4).relu())
+print(_testing.take_log()["onednn_calls"] > 0, ctypes.CDLL("libdnnl.so.3").dnnl_engine_create())
+"""
+
+
+@pytest.mark.parametrize("is_loaded", [False, True], ids=["on the path", "already loaded"])
+def test_it_and_another_onednn_keep_apart(backend, tmp_path, is_loaded):
+    source, other = tmp_path / "other.c", tmp_path / "libdnnl.so.3"
+    source.write_text("static int calls; int dnnl_engine_create(void) { return ++calls; }\n")
+    output_of(run_program("cc", "-shared", f"-Wl,-soname,{other.name}", source, "-o", other))
+    shutil.copy(other, tmp_path / "libsleef.so.3")
+
+    process = run_python(
+        BESIDE_ANOTHER_ONEDNN, LD_LIBRARY_PATH=tmp_path, LD_PRELOAD=other if is_loaded else None
+    )
+    assert output_of(process) == "True 1\n"  # The other one got the program's call, and only that.
 
 
 WITH_TRITON = """

@@ -1,0 +1,1 @@
+"""How pip builds Fusewire. None of this is installed."""
