@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "loopnest/analysis/cost.h"
 #include "loopnest/graph/readers.h"
 #include "loopnest/library/library_call.h"
 #include "loopnest/schedulers/cpu/depthwise.h"
@@ -57,6 +58,23 @@ bool isScoreFunction(const Stage& stage, size_t position) {
   const auto* attention = stage.as<Attention>();
   return attention != nullptr && attention->hasScoreFunction &&
          position == Attention::kScoreFunction;
+}
+
+/// Whether a CPU's vectors would take a costly epilogue along rows that leave them mostly empty.
+bool idlesLanes(const Anchor& anchor) {
+  constexpr int64_t kMaxShortRow = 4;
+  constexpr int64_t kMaxCostInShortRows = 48;
+  const Stage& stored = anchor.stored();
+  bool hasShortRows = false;
+  for (size_t dim = 0; dim < stored.sizes.size(); ++dim) {
+    const Expr isShort = gt(stored.sizes[dim], 1) & le(stored.sizes[dim], kMaxShortRow);
+    hasShortRows = hasShortRows || (stored.buffer.strides[dim].is(1) && isShort.is(1));
+  }
+  int64_t cost = 0;
+  for (const EpilogueStep& step : anchor.epilogue) {
+    cost += costOf(postOrder(step.value()));
+  }
+  return anchor.stage->is<Contraction>() && hasShortRows && cost > kMaxCostInShortRows;
 }
 
 class AnchorFusion {
@@ -254,7 +272,7 @@ class AnchorFusion {
       return toLibraryCall(anchor).has_value();
     }
     const Target target = (*targetOf_)(anchor.stage->device);
-    return !anchor.stage->is<PanelPacking>() &&
+    return !anchor.stage->is<PanelPacking>() && (target.isGpu || !idlesLanes(anchor)) &&
            (!isDepthwise(*anchor.stage, target) || depthwiseTakesEpilogue(anchor));
   }
 

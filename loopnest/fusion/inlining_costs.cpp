@@ -4,6 +4,7 @@
 
 #include "loopnest/analysis/cost.h"
 #include "loopnest/fusion/stage_points.h"
+#include "tensorexpr/ir/traversal.h"
 
 namespace fusewire {
 namespace {
@@ -12,6 +13,17 @@ namespace {
 // about 8 bytes at each device's ratio of arithmetic to cache or memory bandwidth.
 constexpr double kCpuReloadCost = 32;
 constexpr double kGpuReloadCost = 160;
+/// That of a division. Less than this hides behind the loads of a reduction's other terms.
+constexpr double kMinCostToStoreTerms = 12;
+
+/// Whether each row of a reduction computes it anew, since it differs from column to column.
+bool variesAlongRows(const StageRead& read, const StageCluster& cluster) {
+  const auto isRead = [&](const Digit& column) {
+    return std::ranges::any_of(read.indices,
+                               [&](const Expr& index) { return contains(index, column.variable); });
+  };
+  return cluster.rowSplit && std::ranges::any_of(cluster.rowSplit->columns, isRead);
+}
 
 }  // namespace
 
@@ -27,16 +39,22 @@ bool InliningCosts::isWorthInlining(const Stage& stage, const std::vector<StageR
                                     const std::vector<StageCluster>& clusters, const Target& target,
                                     Assumptions& assume) const {
   const double elements = estimateElements(stage.sizes, assume);
+  const double cost = costs_.at(stage.buffer.name);
   double evaluated = 0;
   for (const StageRead& read : reads) {
+    const StageCluster& reader = clusters[read.cluster];
+    if (!target.isGpu && cost >= kMinCostToStoreTerms && variesAlongRows(read, reader)) {
+      evaluated += read.share * estimateIterations(reader.variables(), assume);
+      continue;
+    }
     // The CPU scheduler hoists a broadcast out of the loops that it does not depend on. A GPU
     // repeats it, but mostly while it waits for memory, so that counts as once more.
-    const RowSplit split = splitIntoRows(clusters[read.cluster].variables(), read.indices, assume);
+    const RowSplit split = splitIntoRows(reader.variables(), read.indices, assume);
     const bool isRepeated = target.isGpu && !split.columns.empty();
     const double rows = estimateElements(extentsOf(split.rows), assume);
     evaluated += read.share * rows * (isRepeated ? 2 : 1);
   }
-  const double extraWork = (evaluated - elements) * costs_.at(stage.buffer.name);
+  const double extraWork = (evaluated - elements) * cost;
   return extraWork <= elements * (target.isGpu ? kGpuReloadCost : kCpuReloadCost);
 }
 

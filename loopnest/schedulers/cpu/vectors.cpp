@@ -71,10 +71,13 @@ std::optional<ShortLoops> findShortLoops(const Nest& nest, const VectorShape& sh
     period *= extent;
     ++count;
   }
-  const int64_t copies = period / std::gcd(period, lanes);
-  if (count == 0 || copies > kMaxCopies ||
-      (copies > 1 && copies * costOf(allNodesOf(nest.body)) > kMaxCopiedCost)) {
+  int64_t copies = period / std::gcd(period, lanes);
+  const bool isCostly = copies > 1 && copies * costOf(allNodesOf(nest.body)) > kMaxCopiedCost;
+  if (count == 0 || copies > kMaxCopies || (isCostly && 2 * period > lanes)) {
     return std::nullopt;
+  }
+  if (isCostly) {
+    copies = 1;  // Gathering its operands costs less than the idle lanes would.
   }
   return ShortLoops{count,
                     {.nativeLanes = lanes, .lanes = lanes, .copies = static_cast<int>(copies)}};

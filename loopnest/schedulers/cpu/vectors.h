@@ -19,7 +19,8 @@ struct VectorShape {
 VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Target& target);
 
 /// Innermost loops too short to fill a vector. They are flattened into the loop around them, and
-/// a step then spans whole periods, so each lane's place in the period is a constant.
+/// a step then spans whole periods, so each lane's place in the period is a constant. A
+/// costly body takes one vector a step instead.
 struct ShortLoops {
   size_t count = 0;
   VectorShape shape;

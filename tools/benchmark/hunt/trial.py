@@ -126,7 +126,7 @@ def _entry_seconds(front_end: str) -> float:
         return 0
     calls = [(torch.ones(1),)]
     stock = FRONT_ENDS[front_end](nn.Tanh().eval(), calls, False)
-    contestants = {"eager": nn.Tanh(), "stock": stock}
+    contestants: dict[str, Function] = {"eager": nn.Tanh(), "stock": stock}
     seconds = race(
         {name: _over_calls(each, calls, False) for name, each in contestants.items()}, ()
     )
