@@ -94,6 +94,7 @@ def recurs(gains, x, mode="pointwise"):
     return associative_scan(combine, (gains.sigmoid(), x), 1, reverse=True, combine_mode=mode)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="it exports such a scan only on a GPU")
 def test_associative_scan(backend):
     def stepwise(gains, x):
         total, product, results = 0, 1, []

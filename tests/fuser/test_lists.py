@@ -59,9 +59,9 @@ def test_two_names_for_one_list_survive_a_refusal():
 
 
 def recurrence(steps):
-    hidden = steps[0]
+    hidden = steps[:1]
     outputs: list[Tensor] = []
-    for x in steps.unbind(0):
+    for x in steps.split(1):
         hidden = (hidden * 0.5 + x).abs()
         outputs.append(hidden)
     return outputs
@@ -70,7 +70,7 @@ def recurrence(steps):
 def test_an_unrolled_loop_body_is_one_group_with_one_plan():
     # On a GPU, rows that differ in alignment would need a second plan.
     calls = [(sample(steps, 8),) for steps in (17, 33, 8, 43)]
-    outside = ["aten::select", "aten::unbind", "aten::len"]
+    outside = ["aten::slice", "aten::split", "aten::len"]
     report = check(recurrence, *calls, unfused=outside, exact=True, min_group_size=None)
     assert [call.fused_calls for call in report.calls] == [2 + 1, 4 + 1, 1, 5 + 3]
     assert [call.plans for call in report.calls[1:]] == [0, 0, 0]

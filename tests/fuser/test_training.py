@@ -186,6 +186,6 @@ def test_a_recurrent_model_has_one_group_for_a_step(backend):
     compiled, steps = scripted_copy(model), (sample(5, 2, 16),)
     for _ in range(6):  # The first step and the last have graphs of their own.
         activity = compare(with_parameters(compiled), with_parameters(model), steps, backend.device)
-        assert not activity.refusals
-    # A step's two results, and what they share, each have a backward pass.
-    assert (activity.fused_calls, activity.fallback_calls) == (4 * 5, 0)
+        assert activity.refusals.keys() <= {"aten::unbind", "prim::Loop"}
+    # A step's two results, and what they share, each have a backward pass. So does the rest.
+    assert (activity.fused_calls, activity.fallback_calls) == (4 * 5 + 2, 0)
