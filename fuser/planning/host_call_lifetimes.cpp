@@ -29,7 +29,8 @@ MemoryIds memoryUsedBy(const PlannedHostCall& call, const Plan& plan) {
   return blocks;
 }
 
-/// The allocations that host calls use, and that nothing needs once the plan has run.
+/// The allocations that host calls use, and that no other control needs, nor anything once the plan
+/// has run.
 MemoryIds findTransientMemory(const Plan& plan) {
   MemoryIds lasting;
   for (const PlannedResult& result : plan.results) {
@@ -41,6 +42,18 @@ MemoryIds findTransientMemory(const Plan& plan) {
   if (plan.derivative) {
     for (const PlannedResult& value : plan.derivative->values) {
       insertMemoryOf(value, plan, lasting);
+    }
+  }
+  for (const PlannedControl& control : plan.controls) {
+    if (const auto* read = std::get_if<PlannedRead>(&control.kind)) {
+      lasting.insert(read->memory);
+    } else if (const auto* end = std::get_if<PlannedLoopEnd>(&control.kind)) {
+      for (const PlannedLoopEnd::Carried& tensor : end->tensors) {
+        lasting.insert({tensor.current, tensor.next});
+      }
+      for (const PlannedLoopEnd::Stacked& stack : end->stacks) {
+        lasting.insert({stack.part, stack.whole});
+      }
     }
   }
   MemoryIds transient;

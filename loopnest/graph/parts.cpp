@@ -63,7 +63,8 @@ class Variation {
 
   bool followsFromIt(Stage stage) const {
     const auto isAffected = [this](const Expr& value) { return affects(value); };
-    bool found = isRngCall(stage);
+    // A GPU cannot recover from a check, so that stays behind whatever guards it.
+    bool found = isRngCall(stage) || (stage.is<Assertion>() && !stage.device.isCpu());
     if (const auto* call = stage.as<Extern>()) {
       found = found || std::ranges::any_of(call->scalars, isAffected);
     } else if (const auto* attention = stage.as<Attention>()) {

@@ -32,7 +32,7 @@ struct CalledOperator {
   /// Each tensor that it returns, with the items of a list in turn.
   std::vector<ForeseenTensor> results;
   /// Without effects, it only returns fresh tensors, and a plan that foresaw others gives way to
-  /// ATen. With them, it may also write to its arguments, keep them and return them.
+  /// ATen. With them, it may also keep its arguments, and return them.
   bool hasEffects = false;
 };
 

@@ -107,8 +107,8 @@ void LoopBuilder::openRowsOf(const Tensor& tensor) {
 void LoopBuilder::start() {
   lowering_->addControl(LoopStart());
   startIndex_ = lowering_->controls_.size() - 1;
-  firstStage_ = lowering_->stages_.size();
   enclosure_.emplace(*lowering_);
+  firstStage_ = lowering_->stages_.size();
   for (const Written& written : written_) {
     written.base.storage().firstStage = firstStage_;
   }

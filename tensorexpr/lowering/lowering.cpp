@@ -240,8 +240,11 @@ void Lowering::requireWritable(const Tensor& target) const {
 }
 
 Lowering::Enclosure::Enclosure(Lowering& lowering)
-    : lowering_(&lowering),
-      outer_(std::exchange(lowering.enclosedFrom_, lowering.stages_.size())) {}
+    : lowering_(&lowering), outer_(lowering.enclosedFrom_) {
+  // An older storage may have the position of the next stage. One that nothing reads takes that.
+  lowering.compute({DType::Bool}, [](const Exprs& /*indices*/) { return boolConstant(false); });
+  lowering.enclosedFrom_ = lowering.stages_.size();
+}
 
 Lowering::Enclosure::~Enclosure() {
   lowering_->enclosedFrom_ = outer_;

@@ -136,3 +136,19 @@ def test_a_local_tensor_is_filled_in_place_and_keeps_its_gradient(backend, progr
     model = load(save(recurrence, (x,), decomposed=True))
     x = x.to(backend.device).requires_grad_()
     torch.testing.assert_close(*(torch.autograd.grad(f(x).sum(), x) for f in (model, recurrence)))
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_a_models_own_where_may_choose_no_row(index, backend):
+    def function(whole, part):
+        is_chosen = torch.arange(4).view(4, 1) == index
+        return torch.where(is_chosen, part.unsqueeze(0).expand(4, 8), whole) * 2
+
+    check(function, sample(4, 8), sample(8, seed=1), decomposed=True)
+
+
+def test_a_reshaped_expansion_is_no_shared_matrix(backend):
+    def function(batch, column):
+        return torch.bmm(batch, column.expand(4, 4).view(4, 4, 1)) * 2
+
+    check(function, sample(4, 3, 4), sample(4, 1, seed=1), decomposed=True)

@@ -404,3 +404,12 @@ def test_a_value_that_several_results_share_and_nothing_saves():
         return torch.autograd.grad(sum(each.sum() for each in function(x, w)), (x, w))
 
     assert_same(scenario, "y = a @ b + 1\nreturn y * 2, y.sum(0) * 3")
+
+
+@pytest.mark.backends("cuda")
+def test_a_number_on_the_cpu_gets_its_gradient_there():
+    def scenario(function, x, w):
+        gain = torch.tensor(0.5, dtype=x.dtype, requires_grad=True)
+        return torch.autograd.grad(function(x, gain).sum(), (x, gain))
+
+    assert_same(scenario, "(a * b.sum().sigmoid()).sum(0).tanh() * 2")

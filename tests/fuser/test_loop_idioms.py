@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from harness import check, sample
+from harness import check, sample, stock
 from harness.checking import Anything
 
 pytestmark = [
@@ -185,3 +185,29 @@ def test_an_index_that_a_break_guards_may_be_out_of_range():
         return b * 2
         """
     check(source, (torch.arange(6), torch.tensor([0, 1])), unfused=Anything(), may_deoptimize=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if i == 2:\n        break\n    total += a",
+        "j = 0\n    while j < b:\n        total.view(-1).add_(1)\n        j += 1\n    total *= 2",
+    ],
+    ids=["after a break", "in an inner loop"],
+)
+def test_a_write_at_the_very_start_of_a_branch_or_a_loop(body):
+    source = f"total, i = a * 2, 0\nwhile i < b:\n    {body}\n    i += 1\nreturn total"
+    check(source, (sample(6, 4), 5), (sample(6, 4), 3), unfused=Anything())
+
+
+def test_a_check_stays_behind_the_guard_of_its_turn():
+    def looks_up(table, ids, count: int):
+        x = table[0] * 2
+        while count > 0:
+            if bool((ids >= table.size(0)).any()):
+                raise ValueError("no such id")
+            x, count = torch.tanh(x + table.index_select(0, ids).sum(0)), count - 1
+        return x
+
+    calls = [(sample(5, 3), torch.tensor([0, last]), 2) for last in (4, 5, 3)]
+    check(looks_up, *calls, reference=stock(looks_up))

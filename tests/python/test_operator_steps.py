@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import Tensor
 
+import fusewire
 from harness import check_compiled, environment, recording, sample
 
 pytestmark = [pytest.mark.backends("native"), pytest.mark.usefixtures("backend")]
@@ -136,17 +137,68 @@ def test_kernels_see_a_write_only_after_it(sizes):
         return before + total + local
 
     calls = [(sample(5, seed=seed), torch.ones(sizes)) for seed in range(2)]
-    assert not check_compiled(function, *calls).calls[0].refusals
+    assert check_compiled(function, *calls).calls[0].kernel_launches > 0
 
 
-def test_a_write_to_a_lazy_clone_is_seen():
-    def function(x, total):
-        bump(total, x * 2 + 1)
-        return total * 3 + x
+@torch.library.custom_op("steps::fill", mutates_args=("target",))
+def fill(target: Tensor, x: Tensor) -> None:
+    target.resize_(x.shape).copy_(x)
 
-    x, original = sample(5), torch.ones(5)
-    actual = compiled(function)(x, original._lazy_clone())
-    torch.testing.assert_close(actual, function(x, original.clone()))
+
+WEIGHT = torch.nn.Parameter(sample(4))
+inner = torch.compile(lambda x: (x * 3).softmax(0).softmax(1).sum(0) + x, backend="fusewire")
+
+
+@torch.library.custom_op("steps::nests", mutates_args=())
+def nests(x: Tensor) -> Tensor:
+    return inner(x)
+
+
+@torch.library.custom_op("steps::with_extras", mutates_args=())
+def with_extras(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x + 1, x.new_empty(0)
+
+
+library = torch.library.Library("steps", "FRAGMENT")
+library.define("weighted(Tensor x) -> Tensor")
+library.impl("weighted", lambda x: x * WEIGHT, "CPU")
+library.impl("weighted", torch.empty_like, "Meta")
+nests.register_fake(torch.empty_like)
+with_extras.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
+
+
+def resizes(x):
+    target = torch.empty(1)
+    fill(target, x * 2 + 1)
+    return target.sum() * 2 + 1
+
+
+def keeps_a_temporary(x):
+    kept = (x * 2).softmax(0)
+    return nests(kept + 1).softmax(1) + kept
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        resizes,
+        keeps_a_temporary,
+        lambda x: with_extras(x * 2 + 1)[0] * 2 + 1,
+        lambda x: torch.ops.steps.weighted(x * 2 + 1) * 2 + 1,
+    ],
+    ids=["resizing", "fused code within", "an unused result", "weights of its own"],
+)
+def test_what_an_operator_may_do_unforeseen(function):
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    x = sample(6, 4)
+    model = fusewire.load(torch.export.export(Module(), (x,)))
+    with recording() as activity:
+        for _ in range(2):
+            torch.testing.assert_close(model(x), function(x))
+    assert activity.kernel_launches > 0
 
 
 def test_effects_keep_their_order():

@@ -33,8 +33,9 @@ std::optional<Instruction> readStep(const c10::FunctionSchema& schema, TracedCal
   const std::string& name = schema.name();
   const auto isAlias = [](const c10::Argument& result) { return result.alias_info() != nullptr; };
   // ATen's own may go ahead of a group, and some of their fake kernels are not exact.
+  // One that writes may resize its argument, which no fake kernel shows.
   if (name.starts_with("aten::") || name.starts_with("prims::") || isExcluded(name, options) ||
-      std::ranges::any_of(schema.returns(), isAlias) ||
+      schema.is_mutable() || std::ranges::any_of(schema.returns(), isAlias) ||
       traced.listLengths.size() != schema.returns().size()) {
     return std::nullopt;
   }

@@ -8,7 +8,6 @@
 #include "fuser/frontend/export/folding.h"
 #include "fuser/frontend/export/graph_writer.h"
 #include "fuser/planning/backends.h"
-#include "fuser/runtime/conversions.h"
 
 namespace fusewire::pt2 {
 namespace {
@@ -69,8 +68,8 @@ class LinearJoiner {
       return std::nullopt;
     }
     const at::Tensor weight = ownConstant(node, "weight");
-    if (!weight.defined() || weight.dim() != 2 || !(weight.is_cuda() || weight.is_cpu()) ||
-        !targetFor(fromTorch(weight.device()), *options_).isGpu) {
+    if (!weight.defined() || weight.dim() != 2 ||
+        !(weight.is_cpu() ? targetFor(Device(), *options_).isGpu : weight.is_cuda())) {
       return std::nullopt;
     }
     const at::Tensor bias = ownConstant(node, "bias");

@@ -196,6 +196,8 @@ void Tape::addShares(const Pullback& pullback, Entry& entry) {
     const std::optional<size_t> variable = find(argument);
     unexplained[identityOf(argument)] -= 1;
     if (variable && gradient) {
+      // Autograd's engine moves such a gradient between two nodes.
+      refuseUnless(argument.device() == pullback.result().device(), "it mixes devices");
       entry.shares.emplace_back(*variable, noteSaved(*gradient));
     }
   }

@@ -58,6 +58,8 @@ std::string adviceOnFakeKernel(const PlannedHostCall& call) {
 }  // namespace
 
 bool HostCaller::run(const PlannedHostCall& call) {
+  // No argument needs a gradient, and an operator's own weights get none, like a model's.
+  const c10::NoGradGuard withoutGradients;
   for (const MemoryId memory : call.releasedBefore) {
     memory_->release(memory);
   }
@@ -74,9 +76,6 @@ bool HostCaller::run(const PlannedHostCall& call) {
   op->action(stack_);
   if (timer_ != nullptr) [[unlikely]] {
     timer_->stop(&call, /*kernel=*/nullptr);
-  }
-  if (call.hasEffects && schema.is_mutable()) {
-    memory_->findAddressesAgain(*plan_, *host_);
   }
 
   auto tensors = takeTensors(stack_);
@@ -142,11 +141,10 @@ at::Tensor HostCaller::conformed(const at::Tensor& given, const PlannedHostCall&
   const PlannedAllocation& planned = allocationOf(memory);
   const c10::IntArrayRef sizes = host_->sizes(planned.layout);
   const c10::IntArrayRef strides = host_->strides(planned.layout);
-  TORCH_CHECK(given.defined() && given.is_cpu() && given.layout() == c10::kStrided &&
-                  !given.is_nested() && !(given.requires_grad() && c10::GradMode::is_enabled()),
-              call.name,
-              " did not return the dense CPU tensor without a gradient that tracing gave it",
-              adviceOnFakeKernel(call));
+  TORCH_CHECK(
+      given.defined() && given.is_cpu() && given.layout() == c10::kStrided && !given.is_nested(),
+      call.name, " did not return the dense CPU tensor that tracing gave it",
+      adviceOnFakeKernel(call));
   TORCH_CHECK(given.scalar_type() == toTorch(planned.dtype) && given.sizes() == sizes, call.name,
               " returned ", given.scalar_type(), given.sizes(), ", but tracing gave it ",
               toTorch(planned.dtype), sizes, adviceOnFakeKernel(call));

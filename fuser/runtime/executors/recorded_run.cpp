@@ -46,6 +46,7 @@ RecordedRun::RecordedRun(const cuda::Device& device, const RunInCall& call)
       ensure(step.algorithm != nullptr, "a recorded call does not need ATen");
       ++libraryCalls_;
     } else if (std::get<BoundLaunch>(bound.work).arguments.geometry->blocks <= 0) {
+      ensure(!bound.planned->isLate, "a recorded step has work in all turns or in none");
       continue;
     }
     steps_.push_back(std::move(step));

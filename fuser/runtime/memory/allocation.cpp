@@ -27,7 +27,18 @@ class KeptWorkspace {
   KeptWorkspace& operator=(const KeptWorkspace&) = delete;
   ~KeptWorkspace() { keptByProcess -= bytes_; }
 
-  /// Null if that much may not be kept.
+  /// Null if that much may not be kept, or while a plan that called this one has it.
+  c10::DataPtr lend(size_t bytes) {
+    void* const block = isLent_ ? nullptr : withRoomFor(bytes);
+    if (block == nullptr) {
+      return {};
+    }
+    isLent_ = true;
+    const auto takeBack = [](void* kept) { static_cast<KeptWorkspace*>(kept)->isLent_ = false; };
+    return {block, this, takeBack, c10::kCPU};
+  }
+
+ private:
   void* withRoomFor(size_t bytes) {
     if (bytes <= bytes_) {
       return block_.get();
@@ -43,9 +54,9 @@ class KeptWorkspace {
     return block_.get();
   }
 
- private:
   c10::DataPtr block_;
   size_t bytes_ = 0;
+  bool isLent_ = false;
 };
 
 thread_local bool keepsWorkspace = true;
@@ -58,8 +69,8 @@ c10::Allocator* cudaAllocator() {
 
 c10::DataPtr borrowCpuWorkspace(size_t bytes) {
   thread_local KeptWorkspace kept;
-  if (void* const block = keepsWorkspace ? kept.withRoomFor(bytes) : nullptr) {
-    return {block, c10::kCPU};
+  if (c10::DataPtr block = keepsWorkspace ? kept.lend(bytes) : c10::DataPtr()) {
+    return block;
   }
   return c10::GetCPUAllocator()->allocate(bytes);
 }

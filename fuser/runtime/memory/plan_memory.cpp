@@ -67,18 +67,6 @@ void PlanMemory::move(Device device, MemoryId source, MemoryId target, size_t by
   }
 }
 
-void PlanMemory::findAddressesAgain(const Plan& plan, const HostValues& host) {
-  MemoryId memory = 0;
-  for (; memory < inputs_.size() + allocations_.size(); ++memory) {
-    if (const at::Tensor& tensor = tensorOf(memory); tensor.defined()) {
-      addresses_[memory] = const_cast<void*>(tensor.const_data_ptr());
-    }
-  }
-  for (const PlannedWrite& write : plan.writes) {
-    addresses_[memory++] = addressOf(write, host);
-  }
-}
-
 void* PlanMemory::addressOf(const PlannedWrite& write, const HostValues& host) const {
   return static_cast<char*>(addresses_[write.input]) + host.integer(write.byteOffset);
 }

@@ -38,8 +38,6 @@ class PlanMemory {
   void renew(MemoryId memory, const Plan& plan, const HostValues& host);
   /// Gives `target` the contents of `source`, whose own are then unknown.
   void move(Device device, MemoryId source, MemoryId target, size_t bytes);
-  /// For after an operator that writes, since that moves a copy-on-write tensor.
-  void findAddressesAgain(const Plan& plan, const HostValues& host);
   /// Lets go of an allocation.
   void release(MemoryId memory) { allocations_[memory - inputs_.size()].reset(); }
 

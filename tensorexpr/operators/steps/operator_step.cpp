@@ -60,6 +60,9 @@ Tensor callAsStep(Call& call, std::string_view name, const TensorType& type, boo
   for (size_t position = 0; position < call.arguments().size(); ++position) {
     step->arguments.push_back(arguments.add(call.get(position)));
   }
+  for (const Tensor& operand : arguments.operands) {
+    refuseUnless(operand.device() == type.device, "an operand is on another device");
+  }
   return call.lowering().callLibrary(givesComplex ? typeOfPairs(type) : type,
                                      {Library::Aten, std::move(step)}, arguments.scalars,
                                      arguments.operands);

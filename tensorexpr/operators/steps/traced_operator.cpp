@@ -181,6 +181,9 @@ Value lowerTracedCall(Call& call, CalledOperator called, const TracedCall& trace
   for (size_t position = 0; position < call.arguments().size(); ++position) {
     called.arguments.push_back(call.get(position));
   }
+  // Such a result is often `None` or empty, whatever the fake kernel gave.
+  refuseUnless(traced.listLengths.size() < 2 || call.resultUses().isUnused.none(),
+               "one of its results is unused");
   std::vector<Tensor> tensors;
   appendListedTensors(called.arguments, tensors);
   refuseUnless(tensors.size() == traced.arguments.size(), "an argument is no plain tensor");

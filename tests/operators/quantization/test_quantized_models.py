@@ -216,3 +216,30 @@ def test_weights_of_another_shape_give_way_to_aten():
         with recording() as activity:
             assert contents(compiled(x)) == contents(wider(x))
         assert activity.fallback_calls == fallback_calls
+
+
+class RewritesRows(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(64, 64)))
+
+    def forward(self, x, count: int):
+        out, i = torch.zeros_like(x), 0
+        while i < count:
+            out[i], i = x[i].sin().round(), i + 1
+        y = self.layer(out)
+        total = y[0] * 0
+        while i > 0:
+            i -= 1
+            out[i] = y[i].tanh()
+            total = total + out[i]
+        return total
+
+
+def test_loops_write_rows_before_and_after_a_layer():
+    module, x = RewritesRows(), sample(6, 64)
+    scripted = torch.jit.script(module)
+    with recording() as activity:
+        for _ in range(4):
+            torch.testing.assert_close(scripted(x, 5), module(x, 5))
+    assert activity.kernel_launches > 0

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <ranges>
 #include <unordered_set>
 
@@ -18,6 +19,32 @@ std::optional<int64_t> naturalAt(const Graph& graph, Id id) {
   const c10::IValue* constant = graph.constantAt(id);
   const bool isNatural = constant != nullptr && constant->isInt() && constant->toInt() >= 0;
   return isNatural ? std::optional(constant->toInt()) : std::nullopt;
+}
+
+/// Whether `index` is within a dimension of `size`, by their values or because `part` is computed
+/// from a selection at it. A model's own `where` may compare with any number.
+bool isInRange(Matcher& matcher, Id part, Id index, const std::string& size) {
+  const Graph& graph = matcher.graph();
+  const std::optional<int64_t> position = naturalAt(graph, index);
+  int64_t length = 0;
+  if (position && std::from_chars(size.data(), size.data() + size.size(), length).ptr ==
+                      size.data() + size.size()) {
+    return *position < length;
+  }
+  Id source = 0;
+  Id dim = 0;
+  Id selected = 0;
+  const Node* producer = matcher.producerOf(part);
+  if (producer == nullptr || producer->inputs.empty() ||
+      !matcher.matches(producer->inputs.front(),
+                       call("select.int", {into(source), into(dim), into(selected)}))) {
+    return false;
+  }
+  const Sizes& sizes = graph.sizesOf(source);
+  const int64_t along = naturalAt(graph, dim).value_or(std::ssize(sizes));
+  return along < std::ssize(sizes) && sizes[along] == size &&
+         (position ? position == naturalAt(graph, selected)
+                   : selected == index && graph.constantAt(index) == nullptr);
 }
 
 /// `where(positions along dim == index, expand(unsqueeze(part, dim)), whole)`
@@ -53,7 +80,8 @@ bool recomposeSelectScatter(const Node& node, Matcher& matcher, GraphWriter& wri
   Sizes ofSlab = example.sizes;
   Sizes ofLine(ofSlab.size(), "1");
   std::swap(ofSlab[along], ofLine[along]);
-  if (graph.sizesOf(slab) != ofSlab || graph.sizesOf(line) != ofLine) {
+  if (graph.sizesOf(slab) != ofSlab || graph.sizesOf(line) != ofLine ||
+      !isInRange(matcher, part, index, example.sizes[along])) {
     return false;
   }
   writer.call("select_scatter.default", {{whole}, {part}, {dim}, {index}});
@@ -66,11 +94,16 @@ bool recomposeProductWithMatrix(const Node& node, Matcher& matcher, GraphWriter&
     return false;
   }
   Id matrix = 0;
+  Id expansion = 0;
   const Id batch = node.inputs.back();
   const Graph& graph = matcher.graph();
-  if (!matcher.matches(batch, perhaps("view.default", call("expand.default", {into(matrix)}))) ||
-      graph.sizesOf(batch).size() != 3 ||
-      !std::ranges::equal(graph.sizesOf(matrix), graph.sizesOf(batch) | std::views::drop(1))) {
+  const Pattern repeated = into(expansion, call("expand.default", {into(matrix)}));
+  const auto endsInMatrix = [&](Id id) {
+    const std::span sizes(graph.sizesOf(id));
+    return sizes.size() >= 2 && std::ranges::equal(graph.sizesOf(matrix), sizes.last(2));
+  };
+  if (!matcher.matches(batch, perhaps("view.default", repeated)) ||
+      graph.sizesOf(batch).size() != 3 || !endsInMatrix(batch) || !endsInMatrix(expansion)) {
     return false;
   }
   const Id rows = writer.call("contiguous.default", {{node.inputs.front()}});
