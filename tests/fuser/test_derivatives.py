@@ -413,3 +413,15 @@ def test_a_number_on_the_cpu_gets_its_gradient_there():
         return torch.autograd.grad(function(x, gain).sum(), (x, gain))
 
     assert_same(scenario, "(a * b.sum().sigmoid()).sum(0).tanh() * 2")
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("other", [0.0, 3.0])
+def test_the_gradient_of_a_product_with_infinity(other):
+    arguments = (torch.tensor([[torch.inf, 2, 1], [4, other, 5]], requires_grad=True),)
+    eager, compiled = profiled("a.prod(1).sum() + a.t().min()", arguments)
+    with recording() as activity:
+        result = compiled(*arguments)
+    actual, expected = (torch.autograd.grad(y, arguments) for y in (result, eager(*arguments)))
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+    assert (activity.plans, activity.refusals) == (1, {})

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuser/program/autodiff/rules/rules.h"
+#include "tensorexpr/ir/formulas.h"
 #include "tensorexpr/operators/reduction/rows.h"
 #include "tensorexpr/operators/view/views.h"
 #include "tensorexpr/support/errors.h"
@@ -82,7 +83,8 @@ void shareAmongAllExtremes(Pullback& op) {
   const Term bothAreNan =
       aten("logical_and", {aten("isnan", {op["self"]}), aten("isnan", {op.result()})});
   const Term isExtreme = aten("logical_or", {compare("eq", op["self"], op.result()), bothAreNan});
-  op.give("self", where(isExtreme, op.gradient() / aten("sum", {isExtreme}), 0));
+  const Term shares = where(isExtreme, op.gradient() / aten("sum", {isExtreme}), 0);
+  op.give("self", op.self().device().isCpu() ? aten("contiguous", {shares}) : shares);
 }
 
 /// For an operator that returns values, and where along `dim` it found them.
@@ -211,9 +213,13 @@ void productOfAll(Pullback& op) {
   refuseUnless(op.result().dtype() == self.dtype() && !isReducedFloat(self.dtype()) &&
                    op.assume().holds(gt(self.numel(), 0)),
                "it has no derivative rule for that dtype, or for no elements");
+  // Eager divides the product by each factor, which gives NaN for one that is not finite.
+  refuseUnless(self.device().isCpu(), "a GPU cannot speculate on its factors being finite");
+  op.lowering().speculate(self.sizes(),
+                          [&](const Exprs& at) { return lt(absolute(self.at(at)), kInfinity); });
   if (op.has("dim") && self.rank() > 0) {
     const Term others = productsOfOthers(self, self.sizes(), op.dim("dim", self.rank()));
-    op.give(self, Reduced(op).gradient() * others);
+    op.give(self, aten("contiguous", {Reduced(op).gradient() * others}));
     return;
   }
   const Exprs flat = {self.numel()};
