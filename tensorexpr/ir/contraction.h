@@ -75,7 +75,7 @@ struct Contraction {
 /// Which of its kernels eager uses for attention. All but the first are blocked.
 enum class AttentionKernel : uint8_t { Unfused, Flash, MemoryEfficient, Cudnn };
 
-/// A GPU has only the first.
+/// A GPU's kernel gives only the first, and products the others.
 enum class AttentionResult : uint8_t {
   Values,
   /// And one more feature, the statistic: the logarithm of the sum of the scores' exponentials, or
@@ -126,7 +126,7 @@ struct Attention {
   /// lowest finite value for -infinity.
   AttentionKernel eagers = AttentionKernel::Unfused;
   AttentionResult result = AttentionResult::Values;
-  bool hasScoreFunction = false;  ///< It gives each score anew, from `givenScore`. Only on the CPU.
+  bool hasScoreFunction = false;  ///< It gives each score anew, from `givenScore`.
 
   static Expr givenScore(DType dtype);
   bool isBlocked() const { return eagers != AttentionKernel::Unfused; }
