@@ -35,7 +35,7 @@ class ControlPlanner {
     for (const Expr& condition : conditions) {
       if (!isLate(condition)) {
         early.push_back(condition);
-      } else if (const std::optional<size_t> control = lastControlOf(condition)) {
+      } else if (const std::optional<size_t> control = lastControlOf({condition})) {
         waiting_[*control].conditions.push_back(condition);
         plan_->speculates = true;
       }
@@ -43,7 +43,8 @@ class ControlPlanner {
     return early;
   }
 
-  /// Each goes to the last control before the first step that writes it.
+  /// Each goes to the last control before the first step that writes it. No step writes an empty
+  /// one, which goes to the control that completes its layout.
   void placeLateAllocations() {
     for (size_t index = 0; index < plan_->controls.size(); ++index) {
       PlannedControl& control = plan_->controls[index];
@@ -55,13 +56,20 @@ class ControlPlanner {
                              [this](MemoryId memory) { return markIfLate(memory); });
       }
     }
+    for (size_t position = 0; position < plan_->allocations.size(); ++position) {
+      const MemoryId memory = plan_->inputTensorCount + position;
+      if (markIfLate(memory)) {
+        const size_t control = lastControlOf(layoutOf(plan_->allocations[position])).value();
+        plan_->controls[control].lateAllocations.push_back(memory);
+      }
+    }
   }
 
   void takeLateValues() {
     for (HostSlot slot = 0; slot < hostValues_->size(); ++slot) {
       Expr& value = (*hostValues_)[slot];
       if (isLate(value)) {
-        const size_t control = lastControlOf(value).value();
+        const size_t control = lastControlOf({value}).value();
         waiting_[control].values.push_back(std::exchange(value, indexConstant(0)));
         plan_->controls[control].update.outputs.push_back(slot);
       }
@@ -169,16 +177,25 @@ class ControlPlanner {
     }
   }
 
-  /// Whether it is an allocation whose sizes come late, and was not yet marked as one.
+  /// Whether it is an allocation whose layout comes late, and was not yet marked as one.
   bool markIfLate(MemoryId memory) {
     const size_t position = memory - plan_->inputTensorCount;
     if (memory < plan_->inputTensorCount || position >= plan_->allocations.size()) {
       return false;
     }
     PlannedAllocation& allocation = plan_->allocations[position];
-    const auto sizes =
-        std::span(*hostValues_).subspan(allocation.layout.sizes, allocation.layout.rank);
-    return std::ranges::any_of(sizes, isLate) && !std::exchange(allocation.isLate, true);
+    return !allocation.isMadeByAten && std::ranges::any_of(layoutOf(allocation), isLate) &&
+           !std::exchange(allocation.isLate, true);
+  }
+
+  /// Its sizes and its strides.
+  Exprs layoutOf(const PlannedAllocation& allocation) const {
+    Exprs values;
+    for (size_t dim = 0; dim < allocation.layout.rank; ++dim) {
+      values.push_back((*hostValues_)[allocation.layout.sizes + dim]);
+      values.push_back((*hostValues_)[allocation.layout.strides + dim]);
+    }
+    return values;
   }
 
   bool isCollected(MemoryId memory) const {
@@ -190,9 +207,9 @@ class ControlPlanner {
   }
 
   /// Nothing if it has a symbol of a loop that was refused.
-  std::optional<size_t> lastControlOf(const Expr& value) const {
+  std::optional<size_t> lastControlOf(const Exprs& values) const {
     size_t last = 0;
-    for (const Expr& node : postOrder(value)) {
+    for (const Expr& node : postOrder(values)) {
       if (isLateSymbol(node)) {
         const auto known = symbols_.find(node->name);
         if (known == symbols_.end()) {

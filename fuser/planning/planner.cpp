@@ -12,6 +12,7 @@
 #include "loopnest/graph/parts.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stage_verifier.h"
+#include "tensorexpr/lowering/host_call.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
@@ -139,15 +140,26 @@ ScheduleOptions scheduleOptionsFor(const InputMetadata& call, const PartialEvalu
           .noteDecision = std::bind_front(dumpDecision, std::cref(options))};
 }
 
+BufferNames buffersSeenByHost(const Controls& controls, const PlanBuilder& builder) {
+  BufferNames buffers = withStagesOf(controls, builder.outputBuffers());
+  for (const Control& control : controls) {
+    if (const auto* hostCall = control.as<HostCall>()) {
+      for (const Tensor& argument : passedTensors(*hostCall->called)) {
+        buffers.insert(argument.storage().contents.name);
+      }
+    }
+  }
+  return buffers;
+}
+
 /// All stages, with those that write to inputs. Notes the misalignment of each part that is
 /// written.
 Stages withWrites(const PartialEvaluator& lowered, Misalignments& misalignments,
                   PlanBuilder& builder) {
   Stages stages = lowered.stages();
   std::ranges::move(lowered.inputWrites(), std::back_inserter(stages));
-  const Controls& controls = lowered.controls();
-  stages = scatterInPlace(std::move(stages), withStagesOf(controls, builder.outputBuffers()),
-                          controls.empty() ? 0 : controls.back().position);
+  stages = scatterInPlace(std::move(stages), buffersSeenByHost(lowered.controls(), builder),
+                          lowered.controls());
   for (const Stage& stage : stages) {
     const InputWrite* write = writeOf(stage);
     if (write == nullptr) {

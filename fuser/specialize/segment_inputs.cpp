@@ -36,7 +36,8 @@ SourceId SegmentInputs::item(ValueId id, SourceId list, const Expr& index) {
     const auto hasItsName = [&](const Expr& number) { return number->name == node->name; };
     return node.op() != Op::Symbol || std::ranges::any_of(numbers, hasItsName);
   };
-  refuseUnless(std::ranges::all_of(postOrder(index), isKnown), "the index is not known in time");
+  refuseUnless(std::ranges::all_of(postOrder(index), isKnown),
+               "the plan itself computes the index into a list from outside it");
 
   // Even from a constant list, another call may take another item.
   const Origin origin = sourceAt(list).origin;

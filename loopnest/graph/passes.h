@@ -6,16 +6,16 @@
 
 #include "loopnest/schedule_options.h"
 #include "tensorexpr/analysis/assumptions.h"
+#include "tensorexpr/ir/control_flow.h"
 
 namespace fusewire {
 
 using Stages = std::vector<Stage>;
 
 /// Has a scatter go straight into an input, where that would be copied, scattered into and copied
-/// back, and nothing else reads what it held. It drops the stage that copies back. The writes to
-/// inputs are not yet among `outputs`. After the first `unsettled` stages, an assumption of the
-/// host may still fail.
-Stages scatterInPlace(Stages stages, const BufferNames& outputs, size_t unsettled);
+/// back, and nothing else reads what it held. It drops the stage that copies back. `seenByHost` has
+/// the outputs, and the stages and inputs that controls read.
+Stages scatterInPlace(Stages stages, const BufferNames& seenByHost, const Controls& controls);
 
 /// Decides who computes each contraction and each attention: generated code or a library. It
 /// stays what it is only if a scheduler takes it as it is. Any other becomes a reduction or an

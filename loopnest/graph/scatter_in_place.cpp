@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 
 #include "loopnest/graph/passes.h"
-#include "loopnest/graph/readers.h"
 #include "loopnest/transforms/inline.h"
 #include "tensorexpr/ir/builders.h"
 
@@ -23,37 +23,41 @@ bool copiesInOrder(const Stage& stage, const Expr& value, const Expr& offset) {
 
 class InPlaceScatters {
  public:
-  InPlaceScatters(Stages& stages, const BufferNames& outputs, size_t unsettled)
-      : outputs_(&outputs),
-        firstSettled_(stages.data() +
-                      (std::ranges::any_of(stages, mayFailOnCpu) ? stages.size() : unsettled)) {
-    BufferNames needed = outputs;
-    for (Stage& stage : stages) {
-      byName_.emplace(stage.buffer.name, &stage);
-      if (stage.is<InputWrite>()) {
-        needed.insert(stage.buffer.name);
+  InPlaceScatters(Stages& stages, const BufferNames& seenByHost, const Controls& controls)
+      : stages_(&stages), seenByHost_(&seenByHost), controls_(&controls) {
+    for (size_t position = 0; position < stages.size(); ++position) {
+      positions_.emplace(stages[position].buffer.name, position);
+      // Also a stage that this path leaves unused, since ATen's repeat may take another.
+      for (const std::string& buffer : buffersReadBy(stages[position])) {
+        ++readerCounts_[buffer];
       }
     }
-    readers_ = findReaders(stages, needed);
   }
 
   /// Whether a scatter now does the work of `copy`.
   bool tryToReplace(const Stage& copy, const InputWrite& write) {
-    const Expr value = throughCopies(copy.pieces.front().value);
+    const Expr& written = copy.pieces.front().value;
+    const Expr value = throughCopies(written);
     Stage* const stage = producerOf(value);
     if (stage == nullptr || !stage->is<Scatter>() || stage->pieces.empty() ||
-        stage->sizes != copy.sizes || outputs_->contains(stage->buffer.name) ||
-        !copiesInOrder(copy, value, indexConstant(0))) {
+        stage->sizes != copy.sizes || !copiesInOrder(copy, value, indexConstant(0)) ||
+        seenByHost_->contains(stage->buffer.name) || seenByHost_->contains(write.input)) {
       return false;
     }
-    if (!mayScatterIntoInput(stage->device, stage->as<Scatter>()->kind) ||
-        (stage < firstSettled_ && !stage->device.isCpu())) {
+    // The program makes its write where the stage `written` stands. On the CPU, ATen can repeat a
+    // call that fails after that.
+    const size_t position = positions_.at(stage->buffer.name);
+    const bool isSettled = stage->device.isCpu()
+                               ? runsThrough(position, positions_.at(written->buffer.name))
+                               : runsThrough(position, stages_->size()) &&
+                                     std::ranges::none_of(*stages_, mayFailOnCpu);
+    if (!isSettled || !mayScatterIntoInput(stage->device, stage->as<Scatter>()->kind)) {
       return false;
     }
     const Expr initial = stage->pieces.front().value;
     const auto readsInput = [&](const Expr& load) { return load->buffer.name == write.input; };
     if (!readsInput(initial) || !copiesInOrder(*stage, initial, write.offset) ||
-        readers_.at(write.input).size() > 1) {
+        readerCounts_.at(write.input) > 1) {
       return false;
     }
     Stage changed = *stage;
@@ -67,10 +71,19 @@ class InPlaceScatters {
   }
 
  private:
+  /// Whether a call that has run the stage at `first` is sure to go straight on to that at `last`.
+  bool runsThrough(size_t first, size_t last) const {
+    const auto liesBetween = [&](const Control& control) {
+      return first < control.position && control.position <= last;
+    };
+    return std::ranges::none_of(*controls_, liesBetween) &&
+           std::ranges::none_of(std::span(*stages_).subspan(first, last - first), mayFailOnCpu);
+  }
+
   /// Null unless `value` is a plain load of a stage.
   Stage* producerOf(const Expr& value) const {
-    const auto found = byName_.find(value->buffer.name);
-    return isPlainLoad(value) && found != byName_.end() ? found->second : nullptr;
+    const auto found = positions_.find(value->buffer.name);
+    return isPlainLoad(value) && found != positions_.end() ? &(*stages_)[found->second] : nullptr;
   }
 
   Expr throughCopies(Expr value) const {
@@ -81,19 +94,20 @@ class InPlaceScatters {
     return value;
   }
 
-  const BufferNames* outputs_;
-  const Stage* firstSettled_;  ///< From it on, the call cannot start over.
-  std::unordered_map<std::string, Stage*> byName_;
-  Readers readers_;
+  Stages* stages_;
+  const BufferNames* seenByHost_;
+  const Controls* controls_;
+  std::unordered_map<std::string, size_t> positions_;
+  std::unordered_map<std::string, int> readerCounts_;
 };
 
 }  // namespace
 
-Stages scatterInPlace(Stages stages, const BufferNames& outputs, size_t unsettled) {
+Stages scatterInPlace(Stages stages, const BufferNames& seenByHost, const Controls& controls) {
   if (stages.empty() || !stages.back().is<InputWrite>()) {
     return stages;
   }
-  InPlaceScatters scatters(stages, outputs, unsettled);
+  InPlaceScatters scatters(stages, seenByHost, controls);
   BufferNames replaced;
   for (const Stage& stage : stages) {
     if (stage.is<InputWrite>() && scatters.tryToReplace(stage, *stage.as<InputWrite>())) {

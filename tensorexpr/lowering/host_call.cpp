@@ -38,9 +38,14 @@ void expose(Storage& storage, bool hasEffects) {
 
 }  // namespace
 
-Value::List callFromHost(Lowering& lowering, CalledOperator called) {
+std::vector<Tensor> passedTensors(const CalledOperator& called) {
   std::vector<Tensor> passed;
   collectPassedTensors(called.arguments, passed);
+  return passed;
+}
+
+Value::List callFromHost(Lowering& lowering, CalledOperator called) {
+  const std::vector<Tensor> passed = passedTensors(called);
   refuseUnless(!lowering.isEnclosed(), "no loop of a plan calls such an operator");
   const GlobalState& state = lowering.globalState();
   refuseUnless(!state.cpuAutocast && !state.cudaAutocast,

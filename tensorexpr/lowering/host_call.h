@@ -36,6 +36,9 @@ struct CalledOperator {
   bool hasEffects = false;
 };
 
+/// Those among its arguments.
+std::vector<Tensor> passedTensors(const CalledOperator& called);
+
 /// Adds a `HostCall` to the plan, and returns one value for each of its results. It refuses within
 /// a loop, and for tensors on a GPU.
 Value::List callFromHost(Lowering& lowering, CalledOperator called);

@@ -95,8 +95,7 @@ void LoopBuilder::openRowsOf(const Tensor& tensor) {
   const Storage& storage = tensor.storage();
   const Tensor base = tensor.base();
   const auto isIt = [&](const Written& each) { return each.base.sharesStorage(tensor); };
-  const bool isWritable = !storage.input && !storage.isShared &&
-                          storage.firstStage >= lowering_->enclosedFrom_.value_or(0);
+  const bool isWritable = !storage.input && lowering_->isWritable(storage);
   if (isWritable && !hasOpenRows(tensor) && std::ranges::none_of(written_, isIt) &&
       base.rank() > 0 && !hasNoElements(lowering_->assume(), base.sizes()) &&
       isNonOverlappingAndDense(lowering_->assume(), base.layout())) {

@@ -25,10 +25,6 @@ void requireEarly(const Exprs& sizes) {
   }
 }
 
-bool isEffect(const Control& control) {
-  return control.as<HostCall>() != nullptr && control.as<HostCall>()->hasEffects;
-}
-
 /// All that shape the work of `stage`, other than its own sizes.
 Exprs innerExtentsOf(const Stage& stage) {
   Exprs extents;
@@ -205,10 +201,6 @@ void Lowering::expect(const Expr& condition) const {
   assume().expect(condition);
 }
 
-size_t Lowering::effectCount() const {
-  return std::ranges::count_if(controls_, isEffect);
-}
-
 void Lowering::requireRestartable() const {
   if (effectCount() > 0) {
     throw GraphBreak("it may fail, and ATen would then repeat an effect");
@@ -227,15 +219,21 @@ Expr Lowering::read(const Tensor& tensor) {
   return symbol;
 }
 
+bool Lowering::isFromBeforeEnclosure(const Storage& storage) const {
+  return enclosedFrom_ && (storage.input || storage.firstStage < *enclosedFrom_);
+}
+
+bool Lowering::isWritable(const Storage& storage) const {
+  return !isFromBeforeEnclosure(storage) && !storage.isShared && !storage.isExposed;
+}
+
 void Lowering::requireWritable(const Tensor& target) const {
   const Storage& storage = target.storage();
-  refuseUnless(!enclosedFrom_ || (!storage.input && storage.firstStage >= *enclosedFrom_),
-               "it writes to a tensor from before the turn");
-  if (storage.isShared || isLate(target.offset())) {
-    throw GraphBreak("it writes to a tensor that a loop has passed on");
-  }
-  if (storage.isExposed) {
-    throw GraphBreak("it writes to a tensor that an operator outside the kernels may hold");
+  refuseUnless(!isFromBeforeEnclosure(storage), "it writes to a tensor from before the turn");
+  if (!isWritable(storage) || isLate(target.offset())) {
+    throw GraphBreak(storage.isExposed
+                         ? "it writes to a tensor that an operator outside the kernels may hold"
+                         : "it writes to a tensor that a loop has passed on");
   }
 }
 
@@ -267,11 +265,15 @@ void Lowering::addControl(decltype(Control::kind) kind) {
     earlier.position = stages_.size();
   }
   controls_.push_back({stages_.size(), std::move(kind)});
+  if (const auto* call = controls_.back().as<HostCall>(); call != nullptr && call->hasEffects) {
+    effects_.push_back(controls_.size() - 1);
+  }
 }
 
 void Lowering::rollBack(const Mark& mark) {
   stages_.resize(mark.stages);
   controls_.resize(mark.controls);
+  effects_.erase(std::ranges::lower_bound(effects_, mark.controls), effects_.end());
 }
 
 void Lowering::replaceContents(const Tensor& target, const Tensor& contents) {
@@ -314,10 +316,8 @@ const Stage* Lowering::stageOf(const Buffer& buffer) const {
     return nullptr;
   }
   const size_t position = std::stoul(buffer.name.substr(1));
-  const auto followsIt = [&](const Control& control) {
-    return control.position > position && isEffect(control);
-  };
-  return std::ranges::any_of(controls_, followsIt) ? nullptr : &stages_.at(position);
+  const bool precedesEffect = !effects_.empty() && position < controls_[effects_.back()].position;
+  return precedesEffect ? nullptr : &stages_.at(position);
 }
 
 void Lowering::attributeNewStagesTo(size_t instruction) {

@@ -138,7 +138,7 @@ class Lowering {
   void expect(const Expr& condition) const;
 
   /// How many host calls with effects there are.
-  size_t effectCount() const;
+  size_t effectCount() const { return effects_.size(); }
   /// Breaks the graph after such a call, since ATen could not start the plan over.
   void requireRestartable() const;
 
@@ -201,6 +201,8 @@ class Lowering {
 
   Stage makeStage(TensorType type) const;
   Tensor add(Stage stage);
+  bool isFromBeforeEnclosure(const Storage& storage) const;
+  bool isWritable(const Storage& storage) const;
   /// Refuses unless the plan may have controls.
   void requireHostControl() const;
   void addControl(decltype(Control::kind) kind);
@@ -209,6 +211,7 @@ class Lowering {
   GlobalState globalState_;
   std::vector<Stage> stages_;
   Controls controls_;
+  std::vector<size_t> effects_;  ///< The places among those of the host calls with effects.
   std::unordered_set<std::string> carried_;
   std::optional<size_t> enclosedFrom_;  ///< The first stage of the innermost `Enclosure`.
   std::vector<Tensor> writtenInputs_;

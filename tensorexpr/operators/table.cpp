@@ -105,6 +105,7 @@ Tensor applyInPlace(Call& call, OperatorKind kind, const Tensor& result) {
   }
   if (kind == OperatorKind::View) {
     refuseUnless(!target.storage().input, "it changes the layout of an input of the group");
+    refuseUnless(!call.lowering().isEnclosed(), "it changes a tensor's layout within a loop");
     call.lowering().requireWritable(target);
     target.become(result);
     return target;

@@ -211,3 +211,32 @@ def test_a_check_stays_behind_the_guard_of_its_turn():
 
     calls = [(sample(5, 3), torch.tensor([0, last]), 2) for last in (4, 5, 3)]
     check(looks_up, *calls, reference=stock(looks_up))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[b[0]] = c[:1]\nt = a.clone()\nfor i in range(c.size(0)):\n    t[i] = c[i] * 2",
+        "t = c.new_zeros(4, 3)\nfor i in range(b.size(0)):\n    t = a.index_copy(0, b[i], c[:1])",
+    ],
+    ids=["before the loop", "in each turn"],
+)
+def test_a_scatter_that_a_loop_parts_from_its_write_is_not_in_place(source):
+    call = sample(4, 3), torch.tensor([[0], [1], [2]]), sample(3, 3, seed=1)
+    check(f"{source}\na.copy_(t)\nreturn c + 1", call, unfused=Anything())
+
+
+@pytest.mark.parametrize("change", ["y.t_()", "y.unsqueeze_(0)\n    h = torch.cat([h, h])"])
+def test_an_in_place_view_happens_in_each_turn(change):
+    source = f"y, h = a * 2, a + 1\nfor _ in range(c):\n    y += b\n    {change}\nreturn y, h"
+    check(source, (sample(3, 3), sample(3, 3, seed=1), 3), unfused=Anything())
+
+
+def test_a_carried_integer_wraps():
+    def hashes(x, count: int):
+        k = 1
+        for _ in range(count):
+            x, k = x + (k * 3 + 1) % 3, k * 3 + 1
+        return x, k
+
+    check(hashes, (sample(3), 5), (sample(3), 60), reference=stock(hashes), unfused=Anything())

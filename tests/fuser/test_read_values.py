@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from harness import ALL_DTYPES, check, sample, stock, whole_numbers
+from harness import ALL_DTYPES, backends, check, sample, stock, whole_numbers
+from harness.checking import Anything
 
 pytestmark = [pytest.mark.backends("native", "cuda"), pytest.mark.usefixtures("backend")]
 
@@ -71,3 +72,28 @@ def test_a_scatter_before_a_failed_assumption_happens_once():
         """
     calls = [(torch.full([9], value), torch.tensor([1, 1])) for value in (1.0, 3.0, 1.0)]
     check(f"{source}return a * 2", *calls)
+
+
+def test_a_scatter_leaves_its_source_alone_until_the_program_writes_it():
+    source = "y = a.index_copy(0, b, c)\nz = y[d] * 2\na.copy_(y)\nreturn z"
+    row = torch.tensor([1])
+    good, bad = ((sample(4, 3), row, sample(1, 3, seed=1), row + more) for more in (0, 9))
+    check(source, good, *([] if backends.current().name == "cuda" else [bad]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "y = a.index_copy(0, b, c)\nif bool(y.max() > 100):\n    c = c + a.sum()\na.copy_(y)",
+        "old = a.sum()\na[b] = c\nif bool(a.max() > 100):\n    c = c + old",
+    ],
+    ids=["before the write", "after it"],
+)
+def test_a_branch_that_was_not_foreseen_reads_what_a_scatter_replaced(source):
+    calls = [(sample(4, 3), torch.tensor([1]), sample(1, 3, seed=1) + more) for more in (0, 1000)]
+    check(f"{source}\nreturn c * 2", *calls, unfused=Anything())
+
+
+def test_arithmetic_on_a_value_wraps():
+    calls = [(sample(5), torch.tensor(value)) for value in (7, 2**62, 8)]
+    check("return a * 2 + int(b * 3 + 1) % 3", *calls)

@@ -114,7 +114,7 @@ Value sumOfItems(Call& call) {
   Expr sum = addsFloats ? constant(DType::Float64, 0.0) : indexConstant(0);
   for (const Value& item : items) {
     const Expr term = cast(sum.dtype(), item.as<Expr>());
-    sum = addsFloats ? sum + term : intArithmetic(Op::Add, {sum, term});
+    sum = addsFloats ? sum + term : intArithmetic(call.assume(), Op::Add, {sum, term});
   }
   return sum;
 }

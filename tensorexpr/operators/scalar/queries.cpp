@@ -91,17 +91,17 @@ Expr asIndexAlgebra(Assumptions& assume, const Expr& node, const Exprs& operands
     case Op::Abs:
     case Op::Min:
     case Op::Max:
-      return intArithmetic(node.op(), operands);
+      return intArithmetic(assume, node.op(), operands);
     case Op::FloorDiv:
     case Op::FloorMod:
       if (assume.holds(ne(operands[1], 0))) {
-        return intArithmetic(node.op(), operands);
+        return intArithmetic(assume, node.op(), operands);
       }
       break;
     case Op::Div:
     case Op::Rem:
       if (assume.holds(ge(operands[0], 0) & gt(operands[1], 0))) {
-        return intArithmetic(node.op() == Op::Div ? Op::FloorDiv : Op::FloorMod, operands);
+        return intArithmetic(assume, node.op() == Op::Div ? Op::FloorDiv : Op::FloorMod, operands);
       }
       break;
     default:

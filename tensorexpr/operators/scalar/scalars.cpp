@@ -40,11 +40,31 @@ bool areInts(const Exprs& operands) {
   return operands.front().dtype() == DType::Index;
 }
 
+/// Whether `op` does not wrap. Sizes never do. Where the operands come late, it is a speculation.
+bool staysInRange(Assumptions& assume, Op op, Exprs operands) {
+  const auto isNoSize = [](const Expr& node) {
+    return node.op() == Op::Symbol && node->bounds.min < 0;
+  };
+  const bool grows = op == Op::Add || op == Op::Sub || op == Op::Mul;
+  if (!grows || std::ranges::none_of(postOrder(operands), isNoSize)) {
+    return true;
+  }
+  for (Expr& operand : operands) {
+    operand = cast(DType::Float64, operand);
+  }
+  const Expr fits = lt(apply(Op::Abs, {apply(op, std::move(operands))}), 0x1p62);
+  if (assume.exampleOf(fits)) {
+    return assume.holds(fits);
+  }
+  assume.expect(fits);
+  return true;
+}
+
 /// Ints give an int, and floats a float.
 Lower arithmetic(Op op) {
   return [op](Call& call) {
     const Exprs operands = operandsOf(call, arityOf(op));
-    return areInts(operands) ? intArithmetic(op, operands) : apply(op, operands);
+    return areInts(operands) ? intArithmetic(call.assume(), op, operands) : apply(op, operands);
   };
 }
 
@@ -85,7 +105,7 @@ Value floorDivide(Call& call) {
     return apply(Op::Floor, {operands[0] / operands[1]});
   }
   refuseUnless(call.assume().holds(ne(operands[1], 0)), "the divisor is 0");
-  return intArithmetic(Op::FloorDiv, operands);
+  return intArithmetic(call.assume(), Op::FloorDiv, operands);
 }
 
 // Only TorchScript's own loops make these three: unrolling does the first, and `range` the others.
@@ -100,13 +120,15 @@ Value truncDivide(Call& call) {
 Value rangeLength(Call& call) {
   const int64_t step = call.integer("step");
   refuseUnless(step != 0 && std::abs(step) < kLargeConstant, "the step is 0 or huge");
-  const Expr distance = intArithmetic(Op::Sub, {call.scalar("hi"), call.scalar("lo")});
+  const Expr distance =
+      intArithmetic(call.assume(), Op::Sub, {call.scalar("hi"), call.scalar("lo")});
   return maxOf(ceilDiv(step > 0 ? distance : -distance, std::abs(step)), 0);
 }
 
 Value rangeItem(Call& call) {
-  const Expr offset = intArithmetic(Op::Mul, {call.scalar("index"), call.scalar("step")});
-  return intArithmetic(Op::Add, {call.scalar("start"), offset});
+  const Expr offset =
+      intArithmetic(call.assume(), Op::Mul, {call.scalar("index"), call.scalar("step")});
+  return intArithmetic(call.assume(), Op::Add, {call.scalar("start"), offset});
 }
 
 /// TorchScript computes `(b + a % b) % b`, which rounds for floats and overflows for huge ints.
@@ -119,7 +141,7 @@ Value remainder(Call& call) {
   constexpr int64_t kHuge = int64_t{1} << 62;
   refuseUnless(call.assume().holds(ne(divisor, 0) & gt(divisor, -kHuge) & lt(divisor, kHuge)),
                "the divisor is 0 or huge");
-  return intArithmetic(Op::FloorMod, operands);
+  return intArithmetic(call.assume(), Op::FloorMod, operands);
 }
 
 Value power(Call& call) {
@@ -170,12 +192,12 @@ Expr areEqual(Call& call) {
 
 }  // namespace
 
-Expr intArithmetic(Op op, Exprs operands) {
+Expr intArithmetic(Assumptions& assume, Op op, Exprs operands) {
   const auto isLarge = [](const Expr& operand) {
     const int64_t value = operand.integer().value_or(0);
     return value >= kLargeConstant || value <= -kLargeConstant;
   };
-  if (std::ranges::none_of(operands, isLarge)) {
+  if (std::ranges::none_of(operands, isLarge) && staysInRange(assume, op, operands)) {
     return apply(op, std::move(operands));
   }
   for (Expr& operand : operands) {

@@ -87,3 +87,10 @@ def test_a_product_and_a_loop_take_the_selected_rows():
 def test_gradients():
     calls = [(sample(9, 4, seed=seed).requires_grad_(),) for seed in range(2)]
     check("(a * 2)[a > 0].exp().mean()", *calls, unfused=Anything())
+
+
+@pytest.mark.parametrize(
+    "source", ["a[:, :0][b] * 2", "a[b][:, 3:] + 1", "(a[:, 0][b] * 2)[None, :2].clone()"]
+)
+def test_a_result_that_is_empty_or_small_has_the_count_in_its_layout(source):
+    check(source, (sample(5, 3), sample(5).abs() >= sample(5).abs().median()))

@@ -243,3 +243,30 @@ def test_loops_write_rows_before_and_after_a_layer():
         for _ in range(4):
             torch.testing.assert_close(scripted(x, 5), module(x, 5))
     assert activity.kernel_launches > 0
+
+
+class WritesWhatALayerRead(RewritesRows):
+    def forward(self, x, count: int):
+        hidden = x * 2
+        y = self.layer(hidden)
+        for i in range(count):
+            hidden[i] = y[i] + 1
+        return hidden, y
+
+
+class ScattersAroundALayer(RewritesRows):
+    def forward(self, x, count: int):
+        changed = x.index_fill(0, torch.arange(count), 3.0)
+        y = self.layer(x)
+        x.copy_(changed)
+        return x, y * 2
+
+
+@pytest.mark.parametrize("kind", [WritesWhatALayerRead, ScattersAroundALayer])
+def test_a_layer_reads_what_its_argument_held_at_the_call(kind):
+    module = kind()
+    scripted = torch.jit.script(module)
+    with recording() as activity:
+        for _ in range(4):
+            torch.testing.assert_close(scripted(sample(6, 64), 5), module(sample(6, 64), 5))
+    assert activity.kernel_launches > 0
