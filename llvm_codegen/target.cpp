@@ -18,7 +18,10 @@ int vectorBytes(VectorIsa isa) {
 }
 
 VectorTarget VectorTarget::onHost(VectorIsa isa) {
-  return {.isa = isa, .hasVbmi = isa == VectorIsa::Avx512 && __builtin_cpu_supports("avx512vbmi")};
+  const bool isAvx512 = isa == VectorIsa::Avx512;
+  return {.isa = isa,
+          .hasVbmi = isAvx512 && __builtin_cpu_supports("avx512vbmi"),
+          .hasVnni = isAvx512 && __builtin_cpu_supports("avx512vnni")};
 }
 
 int VectorTarget::nativeLanes(DType dtype) const {

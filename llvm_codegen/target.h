@@ -9,6 +9,7 @@ namespace fusewire {
 struct VectorTarget {
   VectorIsa isa = VectorIsa::Sse2;
   bool hasVbmi = false;
+  bool hasVnni = false;
 
   static VectorTarget onHost(VectorIsa isa);
 

@@ -8,6 +8,7 @@
 #include "loopnest/finalize/relaxed_numerics.h"
 #include "loopnest/finalize/repeated_anchors.h"
 #include "loopnest/finalize/shared_kernels.h"
+#include "loopnest/finalize/streaming.h"
 #include "loopnest/fusion/chains.h"
 #include "loopnest/fusion/input_writes.h"
 #include "loopnest/graph/parts.h"
@@ -61,6 +62,20 @@ ClusterKernels makeKernels(const KernelCluster& cluster, const ScheduleOptions& 
         makeStep(cluster.device, variants, isRelaxed, options.targetOf, assume));
   }
   return kernels;
+}
+
+/// Contractions and attention prefetch in their own ways, and a scatter has no streams.
+void addStreaming(ClusterGroup& group, const ScheduleOptions& options, const Assumptions& assume) {
+  const KernelCluster& cluster = *group.clusters.front();
+  const Target target = options.targetOf(cluster.device);
+  if (target.isGpu || cluster.anchor || cluster.scatters) {
+    return;
+  }
+  for (KernelStep& step : group.kernels.steps) {
+    for (KernelStep::Variant& variant : step.variants) {
+      streamIfLarge(variant.call, target, options.threads, assume);
+    }
+  }
 }
 
 void addKernels(ClusterGroup& group, ScheduleBuilder& builder) {
@@ -150,6 +165,7 @@ Stages schedulePart(Stages stages, const BufferNames& outputs, const ScheduleOpt
     if (!isLibraryCall(cluster)) {
       group.kernels = cluster.anchor && !cluster.chain ? repeated.kernelsFor(cluster)
                                                        : shared.kernelsFor(cluster);
+      addStreaming(group, options, assume);
     }
   }
   groups = mergeLaunches(std::move(groups), outputs, homes, options.targetOf, assume);

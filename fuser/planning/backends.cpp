@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 
 #include "cuda_codegen/cuda_backend.h"
@@ -38,7 +39,11 @@ Target hostCpu() {
     Target host{.hasBFloat16 = oneDnn.hasBFloat16, .hasMatrixUnit = oneDnn.hasMatrixUnit};
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) {
       host.secondLevelCacheBytes = bytes;
-      host.lastLevelCacheBytes = std::max(bytes, sysconf(_SC_LEVEL3_CACHE_SIZE));
+    }
+    // For AMD's processors, glibc gives the sum of caches that no core can use together.
+    std::ifstream thirdLevel("/sys/devices/system/cpu/cpu0/cache/index3/size");
+    if (int64_t kibibytes = 0; thirdLevel >> kibibytes) {
+      host.lastLevelCacheBytes = kibibytes << 10;
     }
     return host;
   }();

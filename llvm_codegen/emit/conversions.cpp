@@ -1,5 +1,7 @@
 #include "llvm_codegen/emit/conversions.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <cmath>
 #include <limits>
 
@@ -79,6 +81,25 @@ Value* narrowToReducedFloat(IrBuilder& builder, Value* value, DType to) {
   return builder.asBits(builder.CreateFPTrunc(value, shapedLike(value, builder.getHalfTy())));
 }
 
+constexpr int kLastKeptBit = 0x10000;   // Of a `BFloat16`, in a float.
+constexpr int kFloatsPerRegister = 16;  // With AVX-512.
+
+/// In three instructions. Subtracting the low half, as a signed number, rounds with ties upwards.
+/// That is a dot product with (-1, 0), before which an even value's tie is moved just below.
+Value* roundByDotProduct(IrBuilder& builder, Value* bits) {
+  Value* isEven = builder.CreateIsNull(builder.CreateAnd(bits, kLastKeptBit));
+  Value* moved = builder.CreateSelect(isEven, builder.CreateSub(bits, integerLike(bits, 1)), bits);
+  constexpr llvm::Intrinsic::ID kDotProduct = llvm::Intrinsic::x86_avx512_vpdpwssd_512;
+  // Pairs of words or whole lanes, depending on LLVM's version.
+  Type* factor = llvm::Intrinsic::getType(builder.getContext(), kDotProduct)->getParamType(1);
+  return builder.inPieces(kFloatsPerRegister, {moved}, [&](const Values& pieces) {
+    Value* piece = pieces.front();
+    return builder.CreateIntrinsic(kDotProduct, llvm::ArrayRef<Type*>(),
+                                   {piece, builder.CreateBitCast(piece, factor),
+                                    builder.CreateBitCast(integerLike(piece, 0xffff), factor)});
+  });
+}
+
 /// LLVM leaves a result that is out of range undefined, where x86 gives the lowest integer.
 Value* truncateToInteger(IrBuilder& builder, Value* value, DType to) {
   const int width = byteSize(to) == 8 || to == DType::UInt8 ? 64 : 32;
@@ -118,6 +139,14 @@ Value* toMemoryForm(IrBuilder& builder, Value* value, DType dtype) {
   Type* type = shapedLike(value, memoryType(builder, dtype));
   if (dtype == DType::Bool) {
     return builder.CreateZExt(value, type);
+  }
+  if (dtype == DType::BFloat16 && builder.target().isa == VectorIsa::Avx512 &&
+      lanesOf(value) >= 2 * kFloatsPerRegister) {
+    // Two registers then take one permutation, and not two shifts, two packs and a join.
+    const int lanes = lanesOf(value);
+    Value* halves =
+        builder.CreateBitCast(value, llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * lanes));
+    return builder.CreateShuffleVector(halves, llvm::createStrideMask(1, 2, lanes));
   }
   if (dtype == DType::BFloat16) {
     return builder.CreateTrunc(builder.CreateLShr(builder.asBits(value), 16), type);
@@ -162,8 +191,10 @@ Value* emitBitcast(IrBuilder& builder, Value* value, DType from, DType to) {
 }
 
 Value* roundToBFloat16(IrBuilder& builder, Value* value) {
-  constexpr int kLastKeptBit = 0x10000;
   Value* bits = builder.asBits(value);
+  if (builder.target().hasVnni && lanesOf(value) >= kFloatsPerRegister) {
+    return builder.asFloat32(roundByDotProduct(builder, bits));
+  }
   Value* belowTie = integerLike(bits, (kLastKeptBit / 2) - 1);
   Value* increment = nullptr;
   if (builder.target().isa == VectorIsa::Avx512) {

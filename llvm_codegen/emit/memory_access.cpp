@@ -95,9 +95,7 @@ Value* MemoryAccess::loadDense(Value* firstIndex, Value* mask) const {
 }
 
 void MemoryAccess::storeDense(Value* firstIndex, Value* values, Value* mask) const {
-  const auto storeAll = [&] {
-    tagged(builder_.CreateAlignedStore(values, address(firstIndex), alignment()));
-  };
+  const auto storeAll = [&] { storeWhole(firstIndex, values); };
   if (isAllTrue(mask)) {
     storeAll();
   } else if (const int prefix = constantPrefixOf(mask);
@@ -118,6 +116,27 @@ void MemoryAccess::prefetch(Value* index, CacheLevel level) const {
   Value* asData = builder_.getInt32(1);
   builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.pointerType()},
                            {address(index), forReading, locality, asData});
+}
+
+void MemoryAccess::storeWhole(Value* firstIndex, Value* values) const {
+  Value* target = address(firstIndex);
+  const auto throughCaches = [&] {
+    tagged(builder_.CreateAlignedStore(values, target, alignment()));
+  };
+  if (streams_ == nullptr || lanesOf(values) * byteSize(dtype_) < kCacheLineBytes) {
+    throughCaches();
+    return;
+  }
+  const auto pastCaches = [&] {
+    llvm::Metadata* yes = llvm::ConstantAsMetadata::get(builder_.getInt32(1));
+    tagged(builder_.CreateAlignedStore(values, target, llvm::Align(kCacheLineBytes)))
+        ->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                      llvm::MDNode::get(builder_.getContext(), yes));
+  };
+  Value* withinLine = builder_.CreateAnd(builder_.CreatePtrToInt(target, builder_.getInt64Ty()),
+                                         kCacheLineBytes - 1);
+  builder_.ifElse(builder_.CreateAnd(streams_, builder_.CreateIsNull(withinLine)), pastCaches,
+                  throughCaches);
 }
 
 /// In pieces of whole powers of two. AMD's masked stores before AVX-512 take several times as long.
@@ -184,6 +203,10 @@ Value* MemoryAccess::loadEachLane(const LaneReader& indexOf, Value* mask) const 
 void MemoryAccess::storeEachLane(const LaneReader& indexOf, Value* values, Value* mask) const {
   const LaneReader valueOf = spill(values);
   builder_.forEachLane(mask, [&](Value* lane) { storeScalar(indexOf(lane), valueOf(lane)); });
+}
+
+void fenceStreams(IrBuilder& builder) {
+  builder.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, llvm::ArrayRef<Type*>(), {});
 }
 
 }  // namespace fusewire

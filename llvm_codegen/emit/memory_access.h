@@ -5,6 +5,8 @@
 
 namespace fusewire {
 
+constexpr int kCacheLineBytes = 64;
+
 enum class CacheLevel : uint8_t { First, Second };
 
 /// Loads and stores of one buffer. Values are in memory form and indices count elements.
@@ -30,6 +32,10 @@ class MemoryAccess {
   Value* loadDense(Value* firstIndex, Value* mask) const;
   void storeDense(Value* firstIndex, Value* values, Value* mask) const;
 
+  /// From now on, whole cache lines are stored past the caches if `condition` is true. The function
+  /// must then end with `fenceStreams`.
+  void streamIf(Value* condition) { streams_ = condition; }
+
   Value* gather(Value* indices, Value* mask) const;
   void scatter(Value* indices, Value* values, Value* mask) const;
 
@@ -44,6 +50,7 @@ class MemoryAccess {
   Type* vectorType(const Value* mask) const { return shapedLike(mask, element_); }
   llvm::Instruction* tagged(llvm::Instruction* access) const;
 
+  void storeWhole(Value* firstIndex, Value* values) const;
   void storePrefix(Value* firstIndex, Value* values, int lanes) const;
 
   LaneReader spill(Value* vector) const;
@@ -57,6 +64,10 @@ class MemoryAccess {
   Value* base_;
   int64_t ownElements_;
   llvm::MDNode* aliasTag_;
+  Value* streams_ = nullptr;
 };
+
+/// Makes the stores that bypassed the caches visible to other threads.
+void fenceStreams(IrBuilder& builder);
 
 }  // namespace fusewire

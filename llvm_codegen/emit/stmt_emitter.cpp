@@ -1,5 +1,6 @@
 #include "llvm_codegen/emit/stmt_emitter.h"
 
+#include <algorithm>
 #include <map>
 
 #include "llvm_codegen/emit/conversions.h"
@@ -11,7 +12,6 @@
 namespace fusewire {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
 constexpr uint64_t kAllocationAlignment = 64;
 /// Elements past the end of local memory, so that a last, partial vector needs no mask.
 constexpr int64_t kAllocationPadding = 128;
@@ -60,6 +60,7 @@ class StmtEmitter {
     }
     parallelFor_ = function_->getArg(2);
     failureFlag_ = function_->getArg(3);
+    startStreams();
     emit(kernel_.body);
     finish();
   }
@@ -78,11 +79,27 @@ class StmtEmitter {
     for (const Expr& scalar : captures.scalars) {
       exprs_.values().bind(scalar, next());
     }
+    startStreams();
     emitSerial(loop, function_->getArg(1), function_->getArg(2));
     finish();
   }
 
+  void startStreams() {
+    for (auto& [name, memory] : exprs_.buffers()) {
+      if (std::ranges::count(kernel_.streamed, name) > 0) {
+        memory.streamIf(exprs_.emit(kernel_.streams));
+      }
+    }
+  }
+
+  void endStreams() {
+    if (!kernel_.streamed.empty()) {
+      fenceStreams(builder_);
+    }
+  }
+
   void finish() {
+    endStreams();
     builder_.ifElse(builder_.CreateLoad(builder_.getInt1Ty(), failed_), [this] {
       builder_.CreateStore(builder_.getInt8(1), failureFlag_)
           ->setAtomic(llvm::AtomicOrdering::Monotonic);
@@ -154,6 +171,9 @@ class StmtEmitter {
         captures.scalars.push_back(node);
       }
     }
+    if (!kernel_.streamed.empty()) {
+      captures.scalars.push_back(kernel_.streams);
+    }
     forEachStmt(body, [&](const Stmt& stmt) {
       if (const auto* store = stmt.as<Store>()) {
         buffers.emplace(store->buffer.name, store->buffer);
@@ -201,6 +221,7 @@ class StmtEmitter {
     StmtEmitter(kernel_, builder_.target(), task)
         .emitTask(loop, captures, llvm::cast<llvm::StructType>(context->getAllocatedType()));
 
+    endStreams();
     Value* extent = exprs_.emit(loop.extent);
     Value* grain = exprs_.emit(loop.grain);
     Value* isLarge = builder_.CreateICmpSGE(builder_.CreateAShr(extent, 1), grain);

@@ -1,6 +1,7 @@
 #include "llvm_codegen/jit/object_compiler.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Analysis/TypeBasedAliasAnalysis.h>
 #include <llvm/IR/DiagnosticInfo.h>
@@ -76,6 +77,17 @@ const char* processorLevel(VectorIsa isa) {
   }
 }
 
+std::string extensionsOf(const VectorTarget& target) {
+  std::vector<std::string> extensions;
+  if (target.hasVbmi) {
+    extensions.emplace_back("+avx512vbmi");
+  }
+  if (target.hasVnni) {
+    extensions.emplace_back("+avx512vnni");
+  }
+  return fmt::format("{}", fmt::join(extensions, ","));
+}
+
 void setAttributes(llvm::Function& function, const VectorTarget& target) {
   const std::string vectorBits = std::to_string(8 * vectorBytes(target.isa));
   function.addFnAttr("prefer-vector-width", vectorBits);
@@ -109,8 +121,8 @@ ObjectCompiler::ObjectCompiler(const VectorTarget& target) : target_(target) {
     throwLlvmError(error);
   }
   machine_.reset(x86->createTargetMachine(hostTriple(), processorLevel(target.isa),
-                                          target.hasVbmi ? "+avx512vbmi" : "",
-                                          llvm::TargetOptions(), llvm::Reloc::PIC_));
+                                          extensionsOf(target), llvm::TargetOptions(),
+                                          llvm::Reloc::PIC_));
   ensure(machine_ != nullptr, "LLVM can generate code for this host");
 }
 
@@ -118,7 +130,7 @@ ObjectCompiler::~ObjectCompiler() = default;
 
 std::string ObjectCompiler::identityFor(const VectorTarget& target) {
   return fmt::format("{}{}{}, tuned for {}", "LLVM " LLVM_VERSION_STRING " for ",
-                     processorLevel(target.isa), target.hasVbmi ? " with VBMI" : "",
+                     processorLevel(target.isa), extensionsOf(target),
                      llvm::sys::getHostCPUName().str());
 }
 

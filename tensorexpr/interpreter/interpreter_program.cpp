@@ -105,6 +105,9 @@ class Preparer {
 
   /// Reading both ends checks its bounds.
   void operator()(const Prefetch& prefetch) {
+    if (prefetch.mayOvershoot) {
+      return;
+    }
     const Expr& first = prefetch.first;
     compute(first);
     compute(load(first->buffer, {first.operand(0) + (prefetch.elements - 1)}));

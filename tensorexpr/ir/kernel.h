@@ -25,6 +25,11 @@ struct Kernel {
   /// dependent launch. It waits for that to end at a barrier that says so, which every block must
   /// then pass. If it has none, it waits after its leading prefetches.
   bool startsEarly = false;
+
+  /// One of `scalars`. If it is true, a CPU's stores to the `streamed` buffers may bypass its
+  /// caches.
+  Expr streams;
+  std::vector<std::string> streamed;
 };
 
 /// The `GpuBlock` loop that is the body of a GPU kernel; null for a CPU kernel.

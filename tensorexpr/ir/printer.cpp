@@ -72,10 +72,14 @@ std::string signatureOf(const Kernel& kernel) {
   for (const Expr& symbol : kernel.scalars) {
     parameters.push_back(symbolDeclaration(symbol));
   }
-  return fmt::format("kernel {}({}){}{}{}", kernel.name, commaSeparated(parameters),
+  const std::string streaming =
+      kernel.streamed.empty() ? ""
+                              : fmt::format(" streams({}) if {}", commaSeparated(kernel.streamed),
+                                            toString(kernel.streams));
+  return fmt::format("kernel {}({}){}{}{}{}", kernel.name, commaSeparated(parameters),
                      kernel.narrowIndices ? " narrow_indices" : "",
                      kernel.allowContraction ? " allow_contraction" : "",
-                     kernel.startsEarly ? " starts_early" : "");
+                     kernel.startsEarly ? " starts_early" : "", streaming);
 }
 
 class Printer {

@@ -157,10 +157,11 @@ struct Barrier {
   bool operator==(const Barrier&) const = default;
 };
 
-/// A hint that `elements` will soon be read, from where the load `first` reads. They must exist.
+/// A hint that `elements` will soon be read, from where the load `first` reads.
 struct Prefetch {
   Expr first;
   int64_t elements = 0;
+  bool mayOvershoot = false;  ///< Otherwise they must exist.
 
   bool operator==(const Prefetch&) const = default;
 };

@@ -31,6 +31,22 @@ Case addingOne(int lanes, double one = 1) {
   return {elementwise(indexConstant(37), lanes, add), {data}};
 }
 
+TEST_P(Statements, StreamedStoresSuitAnyAlignment) {
+  const Array in = counting("in", DType::Float32, 64);
+  const Array out = counting("out", DType::Float32, 16L * 65);
+  const Expr row = loopVariable("row", indexConstant(16));
+  const Expr streams = symbol("streams", DType::Bool);
+  const Stmt fill = elementwise(indexConstant(64), 16, [&](const Expr& i) {
+    return Store{out.buffer, {row * 65 + i}, load(in.buffer, {i}) * 3};
+  });
+  const Case test{parallelLoop(row, 2, fill), {in, out}, {{streams, {1}}}, runOnTwoThreads};
+  Kernel kernel = test.kernel();
+  kernel.streams = streams;
+  kernel.streamed = {"out"};
+  EXPECT_NE(assemblyOf(kernel).find("movnt"), std::string::npos);
+  expectSameAsInterpreter(*backend().compile(kernel), test);
+}
+
 TEST_P(Statements, ParallelLoopsSeeAllThatSurroundsThem) {
   const Expr rows = symbol("rows", DType::Index, {0, 100});
   const Expr flip = symbol("flip", DType::Bool);

@@ -4,14 +4,28 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
+#include <sys/mman.h>
 
 #include <atomic>
+#include <memory>
 #include <utility>
 
 #include "fuser/runtime/conversions.h"
 
 namespace fusewire {
 namespace {
+
+/// From this size on, glibc maps fresh memory for each allocation. Faults on its small pages would
+/// take several times as long as the kernel that fills it.
+constexpr size_t kAlwaysFreshBytes = 32 << 20;
+
+void askForHugePages(void* memory, size_t bytes) {
+  constexpr size_t kHugePageBytes = 2 << 20;
+  if (bytes >= kAlwaysFreshBytes) {
+    std::align(kHugePageBytes, kHugePageBytes, memory, bytes);
+    madvise(memory, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
+  }
+}
 
 // The workspace that is kept from call to call.
 constexpr size_t kMaxKeptByThread = size_t{64} << 20;
@@ -72,7 +86,9 @@ c10::DataPtr borrowCpuWorkspace(size_t bytes) {
   if (c10::DataPtr block = keepsWorkspace ? kept.lend(bytes) : c10::DataPtr()) {
     return block;
   }
-  return c10::GetCPUAllocator()->allocate(bytes);
+  c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
+  askForHugePages(memory.get(), bytes);
+  return memory;
 }
 
 }  // namespace
@@ -80,7 +96,9 @@ c10::DataPtr borrowCpuWorkspace(size_t bytes) {
 at::Tensor allocateTensor(DType dtype, Device device, c10::IntArrayRef sizes,
                           c10::IntArrayRef strides) {
   if (device.isCpu()) {
-    return at::detail::empty_strided_cpu(sizes, strides, toTorch(dtype));
+    at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, toTorch(dtype));
+    askForHugePages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+    return tensor;
   }
   const c10::DeviceGuard guard(toTorch(device));
   constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::CUDA);

@@ -17,12 +17,21 @@ namespace {
 
 /// A costlier body has enough independent work of its own, or would spill if it were doubled.
 constexpr int64_t kMaxInterleavedCost = 400;
+/// With many registers, a body of such a cost overlaps four chains, if it has this many vectors.
+constexpr Interval kFourfoldCosts{.min = 24, .max = 200};
+constexpr int64_t kFourfoldVectors = 12;
+/// Beyond that of a cast.
+constexpr int64_t kRoundingCost = 3;
 constexpr int64_t kMaxCopies = 7;
 constexpr int64_t kMaxCopiedCost = 600;
 
 /// `transform(stmt)`, for a part of a split that may be empty.
 Stmt unlessEmpty(const Stmt& stmt, const Transform& transform) {
   return stmt.empty() ? stmt : transform(stmt);
+}
+
+bool isRounding(const Expr& node) {
+  return node.op() == Op::Cast && isReducedFloat(node.dtype());
 }
 
 Stmt vectorizeMasked(const Stmt& loop, int lanes) {
@@ -51,12 +60,23 @@ VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Ta
     }
   }
   const int nativeLanes = target.vectorBytes / widest;
-  const bool interleaves = widest >= 4 && costOf(nodes) <= kMaxInterleavedCost;
+  const int64_t cost = costOf(nodes);
+  // A function takes as long for half a register as for a whole one.
+  const auto wouldIdle = [&](const Expr& node) {
+    return isFloatFunction(node.op()) && byteSize(node.dtype()) < widest;
+  };
+  const bool interleaves =
+      widest >= 4 && (cost <= kMaxInterleavedCost || std::ranges::any_of(nodes, wouldIdle));
   // Philox is one long chain, with a block of four lanes in 8 bytes. This fills two registers.
   if (interleaves && std::ranges::count(nodes, Op::Philox, &Expr::op) > 0) {
     return {.nativeLanes = nativeLanes, .lanes = target.vectorBytes};
   }
-  return {.nativeLanes = nativeLanes, .lanes = nativeLanes * (interleaves ? 2 : 1)};
+  const int64_t instructions = cost + kRoundingCost * std::ranges::count_if(nodes, isRounding);
+  const bool isFourfold = target.vectorRegisters >= 32 && instructions >= kFourfoldCosts.min &&
+                          instructions <= kFourfoldCosts.max &&
+                          variables.back()->limit->bounds.min >= kFourfoldVectors * nativeLanes;
+  const int chains = isFourfold ? 4 : 2;
+  return {.nativeLanes = nativeLanes, .lanes = nativeLanes * (interleaves ? chains : 1)};
 }
 
 std::optional<ShortLoops> findShortLoops(const Nest& nest, const VectorShape& shape) {
@@ -73,7 +93,9 @@ std::optional<ShortLoops> findShortLoops(const Nest& nest, const VectorShape& sh
   }
   int64_t copies = period / std::gcd(period, lanes);
   const bool isCostly = copies > 1 && copies * costOf(allNodesOf(nest.body)) > kMaxCopiedCost;
-  if (count == 0 || copies > kMaxCopies || (isCostly && 2 * period > lanes)) {
+  // Otherwise a vector takes the innermost loop alone.
+  const bool wouldIdle = count > 0 && 2 * nest.loops.back().extent.integer().value() <= lanes;
+  if (count == 0 || (isCostly ? !wouldIdle : copies > kMaxCopies)) {
     return std::nullopt;
   }
   if (isCostly) {
