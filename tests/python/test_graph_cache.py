@@ -215,7 +215,8 @@ print(sys.modules["fusewire"].stats()["fused_calls"])
 """
 
 
-def test_another_machine_loads_what_was_saved_and_traces_nothing(tmp_path):
+@pytest.mark.backends("native")
+def test_another_machine_loads_what_was_saved_and_traces_nothing(tmp_path, backend):
     (tmp_path / "model.py").write_text("def layer(x, weight):\n    return (x @ weight).tanh() * 2")
     for role in "saves", "loads":
         folders = dict.fromkeys(("FUSEWIRE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), tmp_path / role)

@@ -18,7 +18,8 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
 from fusewire._compile.attention_seeds import drop_unread_seeds
-from fusewire._compile.caching import CompiledPass, graph_cache
+from fusewire._compile.caching import CompiledPass, are_plain, collecting_lone_passes, graph_cache
+from fusewire._compile.direct_calls import needs_no_wrappers
 from fusewire._compile.donation import donate_scores, run_as_owner
 from fusewire._compile.effects import inline_regions_with_effects
 from fusewire._compile.flex_attention import expand_flex_attention
@@ -39,7 +40,8 @@ from fusewire._compile.recomputation import mark_for_recomputation
 class _GraphCompiler:
     """Compiles one graph. Its forward and backward passes must agree on what is private."""
 
-    def __init__(self, autotunes: bool) -> None:
+    def __init__(self, captured: fx.GraphModule, autotunes: bool) -> None:
+        self._captured = captured
         self._compile = functools.partial(compile_graph, autotunes=autotunes)
         self._frees_layouts = False
         self._private_outputs: set[str] = set()  # Of the forward pass, by name.
@@ -91,8 +93,10 @@ class _GraphCompiler:
         return CompiledPass(run)
 
     def compile_inference(self, module: fx.GraphModule, _examples: Any) -> CompiledPass:
+        stands_alone = needs_no_wrappers(module, self._captured)
         module = write_in_place(module, trains=False)
-        return CompiledPass(self._compile(module, "inference", PrivateValues()))
+        run = self._compile(module, "inference", PrivateValues(), is_boxed=not stands_alone)
+        return CompiledPass(run, stands_alone)
 
 
 def _outputs_of(module: fx.GraphModule) -> Sequence[Any]:
@@ -127,7 +131,7 @@ def backend(
         )
         return graph.forward
     expand_flex_attention(graph)
-    step = _GraphCompiler(autotunes)
+    step = _GraphCompiler(graph, autotunes)
     compiler = aot_autograd(
         inference_compiler=step.compile_inference,
         fw_compiler=step.compile_forward,
@@ -135,8 +139,10 @@ def backend(
         partition_fn=step.partition,
         keep_inference_input_mutations=True,
     )
-    with graph_cache(graph, inputs, autotunes):
+    with graph_cache(graph, inputs, autotunes), collecting_lone_passes() as lone_passes:
         compiled = compiler(graph, inputs)
     if config.bypass_autograd_cache_key:  # As in `aot_compile`, which in 2.11 needs this wrapper.
         return BundledAOTAutogradSerializableCallable(compiled)
+    if len(lone_passes) == 1 and are_plain(inputs):
+        return lone_passes[0]
     return compiled

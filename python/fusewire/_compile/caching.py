@@ -5,6 +5,7 @@ add whatever else shapes our graphs, and leave out the graphs that depend on cod
 """
 
 import contextlib
+import contextvars
 import functools
 import hashlib
 import os
@@ -28,6 +29,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 from fusewire._compile.bodies import CONTROL_FLOW, higher_order_name
+from fusewire._compile.direct_calls import breaks_afterwards
 from fusewire._compile.examples import memory_of
 from fusewire._compile.packs import has_hooks_on_saved_tensors
 from fusewire._compile.pickling import to_bytes
@@ -48,20 +50,31 @@ _STORING = {
     "force_non_lazy_backward_lowering": True,
 }
 
+Passes = list[Callable[..., Any]]
+_lone_passes: contextvars.ContextVar[Passes | None] = contextvars.ContextVar("passes", default=None)
+
 
 class CompiledPass(OutputCode):
     """A forward or backward pass, as AOTAutograd calls it and stores it."""
 
-    def __init__(self, run: Callable[[list[Any]], Any]) -> None:
+    def __init__(self, run: Callable[..., Any], stands_alone: bool = False) -> None:
+        """One that `stands_alone` needs none of AOTAutograd's wrappers, and is not boxed."""
         super().__init__()
         self._run = run
         self._boxed_call = True
+        self._stands_alone = stands_alone
+        self._offer()
+
+    def _offer(self) -> None:
+        if self._stands_alone and (passes := _lone_passes.get()) is not None:
+            passes.append(self._run)
 
     def __call__(self, inputs: Any) -> Any:
+        arguments = inputs if self._stands_alone else (inputs,)
         if torch._C._len_torch_dispatch_stack() and _is_watching_for_aliases():
             with _pop_mode_temporarily():
-                return self._run(inputs)
-        return self._run(inputs)
+                return self._run(*arguments)
+        return self._run(*arguments)
 
     def prepare_for_serialization(self) -> None:
         """AOTAutograd calls it on a copy, and pickles that."""
@@ -81,15 +94,27 @@ class CompiledPass(OutputCode):
                 "Compile it again with the installed ones."
             )
         self._run = pickle.loads(pickled)
+        self._offer()
 
     def set_triton_bundle(self, triton_bundle: Any) -> None:
         """It has no Triton kernels."""
 
 
 @contextlib.contextmanager
+def collecting_lone_passes() -> Iterator[Passes]:
+    """Those that stand alone, whether they are compiled within it or come from the cache."""
+    passes: Passes = []
+    before = _lone_passes.set(passes)
+    try:
+        yield passes
+    finally:
+        _lone_passes.reset(before)
+
+
+@contextlib.contextmanager
 def graph_cache(module: fx.GraphModule, inputs: Sequence[Any], autotunes: bool) -> Iterator[None]:
     """Within it, AOTAutograd looks for Dynamo's graph in its cache, and stores what is missing."""
-    is_cached = _may_use_disk() and _is_self_contained(module) and _are_plain(inputs)
+    is_cached = _may_use_disk() and _is_self_contained(module) and are_plain(inputs)
     if is_cached:
         circumstances = _identity(), autotunes, _global_state(), _details_of(module, inputs)
         tag = hashlib.sha256(repr(circumstances).encode()).hexdigest()
@@ -170,7 +195,7 @@ def _means_the_same_in_any_process(node: fx.Node) -> bool:
     return package in _STABLE_PACKAGES and not isinstance(node.target, torch.library.CustomOpDef)
 
 
-def _are_plain(inputs: Sequence[Any]) -> bool:
+def are_plain(inputs: Sequence[Any]) -> bool:
     """A subclass brings code of its own. Tracing also depends on how inputs overlap."""
     tensors = [each for each in inputs if not isinstance(each, int | torch.SymInt)]
     if any(type(each) not in (torch.Tensor, torch.nn.Parameter) for each in tensors):
@@ -185,6 +210,7 @@ def _are_plain(inputs: Sequence[Any]) -> bool:
 def _details_of(module: fx.GraphModule, inputs: Sequence[Any]) -> list[object]:
     """The source lines that `explain` shows, and facts about inputs that tracing may rely on."""
     details: list[object] = [node.meta.get("stack_trace") for node in _nodes_of(module)]
+    details.append(breaks_afterwards(module))
     for each in inputs:
         if isinstance(each, torch.Tensor):
             details.append((each.storage_offset(), each.is_leaf, each._is_view()))

@@ -48,8 +48,9 @@ def compile_graph(
     role: Literal["inference", "forward", "backward"],
     private: PrivateValues,
     autotunes: bool,
-) -> Callable[[list[Any]], Any]:
-    """The result takes a list of the graph's inputs, and empties it. `to_bytes` can store it."""
+    is_boxed: bool = True,
+) -> Callable[..., Any]:
+    """A boxed result takes a list of the inputs, and empties it. `to_bytes` can store either."""
     settings = {"trains": role != "inference", "autotunes": autotunes}
 
     @functools.cache  # A repeated region is one module.
@@ -60,7 +61,7 @@ def compile_graph(
             inner.add(node)
         return inner.finish()
 
-    outer = _OuterGraph(module, private, settings, compile_body, is_boxed=True)
+    outer = _OuterGraph(module, private, settings, compile_body, is_boxed)
     cuts = set(find_cuts(module.graph)) if role == "backward" else set()
     for node in module.graph.nodes:
         if node in cuts:
@@ -86,7 +87,6 @@ class _OuterGraph:
         compile_body: Callable[[fx.GraphModule], Callable[..., Any]],
         is_boxed: bool,
     ) -> None:
-        """A boxed graph takes its inputs in one list, which it empties."""
         self._module = module
         self._private = private
         self._settings = settings

@@ -12,7 +12,7 @@ from typing import IO, Any
 import torch
 from torch.utils._pytree import tree_structure
 
-from fusewire._export.trees import CallingConvention
+from fusewire._export.trees import CallingConvention, only_item
 from fusewire._library import ask, library
 
 # What `torch.ops.fusewire.run_model.default` calls, without its two frames of Python.
@@ -58,15 +58,20 @@ class ExportedModel:
         return self._convention.nest_results(self._run_flat(self._convention.flatten(args, kwargs)))
 
     def _run_flat(self, leaves: list[Any]) -> Any:
+        try:
+            return _run(self._handle.address, leaves)
+        except (RuntimeError, TypeError):
+            _raise_if_interrupted()
+            self._raise_for_strange_input(leaves)
+            raise
+
+    def _raise_for_strange_input(self, leaves: list[Any]) -> None:
+        """PyTorch's own message for an object that it cannot pass names no input."""
         for declared, leaf in zip(self._inputs, leaves, strict=False):
             if not isinstance(leaf, _LEAVES):
                 name, kind = declared.name, type(leaf).__name__
-                raise TypeError(f"The input {name} is a {kind}, which the program does not take")
-        try:
-            return _run(self._handle.address, leaves)
-        except RuntimeError:
-            _raise_if_interrupted()
-            raise
+                message = f"The input {name} is a {kind}, which the program does not take"
+                raise TypeError(message) from None
 
     def state(self) -> dict[str, torch.Tensor]:
         """The buffers and parameters that the program may write or return, by their qualified
@@ -113,7 +118,8 @@ def load(
     except Exception as error:  # A registered class reads its own part of the file.
         raise ValueError(f"Cannot load {name}: its containers are unusable: {error}.") from error
     if isinstance(source, torch.export.ExportedProgram):
-        model._convention.nest_results = source.call_spec.out_spec.unflatten
+        results = source.call_spec.out_spec
+        model._convention.nest_results = only_item if results.is_leaf() else results.unflatten
     for warning in answer["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return model

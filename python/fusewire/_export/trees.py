@@ -6,12 +6,15 @@ module that a file names, so this uses only the classes that are registered alre
 
 import collections
 import json
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 Description = dict[str, Any] | None  # None stands for a leaf.
+
+only_item = operator.itemgetter(0)
 
 _NAMED_TUPLE = "collections.namedtuple"
 _MAPPINGS = {
@@ -109,7 +112,9 @@ class CallingConvention:
         self._positional_count: int = description["positional"]
         self._is_flat = self._positional_count == len(self._names) and not any(self._trees)
         results = read_tree(description["results"], "the result")
-        self.nest_results: Callable[[Sequence[Any]], Any] = lambda flat: build(results, iter(flat))
+        self.nest_results: Callable[[Sequence[Any]], Any] = (
+            only_item if results is None else lambda flat: build(results, iter(flat))
+        )
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """What was exported by position may be given by name too."""
