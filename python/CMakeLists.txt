@@ -16,6 +16,16 @@ function(carry_licence name package)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION fusewire/licences/${name} OPTIONAL)
 endfunction()
 
+# The code of these headers is compiled in.
+carry_licence(fmt libfmt-dev)
+carry_licence(nlohmann_json nlohmann-json3-dev)
+if(TARGET cudnn_headers)
+  get_target_property(folders cudnn_headers INTERFACE_INCLUDE_DIRECTORIES)
+  list(TRANSFORM folders APPEND /../nvidia_cudnn_frontend-*.dist-info/licenses/LICENSE.txt)
+  file(GLOB licence ${folders})
+  install(FILES ${licence} DESTINATION fusewire/licences/cudnn_frontend)
+endif()
+
 if(FUSEWIRE_ONEDNN)
   carry(${OneDnn_LIBRARY})
   install(DIRECTORY ${OneDnn_INCLUDE_DIR}/../share/doc/dnnl DESTINATION fusewire/licences OPTIONAL)
