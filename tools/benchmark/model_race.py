@@ -51,13 +51,7 @@ def run(
     _print_ratios("frozen TorchScript, through fusewire.load", results, "e-fusewire", ["fusewire"])
     _print_ratios("stock", results, "fusewire", ["stock"])
     _print_ratios("stock, both unfrozen", results, "u-fusewire", ["u-stock"])
-    peer = next((name for name in ("inductor", "graphs") if name in engines), None)
-    if peer is not None and "fusewire" in engines:
-        print(f"\ncold start (s): {peer}, fusewire")
-        for name, result in results.items():
-            theirs = result.cold_seconds.get(peer, float("nan"))
-            ours = result.cold_seconds["fusewire"]
-            print(f"{name:<26}{theirs:>11.2f}{ours:>11.2f}  {theirs / ours:.0f}x shorter")
+    _print_cold_starts(results, engines)
     rates = {
         name: roofline.Work(result.work.operations / call, result.work.bytes / call)
         for name, result in results.items()
@@ -128,6 +122,14 @@ def _describe_last_call(refused: Sequence[str]) -> str:
     if log["graph_launches"]:
         text += f" in {log['graph_launches']} graphs"
     return text + (f", and ATen ran {', '.join(refused)}" if refused else "")
+
+
+def _print_cold_starts(results: dict[str, _Result], engines: Sequence[str]) -> None:
+    """Those through torch.compile include Dynamo and AOTAutograd."""
+    print(f"\n{'cold start (s)':<26}{''.join(f'{engine:>11}' for engine in engines)}")
+    for name, result in results.items():
+        seconds = (result.cold_seconds.get(engine, float("nan")) for engine in engines)
+        print(f"{name:<26}{''.join(f'{each:>11.2f}' for each in seconds)}")
 
 
 def _print_ratios(rival: str, results: dict[str, _Result], ours: str, peers: Sequence[str]) -> None:

@@ -1,5 +1,7 @@
 """Hunts for random programs that lose time or memory, or keep compiling, and shrinks them."""
 
+import logging
+import os
 import random
 import statistics
 import textwrap
@@ -9,6 +11,7 @@ from collections.abc import Sequence
 from benchmark.hunt.drawing import draw_program
 from benchmark.hunt.program import Program
 from benchmark.hunt.trial import FRONT_ENDS, SLOWEST_ALLOWED, NoPeer, Result, try_program
+from fusewire import _testing
 
 _SHARE_WITH_CHANGING_SIZES = 0.25
 
@@ -16,6 +19,9 @@ _SHARE_WITH_CHANGING_SIZES = 0.25
 def run(seeds: Sequence[int], device: str, shrinks: bool) -> bool:
     """Returns whether it found nothing."""
     warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)  # Tracing logs each program that it cannot take.
+    os.environ["FUSEWIRE_FALLBACK"] = "never"  # An internal failure is a finding.
+    _testing.read_environment()
     speed_ups: dict[str, list[float]] = {name: [] for name in FRONT_ENDS}
     found = []
     for seed in seeds:

@@ -17,6 +17,7 @@ _DTYPES = _FLOATS | dict.fromkeys(_OTHERS, 1)
 _LENGTHS = (1, 2, 3, 4, 7, 8, 10, 16, 24, 32, 49, 64, 96, 100, 128, 256, 384, 768, 1000, 4096)
 _MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 26}
 _MOST_PRODUCTS = {"cpu": 1 << 30, "cuda": 1 << 36}
+_LONGEST_OUTER_SCAN = 1 << 16  # On a GPU, eager gives each such line one thread.
 _MOST_STATEMENTS = 10
 _CHANGING_SIZES = 12
 
@@ -95,6 +96,9 @@ class Fields:
 
     def columns(self) -> str:
         return self._input(lambda x: torch.randint(x.size(-1), x.shape, device=x.device))
+
+    def classes(self) -> str:
+        return self._input(lambda x: torch.randint(x.size(1), x[:, 0].shape, device=x.device))
 
     def dim(self) -> int:
         return self.chooser.choice([-1, *range(self.operand.dim())])
@@ -216,6 +220,8 @@ def _evaluate(
         is_long = operand.numel() * operand.size(-2) > _MOST_PRODUCTS[operand.device.type] // 8
         if is_long or operand.dim() != 4:
             raise _Unsuitable
+    if family == "scans" and operand.is_cuda and max(operand.shape[:-1]) > _LONGEST_OUTER_SCAN:
+        raise _Unsuitable
     new = {name: make(operand) for name, make in fields.inputs.items()}
     result = statement.evaluate(values | new, fields.weights)
     is_sized = 0 < result.numel() <= 4 * _MOST_ELEMENTS[operand.device.type] and result.dim() < 6

@@ -155,7 +155,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
         "F.mse_loss({x}, {twin})",
         "F.smooth_l1_loss({x}, {twin}, reduction='none')",
         "F.binary_cross_entropy_with_logits({x}, {twin}.sigmoid())",
-        "F.cross_entropy({x}, {columns}[:, 0])",
+        "F.cross_entropy({x}, {classes})",
     ),
     "random": ("F.dropout({x}, 0.2)", "{x} + torch.randn_like({x})"),
     "complex": (

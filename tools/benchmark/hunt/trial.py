@@ -140,4 +140,5 @@ def _peak_bytes(contestants: dict[str, Contestant], device: str) -> tuple[int, i
         return peak_bytes(lambda: time_calls(contestants[engine], (), 1), device)
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(time_calls, contestants["eager"], (), 1).result()  # Libraries make theirs.
         return measure("eager"), pool.submit(measure, "fusewire").result()
