@@ -66,6 +66,9 @@ std::vector<std::string> Anchor::buffersRead() const {
       names.insert(node->buffer.name);
     }
   }
+  for (const EpilogueStep& step : epilogue) {
+    names.erase(step.previous->buffer.name);  // It may be within the index of a gather.
+  }
   return {names.begin(), names.end()};
 }
 

@@ -7,10 +7,13 @@
 namespace fusewire {
 
 int64_t costOf(std::span<const Expr> nodes) {
+  // Their polynomials are longer, and a library has them.
+  constexpr int64_t kFloat64FunctionFactor = 3;
   int64_t total = 0;
   for (const Expr& node : nodes) {
     if (!node->uniform && node.dtype() != DType::Index) {
-      total += costOf(node.op());
+      const bool isSlow = node.dtype() == DType::Float64 && isFloatFunction(node.op());
+      total += costOf(node.op()) * (isSlow ? kFloat64FunctionFactor : 1);
     }
   }
   return total;

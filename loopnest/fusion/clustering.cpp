@@ -6,6 +6,7 @@
 
 #include "loopnest/fusion/anchors.h"
 #include "loopnest/fusion/connected_components.h"
+#include "loopnest/fusion/crossed_layouts.h"
 #include "loopnest/fusion/inlining_costs.h"
 #include "loopnest/fusion/live_bytes.h"
 #include "loopnest/fusion/recurrences.h"
@@ -13,7 +14,6 @@
 #include "loopnest/fusion/stage_cluster.h"
 #include "loopnest/fusion/stage_points.h"
 #include "loopnest/fusion/stage_reads.h"
-#include "tensorexpr/analysis/index_complexity.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
 #include "tensorexpr/support/errors.h"
@@ -33,14 +33,6 @@ constexpr size_t kMaxCandidates = 32;
 /// Each pad, reshape or gather that is inlined wraps the indices of all before it in more clamps or
 /// divisions, and algebra takes time exponential in those. This allows four pads in a row.
 constexpr int64_t kMaxIndexComplexity = 8;
-
-int64_t varyingComplexityOf(std::span<const Expr> indices) {
-  int64_t highest = 0;
-  for (const Expr& index : indices) {
-    highest = std::max(highest, index->uniform ? 0 : complexityOf(index));
-  }
-  return highest;
-}
 
 bool wouldGrowTooComplex(const Stage& stage, const std::vector<StageRead>& reads) {
   const auto isAtLimit = [](const StageRead& read) {
@@ -115,6 +107,12 @@ class Clusterer {
     }
     if (const auto* scatter = stage.as<Scatter>()) {
       return placeScatter(stage, *scatter);
+    }
+    if (wouldGatherInReaders(stage, reads, clusters_, (*targetOf_)(stage.device), *assume_)) {
+      const StageRead own = addClusterFor(stage);
+      clusters_[own.cluster].members.push_back({&stage, own.indices});
+      blockers_[&stage] = "its reader runs across the layout of its operands";
+      return own.cluster;
     }
     const FusionBlocker blocker = isRequired ? "it is an output" : tryToCompute(stage, reads);
     if (blocker == nullptr) {

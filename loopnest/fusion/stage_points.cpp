@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorexpr/analysis/index_complexity.h"
 #include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
@@ -90,6 +91,14 @@ Store updateAt(const Stage& stage, const Exprs& indices) {
 bool separates(const Expr& variable, const Store& update) {
   return std::ranges::any_of(update.indices,
                              [&](const Expr& index) { return (index - variable)->uniform; });
+}
+
+int64_t varyingComplexityOf(std::span<const Expr> indices) {
+  int64_t highest = 0;
+  for (const Expr& index : indices) {
+    highest = std::max(highest, index->uniform ? 0 : complexityOf(index));
+  }
+  return highest;
 }
 
 }  // namespace fusewire

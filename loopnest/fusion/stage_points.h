@@ -40,4 +40,7 @@ Store updateAt(const Stage& stage, const Exprs& indices);
 /// Whether iterations that differ in `variable` surely store to different elements.
 bool separates(const Expr& variable, const Store& update);
 
+/// The highest `complexityOf` those that are not uniform.
+int64_t varyingComplexityOf(std::span<const Expr> indices);
+
 }  // namespace fusewire

@@ -100,6 +100,11 @@ BufferNames findPinned(const Stages& stages, BufferNames outputs, const Schedule
     for (const OperandExpr& operand : stage.operands()) {
       outputs.insert(operand.value->buffer.name);
     }
+    // A scan cannot transpose, so the stage before it does.
+    if (stage.is<ScanOrSort>()) {
+      outputs.insert(stage.buffer.name);
+      std::ranges::copy(buffersReadBy(stage), std::inserter(outputs, outputs.end()));
+    }
   }
   return outputs;
 }

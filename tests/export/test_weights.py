@@ -110,6 +110,17 @@ def test_constants_fold_unless_they_are_written_or_returned(backend, decomposed)
     compare(model, module, x)
 
 
+def test_a_write_through_an_einsum_that_is_a_view_reaches_its_base():
+    def function(x):
+        fresh = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+        torch.einsum("ij->ji", fresh).add_(x)
+        return fresh * 2
+
+    model, x = load(save(function, (sample(2, 2),))), sample(2, 2)
+    for _ in range(2):
+        torch.testing.assert_close(model(x), function(x))
+
+
 def test_random_numbers_are_drawn_on_each_call():
     def function(x):
         return x + torch.rand(5) * 2

@@ -1,6 +1,7 @@
 """Costly functions run in full vectors on the CPU, and once for each element."""
 
 import pytest
+import torch
 
 from harness import LAYOUTS, check, sample
 
@@ -29,3 +30,34 @@ def test_a_product_with_short_rows_leaves_them_to_another_kernel():
 def test_terms_that_all_rows_share_are_stored():
     report = check("(a.exp()[:, None] * b[None]).sum(-1)", (sample(20, 64), sample(30, 64, seed=1)))
     assert report.calls[0].kernel_launches == 2
+
+
+def test_short_rows_within_short_rows():
+    check("((a * b[:, None]).abs() + 1) ** 0.3", (sample(30, 7, 2), sample(7, seed=1)))
+
+
+def test_windows_are_stored_for_a_reader_of_another_layout():
+    source = "F.max_pool2d(a, 3, 1, 1).index_select(0, b)"
+    images, order = sample(3, 32, 6, 7), torch.tensor([2, 0, 1])
+    same, across = (
+        check(source, (images.contiguous(memory_format=layout), order)).calls[0].kernel_launches
+        for layout in (torch.contiguous_format, torch.channels_last)
+    )
+    assert across == same + 1
+
+
+def test_a_costly_scan_of_short_rows():
+    check("F.softplus(a.cumsum(-1))", *[(sample(rows, 7),) for rows in (100, 37)])
+
+
+def test_a_scan_leaves_a_large_transposition_to_another_kernel():
+    images = sample(16, 32, 64, 32).round().contiguous(memory_format=torch.channels_last)
+    assert check("(a * 2).cumsum(0)", (images,)).calls[0].kernel_launches == 2
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_padding_that_transposes(mode):
+    calls = [
+        (sample(2, 24, rows, 41).contiguous(memory_format=torch.channels_last),) for rows in (20, 9)
+    ]
+    check(f"F.pad(a, [2, 1, 1, 2], '{mode}').contiguous() + 1", *calls, exact=True)

@@ -33,3 +33,13 @@ def test_a_transpose_in_large_tiles(backend):
     shapes = [(1030, 1027), (1100, 1001), (17, 20)]
     calls = [(sample(*shape), sample(*shape[::-1], dtype=torch.bfloat16)) for shape in shapes]
     check("a + b.t()", *calls, exact=True)
+
+
+@pytest.mark.backends("simulated_gpu_nvrtc", "cuda")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_vectors_run_on_across_rows_of_an_odd_length(backend, dtype):
+    calls = [
+        (sample(rows, 5, 21, dtype=dtype), sample(rows, 5, 1, seed=1, dtype=dtype))
+        for rows in (7, 3, 1)
+    ]
+    check("(a * b).relu() + a", *calls, exact=True)

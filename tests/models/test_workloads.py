@@ -22,9 +22,10 @@ def check_workload(name, row_counts, dtype):
     workload = WORKLOADS[name]
     calls = [functools.partial(workload.make_inputs, rows, "cpu", dtype) for rows in row_counts]
     report = check(workload.function, *calls, min_group_size=None)
+    stores_cosines = name == "radial_messages" and dtype == torch.float64
     for call in report.calls:
         assert call.fused_calls == 1
-        assert 1 <= call.kernel_launches <= MOST_KERNELS.get(name, 1)
+        assert 1 <= call.kernel_launches <= MOST_KERNELS.get(name, 1) + stores_cosines
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -25,7 +25,8 @@ bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
          name == "aten::_int_mm" || name.starts_with("aten::_weight_int") ||
          name.starts_with("aten::_convolution") || name.ends_with("_attention_for_cpu") ||
          name.ends_with("_attention_for_cpu_backward") ||
-         name == "aten::scaled_dot_product_attention" || isRecurrent(name);
+         name == "aten::scaled_dot_product_attention" || isRecurrent(name) ||
+         name == "aten::cosine_similarity" || name == "aten::pairwise_distance";
 }
 
 std::optional<Instruction> readStep(const c10::FunctionSchema& schema, TracedCall traced,

@@ -9,8 +9,8 @@
 
 namespace fusewire {
 
-/// Whether the operator is a product, a convolution, attention or recurrent, whose kernel outruns
-/// ATen's even with nothing to fuse.
+/// Whether the operator is a product, a convolution, attention, recurrent or a measure of pairs,
+/// whose kernel outruns ATen's even with nothing to fuse.
 bool isWorthAGroupAlone(const c10::FunctionSchema& schema);
 
 /// A call of an operator from outside ATen, for a plan to make between its kernels. Nothing if the

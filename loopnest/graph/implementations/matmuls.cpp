@@ -33,6 +33,14 @@ bool isSmallBatchOnGpu(Expansion& expansion, const Contraction& matmul, const Te
                                   le(product(type.sizes) * depth, kMaxProducts));
 }
 
+/// With one term, or a tiny right factor, memory bounds the product and a library's tiles lie idle.
+bool isThinOnGpu(const Expansion& expansion, const Contraction& matmul, const TensorType& type) {
+  constexpr int64_t kMaxSide = 8;
+  const Expr depth = matmul.termExtents().front();
+  return expansion.target().isGpu &&
+         (depth.is(1) || le(maxOf(depth, type.sizes.back()), kMaxSide).is(1));
+}
+
 OperandExpr withBias(Expansion& expansion, const Contraction& matmul, const OperandExpr& sums,
                      const TensorType& type) {
   return expansion.compute(
@@ -94,7 +102,7 @@ OperandExpr matrixOperand(Expansion& expansion, const OperandExpr& matrices, DTy
 
 OperandExpr implementMatmul(Expansion& expansion, const Contraction& matmul,
                             const TensorType& type) {
-  if (isSmallBatchOnGpu(expansion, matmul, type)) {
+  if (isThinOnGpu(expansion, matmul, type) || isSmallBatchOnGpu(expansion, matmul, type)) {
     return asReduction(expansion, matmul, type);
   }
   if (const auto result = implementMatmulOnGpu(expansion, matmul, type)) {

@@ -5,6 +5,7 @@
 #include "loopnest/schedulers/common/canonical_reduction.h"
 #include "loopnest/schedulers/cpu/rows.h"
 #include "loopnest/schedulers/cpu/scheduler.h"
+#include "loopnest/schedulers/cpu/threads.h"
 #include "tensorexpr/analysis/index_analysis.h"
 
 namespace fusewire {
@@ -47,7 +48,10 @@ bool CpuReductionScheduler::choosesOuter(const ReductionNest& nest) const {
 ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const ReductionNest& nest,
                                                                    bool isOuter) const {
   if (!isOuter) {
-    return {kLongestWholeRow, kChunkElements};
+    // A lone row of costly terms is worth sharing among threads much sooner.
+    const bool isLoneAndCostly = iterationsOf(nest.rows).is(1) &&
+                                 workOf(nest.expressions()) * kLongestWholeRow > 8 * kGrainWork;
+    return {isLoneAndCostly ? 2 * kChunkElements : kLongestWholeRow, kChunkElements};
   }
   const int64_t across = assume().estimate(nest.rows.back().extent);
   const int64_t chunk = std::max(kMinOuterChunk, kChunkElements / across);

@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kBlockColumns = 64;
 /// Work that costs no more hides behind the latency of combining, even without vectors.
 constexpr int64_t kMaxScalarCost = 12;
+/// Vectors along such a row would be part empty, and would wait for its scalar stores.
+constexpr int64_t kMaxShortColumns = 12;
 constexpr int64_t kInterleavedRows = 4;
 constexpr int64_t kWideScanStrip = 512;
 constexpr int64_t kNarrowScanStrip = 16;
@@ -146,13 +148,15 @@ bool combinesSlowly(const RowReduction& rowReduction) {
 }  // namespace
 
 Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Assumptions& assume) {
+  const bool isCheap = costOf(postOrder(nest.expressions())) <= kMaxScalarCost;
+  const bool hasShortRows = le(nest.columns.front().extent, kMaxShortColumns).is(1);
   const bool prefersLanes =
-      !nest.rows.empty() && std::ranges::any_of(nest.reductions, combinesSlowly);
+      !nest.rows.empty() &&
+      ((hasShortRows && !isCheap) || std::ranges::any_of(nest.reductions, combinesSlowly));
   ScanScheduler scheduler(nest, target, assume);
   if (prefersLanes || isOuterReduction(nest, assume)) {
     return scheduler.acrossRows();
   }
-  const bool isCheap = costOf(postOrder(nest.expressions())) <= kMaxScalarCost;
   return isCheap ? scheduler.interleaved() : scheduler.alongRows();
 }
 

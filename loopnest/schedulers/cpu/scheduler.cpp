@@ -12,6 +12,7 @@
 #include "loopnest/schedulers/cpu/vectors.h"
 #include "loopnest/transforms/flatten.h"
 #include "loopnest/transforms/peel_borders.h"
+#include "loopnest/transforms/reorder.h"
 #include "loopnest/transforms/split.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
@@ -26,6 +27,9 @@ constexpr int64_t kLargeTile = 128;
 constexpr int64_t kPointsForLargeTiles = 1 << 20;
 /// Of a thread's stack, for each element of a large tile.
 constexpr int kMaxLargeTileBytes = 8;
+
+/// Fewer are not worth compiling three nests for.
+constexpr int64_t kPointsWorthPeeling = 1 << 14;
 
 /// `ceiling`, or less if `loop` is known to be shorter.
 int64_t tileSide(const For& loop, int64_t ceiling) {
@@ -54,6 +58,15 @@ class CpuScheduler {
     if (const std::optional<size_t> transposed = findTransposedLoop(nest, *assume_)) {
       return scheduleTiles(canonical, *transposed);
     }
+    if (const std::optional<PeeledLoop> peeled = peelToTranspose(canonical)) {
+      Block parts{{schedule(peeled->interior)}};
+      for (const Stmt& border : {peeled->before, peeled->after}) {
+        if (!border.empty()) {
+          parts.statements.push_back(scheduleRows(canonicalize(border, *assume_)));
+        }
+      }
+      return parts;
+    }
     return scheduleRows(unrollInterleavedChannels(canonical));
   }
 
@@ -61,6 +74,24 @@ class CpuScheduler {
 
  private:
   std::string freshName() { return fmt::format("{}{}_", scratchPrefix_, names_++); }
+
+  /// For a nest that pads as it transposes: between the borders, tiles need not gather.
+  std::optional<PeeledLoop> peelToTranspose(const Stmt& stmt) const {
+    const Nest nest = Nest::of(stmt);
+    const auto isUniform = [](const For& loop) { return loop.extent->uniform; };
+    if (assume_->estimate(iterationsOf(nest.loops)) < kPointsWorthPeeling ||
+        !std::ranges::all_of(nest.loops, isUniform)) {
+      return std::nullopt;
+    }
+    for (size_t depth = 0; depth + 1 < nest.loops.size(); ++depth) {
+      std::optional<PeeledLoop> peeled = peelBorders(moveLoop(stmt, depth, 0), 1, *assume_);
+      if (peeled && !peeled->interior.empty() &&
+          findTransposedLoop(Nest::of(canonicalize(peeled->interior, *assume_)), *assume_)) {
+        return peeled;
+      }
+    }
+    return std::nullopt;
+  }
 
   Stmt hoist(const Stmt& nest, const Broadcast& broadcast) {
     const Precomputed parts = precompute(nest, broadcast.values, broadcast.depths, freshName());

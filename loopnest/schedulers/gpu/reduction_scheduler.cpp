@@ -157,10 +157,14 @@ GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const 
   const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest, target_) : kMaxLanes;
   const int sharing = rows.isOuter && rowsShareLoads(rows.nest) ? kRowsSharingLoads : 1;
   const int wanted = widest == 0 ? sharing : target_.vectorBytes / widest;
-  const int lanes = std::min({wanted, mostLanes, kMaxLanes});
-  const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
-                       eq(floorMod(along.variable->limit, lanes), 0);
-  return {lanes, lanes > 1 ? divides : boolConstant(false)};
+  for (int lanes = std::min({wanted, mostLanes, kMaxLanes}); lanes > 1; lanes /= 2) {
+    const Expr divides = eq(floorMod(rows.isOuter ? along.extent : rows.run, lanes), 0) &
+                         eq(floorMod(along.variable->limit, lanes), 0);
+    if (!divides.is(0)) {
+      return {lanes, divides};
+    }
+  }
+  return {1, boolConstant(false)};
 }
 
 ScheduledCluster::Variant GpuReductionScheduler::variantFor(const Rows& rows,

@@ -99,6 +99,28 @@ Stmt flattenShortLoop(const Stmt& stmt) {
   return std::ranges::any_of(accessesOf(nest.body), isStrided) ? stmt : flat;
 }
 
+/// Vectors cannot end with rows whose length is no multiple of `lanes`. If only broadcast operands
+/// keep those rows apart, vectors run on from row to row, and each lane loads those for itself.
+Stmt flattenRaggedRows(const Stmt& stmt, int lanes) {
+  const Nest nest = Nest::of(stmt);
+  if (nest.loops.size() < 2 || !ne(floorMod(nest.loops.back().extent, lanes), 0).is(1) ||
+      !nest.loops.back().extent.integer()) {
+    return stmt;
+  }
+  const auto countDense = [](const Nest& loops, bool ofStores) {
+    return std::ranges::count_if(accessesOf(loops.body), [&](const Access& access) {
+      return access.isStore() == ofStores &&
+             strideIn(access.address(), loops.loops.back().variable) == indexConstant(1);
+    });
+  };
+  const Stmt flat = flattenWithoutSigns(stmt, nest.loops.size());
+  const int64_t denseLoads = countDense(Nest::of(flat), false);
+  const int64_t denseStores = countDense(Nest::of(flat), true);
+  const int64_t others = std::ssize(accessesOf(nest.body)) - denseLoads - denseStores;
+  const bool staysDense = denseStores > 0 && denseStores == countDense(nest, true);
+  return staysDense && denseLoads > 0 && others <= 2 * (denseLoads + denseStores) ? flat : stmt;
+}
+
 /// Schedules the nests of one variant of one kernel.
 class GpuScheduler {
  public:
@@ -116,7 +138,8 @@ class GpuScheduler {
             findTransposedLoop(Nest::of(canonical), *assume_)) {
       addTiles(canonical, *transposed);
     } else {
-      addPoints(flattenShortLoop(unrollInterleavedChannels(canonical)));
+      const Stmt points = flattenShortLoop(unrollInterleavedChannels(canonical));
+      addPoints(usesVectors_ ? flattenRaggedRows(points, lanesFor(Nest::of(points))) : points);
     }
   }
 
@@ -132,13 +155,17 @@ class GpuScheduler {
     return blockLoops_.size() == 1 ? blockLoops_.front() : concatenate(blockLoops_);
   }
 
+  int lanesFor(const Nest& nest) const {
+    const Exprs innermost = nest.loops.empty() ? Exprs() : Exprs{nest.loops.back().variable};
+    return std::min(target_.vectorBytes / widestAccess(nest.body, innermost), kMaxLanes);
+  }
+
   /// With the innermost loop in aligned vectors, if this variant has them. `length` is that loop's
   /// extent before any tiling. A lone loop's tail gets blocks of its own, and other nests may have
   /// none.
   std::optional<Stmt> withVectors(const Stmt& stmt, const Expr& length) {
     const Nest nest = Nest::of(stmt);
-    const int widest = widestAccess(nest.body, {nest.loops.back().variable});
-    const int lanes = std::min(target_.vectorBytes / widest, kMaxLanes);
+    const int lanes = lanesFor(nest);
     const size_t innermost = nest.loops.size() - 1;
     const UnclampedLoop unclamped = dropIdleClamps(nest.loops.back(), *assume_);
     const auto [vectors, tail] = splitWithTail(unclamped.loop, indexConstant(lanes));

@@ -181,7 +181,13 @@ Value cosineSimilarity(Call& call) {
 
   const auto direction = [&](const Tensor& operand) {
     const Tensor floats = isFloat(operand.dtype()) ? operand : converted(lowering, operand, common);
-    return unitVectors(lowering, expanded(call.assume(), floats, sizes), dim, eps);
+    // Each vector once, however many others it meets.
+    Exprs own = floats.sizes();
+    own.insert(own.begin(), sizes.size() - own.size(), indexConstant(1));
+    if (!own.empty()) {
+      own[dim] = sizes[dim];
+    }
+    return unitVectors(lowering, expanded(call.assume(), floats, own), dim, eps);
   };
   const Tensor first = direction(operands[0]);
   const Tensor products = Composer(lowering)("mul", first, direction(operands[1]));

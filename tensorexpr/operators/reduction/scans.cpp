@@ -22,8 +22,14 @@ DType scanTypeOf(DType dtype, Device device) {
   return dtype == DType::Float32 && device.isCpu() ? DType::Float64 : arithmeticType(dtype);
 }
 
-Tensor runningTotal(Call& call, Reducer reducer, DType dtype) {
+/// In the layout of the results. That copy is stored only if it transposes much.
+Tensor scannedBy(Call& call) {
   const Tensor self = call.tensor("self");
+  return laidOut(call.lowering(), self, self.dtype(), stridesFor(call.assume(), self.sizes()));
+}
+
+Tensor runningTotal(Call& call, Reducer reducer, DType dtype) {
+  const Tensor self = scannedBy(call);
   const TensorType type = contiguousLike(call.assume(), self, scanTypeOf(dtype, self.device()));
   const Tensor wide =
       scanOf(call.lowering(), type, call.dim("dim", self.rank()), reducer, elementsAs(dtype, self));
@@ -50,7 +56,7 @@ Value logCumSumExp(Call& call) {
 Lower runningExtreme(Reducer reducer) {
   return [reducer](Call& call) {
     Lowering& lowering = call.lowering();
-    const Tensor self = call.tensor("self");
+    const Tensor self = scannedBy(call);
     const int64_t dim = call.dim("dim", self.rank());
     const Formula value = elementsOf(self);
     const TensorType type = contiguousLike(call.assume(), self, arithmeticType(self.dtype()));

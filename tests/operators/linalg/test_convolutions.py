@@ -150,3 +150,17 @@ def test_a_depthwise_convolution_computes_a_cheap_source_but_pads_with_zeros(bac
     call = images.contiguous(memory_format=torch.channels_last), filters
     report = check("F.conv2d(a.relu() + 1, b, padding=1, groups=16)", call, exact=True)
     assert report.calls[0].kernel_launches == 2  # The other lays out the weights.
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        ("F.conv_transpose2d(a, b, c, 2, 2, 1)", [(3, 4, 70, 61), (4, 9, 5, 4), (9,)]),
+        ("F.conv_transpose2d(a, b, c, [1, 3], [0, 1])", [(3, 4, 70, 61), (4, 17, 2, 5), (17,)]),
+        ("F.conv_transpose1d(a, b, c, 4, 3, 2)", [(5, 3, 3000), (3, 10, 9), (10,)]),
+    ],
+)
+def test_a_large_strided_spreading_goes_phase_by_phase(backend, source, shapes):
+    report = check(source, whole_operands(*shapes), exact=True)
+    assert report.calls[0].kernel_launches > 4

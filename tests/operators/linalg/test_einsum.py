@@ -79,6 +79,7 @@ def test_one_operand_gives_a_view(backend):
 def test_no_outer_product_is_stored(backend):
     """From left to right it would hold 2^40 elements."""
     a, b = whole_operands((1 << 20,), (1 << 20,), dtype=torch.float64)
+    a, b = a.to(backend.device), b.to(backend.device)
     _, fused = prepare("torch.einsum('i,j,j->i', a, b, b)", (a, b))
     for _ in range(2):
         fused(a[:3], b[:3])

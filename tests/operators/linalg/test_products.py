@@ -201,3 +201,15 @@ def test_distances_by_a_product(backend):
         signed_zeros=False,
         steps=Steps.CONTRACTION,
     )
+
+
+@pytest.mark.backends("simulated_gpu_nvrtc", "cuda")
+@pytest.mark.parametrize(("depth", "columns"), [(1, 300), (3, 8)])
+def test_a_thin_product_on_a_gpu_is_one_kernel_with_its_neighbours(backend, depth, columns):
+    call = whole_operands((5000, depth), (columns, depth), (columns,))
+    assert check("F.linear(a * 2, b, c).relu()", call).calls[0].kernel_launches == 1
+
+
+def test_an_epilogue_looks_its_own_value_up(backend):
+    call = (*whole_operands((70, 40), (50, 40)), torch.tensor([-9.5, -2.5, 0.5, 3.5, 8.5]))
+    check("torch.bucketize(F.linear(a, b).relu() - 4, c) + 1", call, steps=Steps.CONTRACTION)
