@@ -124,6 +124,7 @@ def test_carried_libraries_have_private_symbols_and_a_notice(backend):
     assert {"libfusewire_dnnl.so.3", "libfusewire_sleef.so.3"} <= {each.name for each in carried}
     notice = (PACKAGE / "licences" / "NOTICE").read_bytes()
     assert b"__cxa_call_terminate" in notice
+    assert {"fmt", "nlohmann_json"} <= {each.name for each in (PACKAGE / "licences").iterdir()}
     for library in carried:
         exports = output_of(run_program("nm", "-DP", "--defined-only", library))
         names = re.findall(r"^([^@ ]+)\S* [^A]", exports, re.MULTILINE)

@@ -249,6 +249,8 @@ Value::List trainInPlace(Call& call, Exprs strides) {
     };
     refuseUnless(std::ranges::count_if(call.arguments(), shares) == 1,
                  "an operand overlaps a running statistic");
+    refuseUnless(running.device().isCpu() || isContiguous(call.assume(), running.layout()),
+                 "cuDNN would update only a copy of a strided running statistic");
   }
   Value::List results = trainOnBatch(call, call.tensor("input"), std::move(strides));
   Storage before = mean.storage();

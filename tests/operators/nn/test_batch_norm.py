@@ -51,6 +51,15 @@ def test_bad_arguments_raise(backend):
 
 @pytest.mark.backends("interpreter", "cuda")
 @pytest.mark.front_ends("torchscript")
+def test_strided_running_statistics_are_updated_only_where_eager_does(backend):
+    statistics = (sample(2 * CHANNELS, seed=seed).abs() for seed in (5, 6))
+    call = (sample(2, CHANNELS, 3), *statistics, *parameters()[2:])
+    source = "F.batch_norm(a * 2, b[::2], c[::2], d, e, True) + 1"
+    check(source, call, unfused=["aten::batch_norm"])
+
+
+@pytest.mark.backends("interpreter", "cuda")
+@pytest.mark.front_ends("torchscript")
 def test_training_updates_the_running_statistics(backend):
     """`check` also sees that their version counters stay as they are, unless `add_` follows."""
     call = (sample(2, CHANNELS, 3), *parameters())
