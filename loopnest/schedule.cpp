@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loopnest/analysis/nest.h"
 #include "loopnest/finalize/early_loads.h"
 #include "loopnest/finalize/merge_launches.h"
 #include "loopnest/finalize/narrow_indices.h"
@@ -64,11 +65,25 @@ ClusterKernels makeKernels(const KernelCluster& cluster, const ScheduleOptions& 
   return kernels;
 }
 
+int64_t estimatePoints(const KernelCluster& cluster, const Assumptions& assume) {
+  int64_t points = 0;
+  for (const Stmt& nest : cluster.nests) {
+    points += assume.estimate(iterationsOf(Nest::of(nest).loops));
+  }
+  for (const ReductionNest& nest : cluster.reductionNests) {
+    points += assume.estimate(iterationsOf(nest.rows) * iterationsOf(nest.columns));
+  }
+  return points;
+}
+
 /// Contractions and attention prefetch in their own ways, and a scatter has no streams.
 void addStreaming(ClusterGroup& group, const ScheduleOptions& options, const Assumptions& assume) {
   const KernelCluster& cluster = *group.clusters.front();
   const Target target = options.targetOf(cluster.device);
-  if (target.isGpu || cluster.anchor || cluster.scatters) {
+  // Fewer points are not worth measuring.
+  constexpr int64_t kMinPoints = 1 << 18;
+  if (target.isGpu || cluster.anchor || cluster.scatters ||
+      estimatePoints(cluster, assume) < kMinPoints) {
     return;
   }
   for (KernelStep& step : group.kernels.steps) {

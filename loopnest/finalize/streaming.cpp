@@ -87,10 +87,12 @@ class Streamer {
  private:
   /// The most turns that `loop` takes.
   Expr turnsOf(const For& loop) const {
-    const std::optional<SymbolicRange> range = rangeOf(loop.extent);
     const Expr& limit = loop.variable->limit;
-    const bool isChunk = !loop.extent->uniform && limit.integer();
-    return substitute(range && !isChunk ? range->max : limit, arguments_);
+    if (loop.extent->uniform || !limit.is(INT64_MAX)) {
+      return substitute(loop.extent->uniform ? loop.extent : limit, arguments_);
+    }
+    const std::optional<SymbolicRange> range = rangeOf(loop.extent);
+    return range ? substitute(range->max, arguments_) : indexConstant(1);
   }
 
   bool isLarge(const std::string& buffer) const {
