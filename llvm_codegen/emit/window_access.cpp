@@ -25,6 +25,27 @@ std::vector<Pick> withoutGaps(const Picks& picks) {
   return filled;
 }
 
+/// `lanes` index into `first` and then `second`, which may be null. -1 stands for any.
+Value* shuffle(IrBuilder& builder, Value* first, Value* second, const std::vector<int>& lanes) {
+  constexpr int kBytesPerRegister = 64;
+  if (!builder.target().hasVbmi || lanesOf(first) != kBytesPerRegister ||
+      !first->getType()->getScalarType()->isIntegerTy(8)) {
+    return second == nullptr ? builder.CreateShuffleVector(first, lanes)
+                             : builder.CreateShuffleVector(first, second, lanes);
+  }
+  // LLVM 22 may never finish choosing the instructions for a shuffle of so many bytes.
+  std::vector<uint8_t> indices(kBytesPerRegister);
+  std::ranges::transform(lanes, indices.begin(), [](int lane) { return std::max(lane, 0); });
+  Value* table = llvm::ConstantDataVector::get(builder.getContext(), indices);
+  const llvm::ArrayRef<Type*> notOverloaded;
+  Value* shuffled = second == nullptr
+                        ? builder.CreateIntrinsic(llvm::Intrinsic::x86_avx512_permvar_qi_512,
+                                                  notOverloaded, {first, table})
+                        : builder.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpermi2var_qi_512,
+                                                  notOverloaded, {first, table, second});
+  return builder.slice(shuffled, 0, static_cast<int>(lanes.size()));
+}
+
 /// A chain of shuffles of two registers each, which is what the hardware has.
 Value* permute(IrBuilder& builder, const Values& sources, llvm::ArrayRef<Pick> picks) {
   const int count = static_cast<int>(picks.size());
@@ -48,13 +69,13 @@ Value* permute(IrBuilder& builder, const Values& sources, llvm::ArrayRef<Pick> p
       result = widened;
       continue;
     }
-    result = builder.CreateShuffleVector(result, widened, lanes);
+    result = shuffle(builder, result, widened, lanes);
     for (int lane = 0; lane < count; ++lane) {
       lanes[lane] = lanes[lane] < 0 ? -1 : lane;
     }
   }
   lanes.resize(count);
-  return builder.CreateShuffleVector(result, lanes);
+  return shuffle(builder, result, nullptr, lanes);
 }
 
 Value* constantMask(IrBuilder& builder, const Window& window, llvm::function_ref<bool(int)> holds) {

@@ -22,7 +22,8 @@ constexpr size_t kMaxPrefetchesPerStep = 24;
 
 /// What a kernel does with one of its parameters.
 struct Traffic {
-  Expr bytes = indexConstant(0);  ///< Of its largest access, over all loops. In the plan's symbols.
+  /// Of its largest load or of all its stores, over all loops. In the plan's symbols.
+  Expr bytes = indexConstant(0);
   bool isRead = false;
 };
 
@@ -139,7 +140,9 @@ class Streamer {
     }
     Traffic& traffic = found->second;
     const Expr bytes = elements * byteSize(buffer.dtype);
-    if (assume_->estimate(bytes) > assume_->estimate(traffic.bytes)) {
+    if (!isRead && !traffic.isRead) {
+      traffic.bytes = traffic.bytes + bytes;  // Each piece of a join has its own store.
+    } else if (assume_->estimate(bytes) > assume_->estimate(traffic.bytes)) {
       traffic.bytes = bytes;
     }
     traffic.isRead = traffic.isRead || isRead;

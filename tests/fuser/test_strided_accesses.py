@@ -43,3 +43,9 @@ def test_vectors_run_on_across_rows_of_an_odd_length(backend, dtype):
         for rows in (7, 3, 1)
     ]
     check("(a * b).relu() + a", *calls, exact=True)
+
+
+@pytest.mark.backends("avx512")
+@pytest.mark.parametrize("rows", [5, 6, 8, 70])
+def test_a_few_pairs_of_bytes(backend, rows):
+    check("torch.minimum(a[:, 0], a[:, 1])", (sample(rows, 2, dtype=torch.int8),))
