@@ -80,6 +80,14 @@ def test_autocast_comes_and_goes(backend):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.parametrize("source", ["torch.cat([a, -a])", "a.index_copy(0, b, -a)"])
+def test_autocast_raises_where_it_would_promote_the_other_reduced_float(backend, source):
+    call = sample(3, dtype=torch.float16), torch.tensor([2, 0, 1])
+    with torch.autocast("cpu"):
+        assert check(source, call).calls[0].refusals
+
+
+@pytest.mark.backends("native")
 def test_autocast_widens_what_a_composite_operator_calls(backend):
     source = "-torch.fake_quantize_per_tensor_affine(-a, 0.1, 0, 0, 255)"
     with torch.autocast("cpu"):

@@ -36,4 +36,11 @@ Lower widenedByAnyAutocast(Lower lower) {
   return widenedByCudaAutocast(widenedByCpuAutocast(std::move(lower)));
 }
 
+void requireAutocastPromotes(const GlobalState& state, const Tensor& operand) {
+  const bool isAutocast = state.cpuAutocast && operand.device().isCpu();
+  refuseUnless(
+      !isAutocast || !isReducedFloat(operand.dtype()) || operand.dtype() == state.cpuAutocastType,
+      "autocast does not promote this dtype");
+}
+
 }  // namespace fusewire

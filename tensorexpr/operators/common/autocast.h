@@ -14,4 +14,8 @@ Lower widenedByCpuAutocast(Lower lower);
 /// For one whose reduced floats both widen.
 Lower widenedByAnyAutocast(Lower lower);
 
+/// For an operand of an operator that CPU autocast runs in the widest dtype. That raises for any
+/// reduced float but its own.
+void requireAutocastPromotes(const GlobalState& state, const Tensor& operand);
+
 }  // namespace fusewire

@@ -5,6 +5,7 @@
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/ir/memory_format.h"
+#include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/broadcast.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
@@ -149,6 +150,9 @@ Value indexAdd(Call& call) {
 }
 
 Value indexCopy(Call& call) {
+  if (!call.isInPlace()) {
+    requireAutocastPromotes(call.lowering().globalState(), call.tensor("self"));
+  }
   const SliceScatter slices(call, OutOfRange::Raises);
   refuseUnless(slices.hasInt64Positions(), "the indices are not int64");
   return slices.apply(slices.source(), {});

@@ -4,6 +4,7 @@
 
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/memory_format.h"
+#include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/composer.h"
 #include "tensorexpr/operators/common/promotion.h"
 #include "tensorexpr/operators/families.h"
@@ -35,10 +36,7 @@ TensorType commonType(const Lowering& lowering, const Tensors& parts) {
   TensorType type{parts.front().dtype(), parts.front().device()};
   for (const Tensor& part : parts) {
     refuseUnless(part.device() == type.device, "the tensors are on different devices");
-    const bool isAutocast = globalState.cpuAutocast && type.device.isCpu();
-    refuseUnless(
-        !isAutocast || !isReducedFloat(part.dtype()) || part.dtype() == globalState.cpuAutocastType,
-        "autocast does not join this dtype");
+    requireAutocastPromotes(globalState, part);
     type.dtype = promoteTypes(type.dtype, part.dtype());
   }
   return type;
