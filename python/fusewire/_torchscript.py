@@ -1,7 +1,7 @@
 """TorchScript's Python functions, which PyTorch 2.16 no longer offers as members of `torch.jit`."""
 
 from torch.jit._async import fork, wait
-from torch.jit._freeze import freeze
+from torch.jit._freeze import freeze, optimize_for_inference
 from torch.jit._fuser import set_fusion_strategy
 from torch.jit._script import interface, script
 from torch.jit._serialization import load, save
@@ -12,6 +12,7 @@ __all__ = [
     "freeze",
     "interface",
     "load",
+    "optimize_for_inference",
     "save",
     "script",
     "set_fusion_strategy",

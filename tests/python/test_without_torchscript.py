@@ -1,6 +1,7 @@
 """A library that is linked without the TorchScript front end serves the other two."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import fusewire
 from harness import output_of, run_python
 
-LIBRARY = Path(__file__).resolve().parents[2] / "build/fuser/libfusewire_without_torchscript.so"
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = ROOT / "build/fuser/libfusewire_without_torchscript.so"
 
 PROGRAM = """if True:
     import torch, fusewire
@@ -36,6 +38,10 @@ PROGRAM = """if True:
 
 
 @pytest.mark.skipif(not LIBRARY.exists(), reason="tools/test builds that library")
+@pytest.mark.skipif(
+    Path(sys.prefix).resolve() != (ROOT / ".venv").resolve(),
+    reason="that library is for the PyTorch in .venv",
+)
 def test_torch_compile_and_torch_export(tmp_path):
     package = shutil.copytree(Path(fusewire.__file__).parent, tmp_path / "fusewire")
     shutil.copy(LIBRARY, package / "lib/libfusewire.so")

@@ -19,6 +19,11 @@ _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # Their results do not depend on a tensor's strides or data.
 SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default)
+_CHECKS = (
+    aten._assert_scalar.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+)
 
 
 def are_small(*integers: int) -> bool:
@@ -46,6 +51,16 @@ def may_divide_by_zero(arithmetic: fx.Node) -> bool:
     divisor = arithmetic.args[1]
     example: Any = divisor.meta["val"] if isinstance(divisor, fx.Node) else divisor
     return not statically_known_true(example != 0)
+
+
+def find_checked_numbers(graph: fx.Graph) -> set[fx.Node]:
+    """Those that a check reads, directly or through arithmetic. Their formulas may take that check
+    for granted."""
+    checked: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        if node.target in _CHECKS or (node in checked and is_arithmetic(node)):
+            checked.update(node.all_input_nodes)
+    return checked
 
 
 def formula_of(node: fx.Node) -> Any:

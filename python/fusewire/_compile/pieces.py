@@ -13,6 +13,7 @@ from fusewire._compile.conversion import Inconvertible, ProgramWriter, items_of
 from fusewire._compile.examples import bytes_of, tensors_of
 from fusewire._compile.in_place import write_in_place
 from fusewire._compile.numbers import (
+    find_checked_numbers,
     formula_of,
     is_arithmetic,
     may_divide_by_zero,
@@ -95,6 +96,7 @@ class _OuterGraph:
         self._piece = ProgramWriter(module, private)
         self._converted: set[fx.Node] = set()
         self._constant_count = 0
+        self._checked = find_checked_numbers(module.graph)
 
         inputs = module.graph.find_nodes(op="placeholder")
         if is_boxed:
@@ -152,7 +154,8 @@ class _OuterGraph:
     def _provide(self, number: fx.Node) -> bool:
         """Tries to give `number` a value before the current piece has run."""
         if number not in self._copies:
-            size = predict_size(number, self._symbols, self._graph)
+            is_checked = number in self._checked
+            size = None if is_checked else predict_size(number, self._symbols, self._graph)
             if size is None:
                 return False
             self._copies[number] = size
