@@ -33,8 +33,8 @@ class Share:
             compiled = self._timed(compile_graph)(*arguments, **options)
             first_call = [self._timed(compiled)]
 
-            def run(inputs: list[Any]) -> Any:
-                return (first_call.pop() if first_call else compiled)(inputs)
+            def run(*inputs: Any) -> Any:
+                return (first_call.pop() if first_call else compiled)(*inputs)
 
             return run
 
