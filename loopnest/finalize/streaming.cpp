@@ -8,6 +8,7 @@
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
+#include "tensorexpr/support/integers.h"
 
 namespace fusewire {
 namespace {
@@ -185,8 +186,7 @@ class Streamer {
     const int64_t stride =
         strideIn(index, vector.variable).value_or(indexConstant(0)).integer().value_or(0);
     // The index of a turn that does not exist must not come from memory.
-    if (stride < 1 || stride > kWidestStreamStride ||
-        std::ranges::count(postOrder(index), Op::Load, &Expr::op) > 0) {
+    if (stride < 1 || stride > kWidestStreamStride || holdsLoad(Exprs{index})) {
       return std::nullopt;
     }
     const int64_t elements = vector.lanes * stride;
@@ -196,7 +196,7 @@ class Streamer {
       if (!contains(index, loop->variable)) {
         continue;
       }
-      const int64_t turns = (kLookAheadBytes + bytesPerTurn - 1) / bytesPerTurn;
+      const int64_t turns = divideUp(kLookAheadBytes, bytesPerTurn);
       later = substitute(
           index, {{loop->variable, loop->variable + turns}, {vector.variable, indexConstant(0)}});
       bytesPerTurn *= std::max<int64_t>(assume_->estimate(turnsOf(*loop)), 1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopnest/fusion/stage_points.h"
+#include "loopnest/schedulers/common/access_patterns.h"
 #include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 
@@ -23,7 +24,6 @@ size_t densestDimension(const Stage& stage, const Assumptions& assume) {
 /// no kernel transposes in tiles: many, or some with clamps or divisions. They would all gather.
 bool wouldGatherWindows(const Stage& stage, const StageRead& read, const StageCluster& reader,
                         const Assumptions& assume) {
-  constexpr size_t kMaxTransposedLoads = 4;
   const auto isIrregular = [](const Expr& load) {
     return varyingComplexityOf(load->loadIndices()) > 0;
   };

@@ -15,8 +15,6 @@ namespace {
 constexpr int64_t kMaxShuffledStride = 8;
 /// A narrower tile is mostly edge.
 constexpr int64_t kMinTileSide = 8;
-/// Each takes a tile of cache or of shared memory.
-constexpr size_t kMaxTransposedLoads = 4;
 
 constexpr int64_t kMaxInterleavedChannels = 4;
 constexpr size_t kMaxUnrolledNodes = 400;

@@ -9,8 +9,11 @@
 
 namespace fusewire {
 
-/// The loads that are dense in the loop at `depth` and far apart in the innermost one. At most
-/// four.
+/// Each takes a tile of cache or of shared memory.
+constexpr size_t kMaxTransposedLoads = 4;
+
+/// The loads that are dense in the loop at `depth` and far apart in the innermost one, up to that
+/// many.
 Exprs transposedLoads(const Nest& nest, size_t depth);
 
 /// Of one element of each of those loads.

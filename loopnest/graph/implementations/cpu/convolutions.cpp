@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "loopnest/graph/implementations/convolution_sums.h"
 #include "loopnest/graph/implementations/cpu/convolution_products.h"
 #include "loopnest/graph/implementations/cpu/panels.h"
 #include "loopnest/graph/implementations/cpu/tiles.h"
@@ -167,7 +168,7 @@ bool isBestPhaseByPhase(Expansion& expansion, const Contraction& convolution,
     bytes = bytes * size * taps;
     paddedArea = paddedArea * (size + ceilDiv(taps, conv.stride[dim]) - 1);
   }
-  const Expr area = product(std::span(source).subspan(kLeadingDims));
+  const Expr area = areaOf(convolution.operands[ExternOp::kSource]);
   return phases > 1 && phases <= kMaxPhases &&
          expansion.assume().holds(ge(type.sizes[1], kMinGroupChannels * conv.groups) &
                                   gt(bytes, kMaxStoredBytes) & le(paddedArea * 2, area * 3));
