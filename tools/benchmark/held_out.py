@@ -1,6 +1,6 @@
-"""Workloads that the compiler is not tuned on, with odd sizes and other layouts.
+"""Workloads with odd sizes and other layouts, which show whether the compiler's gains are general.
 
-They show whether its gains are general, which they can do only while no one tunes for them.
+They can do so only while no one tunes for them. docs/performance.md names those that led to a fix.
 """
 
 import functools
