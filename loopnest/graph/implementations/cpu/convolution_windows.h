@@ -1,0 +1,20 @@
+#pragma once
+
+// A convolution as a product whose rows are windows of the source, read where they lie.
+
+#include "loopnest/graph/implementations/expansion.h"
+
+namespace fusewire {
+
+/// Narrower groups would leave most lanes idle.
+inline constexpr int64_t kMinGroupChannels = 8;
+
+/// For a plain convolution.
+OperandExpr gatherWindows(Expansion& expansion, const Contraction& convolution,
+                          const TensorType& type);
+
+/// For one that spreads with a stride of 1, which is to gather by the flipped weights.
+OperandExpr gatherWindowsFlipped(Expansion& expansion, const Contraction& spreading,
+                                 const TensorType& type);
+
+}  // namespace fusewire
