@@ -126,6 +126,10 @@ constexpr bool isFloatFunction(Op op) {
   return op >= Op::Fma;
 }
 
+constexpr bool isApproximate(Op op) {
+  return op >= Op::Rsqrt;
+}
+
 /// Lower case. A float function has the name of C's double version, so `Round` is "rint".
 std::string_view nameOf(Op op);
 

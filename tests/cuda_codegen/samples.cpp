@@ -83,7 +83,7 @@ NamedResults everyResult(const Expr& a, const Expr& b) {
   NamedResults results;
   for (int code = static_cast<int>(Op::Add); code <= static_cast<int>(Op::Hypot); ++code) {
     const auto op = static_cast<Op>(code);
-    const std::string name = (op >= Op::Rsqrt ? "approximate_" : "") + std::string(nameOf(op));
+    const std::string name = (isApproximate(op) ? "approximate_" : "") + std::string(nameOf(op));
     Exprs operands = op == Op::Select ? Exprs{cast(DType::Bool, a), a, b} : Exprs{a, b, a};
     operands.resize(arityOf(op));
     results.emplace_back(name, ifDefined([&] { return apply(op, operands); }));

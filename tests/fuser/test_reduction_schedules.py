@@ -56,6 +56,25 @@ def test_rows_that_share_their_loads(backend, centres):
     check(source, *calls, exact=True)
 
 
+FINISHED_ROWS = """
+total = a.round().sum(-1)
+position = a.argmax(-1)
+return torch.tanh(total * 0.1) + b[position].exp(), a.double().logsumexp(-1), position
+"""
+
+
+@compiled
+@pytest.mark.parametrize("rows", [(128,), (143,), (9, 17)], ids=str)
+def test_costly_work_on_the_results_of_short_rows(backend, rows):
+    check(FINISHED_ROWS, (sample(*rows, 100), sample(100)))
+
+
+@compiled
+def test_costly_work_on_the_results_of_any_number_of_rows(backend):
+    shapes = [(200, 70), (301, 90), (3, 90), (16, 2000), (161, 33)]
+    check(FINISHED_ROWS, *[(sample(*shape), sample(shape[1])) for shape in shapes])
+
+
 @compiled
 def test_many_long_rows(backend):
     check("a.round().sum(1)", (sample(520, 17003),))

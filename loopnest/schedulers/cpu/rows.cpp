@@ -35,6 +35,11 @@ constexpr int64_t kNarrowStrip = 64;
 constexpr int64_t kCachedStripElements = 1 << 14;
 constexpr int64_t kEnoughStrips = 8;
 
+/// A scalar function of a row's results takes as long as summing a few hundred terms. So for rows
+/// up to this length, such work runs in vectors across a strip of rows.
+constexpr int64_t kLongestRowWithVectorFinish = 1024;
+constexpr int64_t kFinishedStrip = 16;
+
 /// The rows and their caches then fit in the second-level cache together.
 int64_t maxCacheBytes(const Target& target) {
   return std::min(kMaxStackBytes, target.secondLevelCacheBytes / 2);
@@ -67,18 +72,57 @@ Stmt shareRows(std::vector<For> loops, size_t depth, const Stmt& body, const Red
   return shareAmongThreads(loops, depth, body, work, assume);
 }
 
+/// The two loops are the parts of the innermost row loop, and `strip` is the body of the first.
+Stmt shareStrips(const For& strips, const For& withinStrip, const Stmt& strip,
+                 const ReductionNest& nest, const Assumptions& assume) {
+  std::vector<For> loops = nest.rows;
+  loops.back() = strips;
+  loops.push_back(withinStrip);
+  return shareRows(loops, nest.rows.size(), strip, nest, assume);
+}
+
 class InnerScheduler {
  public:
   InnerScheduler(const ReductionNest& nest, const CpuRowOptions& options)
-      : nest_(&nest), options_(&options), length_(longestRow(nest, options)) {}
+      : nest_(&nest),
+        options_(&options),
+        length_(longestRow(nest, options)),
+        row_(splitIntoPasses(nest, {maxCacheBytes(options.target) / length_, kMinCachedCost},
+                             options.name)) {}
 
   Stmt scheduleRow() {
-    const RowPasses row = splitIntoPasses(
-        *nest_, {maxCacheBytes(options_->target) / length_, kMinCachedCost}, options_->name);
-    const ExprMap slots = {{row.rowSlot, indexConstant(0)},
-                           {row.elementSlot, positionInRow(*nest_)}};
+    return allocateLocally(withElements(row_.rowValues, 1),
+                           schedulePasses(row_.passes, indexConstant(0)));
+  }
+
+  bool hasCostlyFinish() const {
+    const RowPass& last = row_.passes.back();
+    const auto isCostly = [](const Expr& node) {
+      return isApproximate(node.op()) && !node->uniform;
+    };
+    return !last.hasLoop() && std::ranges::any_of(allNodesOf(Block{last.before}), isCostly);
+  }
+
+  /// Takes the rows of a strip one by one, and then finishes them all in vectors. `rows` is the
+  /// loop within the strip, and `position` its place in the innermost row loop.
+  Stmt scheduleStrip(const For& rows, const Expr& position) {
+    const auto forEachRow = [&](std::span<const RowPass> passes) {
+      const Stmt body = schedulePasses(passes, rows.variable);
+      return Nest{{rows}, substitute(body, {{nest_->rows.back().variable, position}})};
+    };
+    const std::span<const RowPass> passes = row_.passes;
+    const Nest reduce = forEachRow(passes.first(passes.size() - 1));
+    const Nest finish = forEachRow(passes.last(1));
+    const VectorShape shape = chooseVectorShape(finish.body, {rows.variable}, options_->target);
+    return allocateLocally(withElements(row_.rowValues, kFinishedStrip),
+                           Block{{reduce.toStmt(), vectorizeLoop(finish.toStmt(), shape)}});
+  }
+
+ private:
+  Stmt schedulePasses(std::span<const RowPass> passes, const Expr& rowSlot) {
+    const ExprMap slots = {{row_.rowSlot, rowSlot}, {row_.elementSlot, positionInRow(*nest_)}};
     Block steps;
-    for (RowPass pass : row.passes) {
+    for (RowPass pass : passes) {
       Rewriter toSlots(slots);
       pass.rewrite(toSlots);
       steps.statements.emplace_back(Block{pass.before});
@@ -86,11 +130,10 @@ class InnerScheduler {
         steps.statements.push_back(schedulePass(pass));
       }
     }
-    return allocateLocally(withElements(row.rowValues, 1),
-                           allocateLocally(withElements(row.caches, length_), steps));
+    const bool usesCaches = std::ranges::any_of(passes, &RowPass::hasLoop);
+    return usesCaches ? allocateLocally(withElements(row_.caches, length_), steps) : Stmt(steps);
   }
 
- private:
   VectorShape chooseShape(const RowPass& pass) const {
     const Stmt work = pass.workPerElement();
     VectorShape shape = chooseVectorShape(work, {nest_->columns.back().variable}, options_->target);
@@ -169,6 +212,7 @@ class InnerScheduler {
   const ReductionNest* nest_;
   const CpuRowOptions* options_;
   int64_t length_;
+  RowPasses row_;
   int names_ = 0;
 };
 
@@ -198,7 +242,18 @@ Stmt scheduleOneRow(const ReductionNest& nest, const CpuRowOptions& options) {
 
 Stmt scheduleInnerReduction(const ReductionNest& nest, const CpuRowOptions& options,
                             const Assumptions& assume) {
-  return shareRows(nest.rows, nest.rows.size(), scheduleOneRow(nest, options), nest, assume);
+  InnerScheduler scheduler(nest, options);
+  const bool hasManyShortRows =
+      !nest.rows.empty() && assume.estimate(nest.rows.back().extent) >= kFinishedStrip &&
+      assume.estimate(iterationsOf(nest.rows)) >= kFinishedStrip * kEnoughStrips &&
+      assume.estimate(iterationsOf(nest.columns)) <= kLongestRowWithVectorFinish;
+  if (!hasManyShortRows || !scheduler.hasCostlyFinish()) {
+    return shareRows(nest.rows, nest.rows.size(), scheduler.scheduleRow(), nest, assume);
+  }
+  const auto [strips, withinStrip] = splitHeader(nest.rows.back(), indexConstant(kFinishedStrip));
+  const Expr position = strips.variable * kFinishedStrip + withinStrip.variable;
+  const Stmt strip = scheduler.scheduleStrip(withinStrip, position);
+  return shareStrips(strips, withinStrip, strip, nest, assume);
 }
 
 Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& options,
@@ -248,11 +303,7 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
   if (!row.caches.empty()) {
     strip = allocateLocally(withElements(row.caches, length * width), strip);
   }
-
-  std::vector<For> loops = nest.rows;
-  loops.back() = strips;
-  loops.push_back(withinStrip);
-  return shareRows(loops, nest.rows.size(), strip, nest, assume);
+  return shareStrips(strips, withinStrip, strip, nest, assume);
 }
 
 }  // namespace fusewire

@@ -18,7 +18,8 @@ struct CpuRowOptions {
 };
 
 /// One row at a time, with vectors along it: several accumulators, which are combined at its end.
-/// What later passes need of earlier ones stays in cache.
+/// What later passes need of earlier ones stays in cache. Costly work on the results of short rows
+/// runs in vectors across them.
 Stmt scheduleInnerReduction(const ReductionNest& nest, const CpuRowOptions& options,
                             const Assumptions& assume);
 
