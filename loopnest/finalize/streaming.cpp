@@ -235,6 +235,9 @@ void streamIfLarge(KernelCall& call, const Target& target, const Expr& threads,
     return;
   }
   kernel.streamed = streamer.largeAndOnlyWritten();
+  if (kernel.streamed.empty()) {
+    return;
+  }
   kernel.streams = symbol("streams", DType::Bool);
   kernel.scalars.push_back(kernel.streams);
   call.scalars.push_back(streams);

@@ -109,10 +109,8 @@ class Clusterer {
       return placeScatter(stage, *scatter);
     }
     if (wouldGatherInReaders(stage, reads, clusters_, (*targetOf_)(stage.device), *assume_)) {
-      const StageRead own = addClusterFor(stage);
-      clusters_[own.cluster].members.push_back({&stage, own.indices});
       blockers_[&stage] = "its reader runs across the layout of its operands";
-      return own.cluster;
+      return storeInNewCluster(stage);
     }
     const FusionBlocker blocker = isRequired ? "it is an output" : tryToCompute(stage, reads);
     if (blocker == nullptr) {
@@ -166,13 +164,12 @@ class Clusterer {
   /// Has all that the latest cluster's scatter reads stored before a new cluster stores its pieces.
   void placePiecesLast(const Stage& scatter) {
     clusters_.back().isSealed = true;
-    const StageRead own = addClusterFor(scatter);
-    clusters_.back().members.push_back({&scatter, own.indices});
+    const size_t home = storeInNewCluster(scatter);
     clusters_.back().isSealed = true;
     Stage updates = scatter;
     updates.pieces.clear();
     for (const std::string& operand : buffersReadBy(updates)) {
-      reads_.add(operand, {.cluster = own.cluster, .needsMemory = true});
+      reads_.add(operand, {.cluster = home, .needsMemory = true});
     }
   }
 
@@ -270,20 +267,21 @@ class Clusterer {
       own = tryToCheckWithLatest(stage);
     }
     if (!own) {
-      own = addClusterFor(stage);
+      return storeInNewCluster(stage);
     }
     clusters_[own->cluster].members.push_back({&stage, own->indices});
     return own->cluster;
   }
 
-  StageRead addClusterFor(const Stage& stage) {
+  size_t storeInNewCluster(const Stage& stage) {
     const Exprs variables = loopVariablesOf(stage.sizes);
-    StageRead own{clusters_.size(), indicesAt(stage.sizes, variables)};
+    const StageRead own{clusters_.size(), indicesAt(stage.sizes, variables)};
     clusters_.push_back({stage.device, Regions(variables), layoutOrderOf(stage)});
     bySize_[product(stage.sizes)].push_back(own.cluster);
     byComponent_[components_.rootOf(stage.buffer.name)].push_back(own.cluster);
     ensure(tryToEvaluate(stage, own), "a stage fits a cluster of its own");
-    return own;
+    clusters_[own.cluster].members.push_back({&stage, own.indices});
+    return own.cluster;
   }
 
   bool tryToEvaluate(const Stage& stage, const StageRead& own) {

@@ -16,10 +16,10 @@ bool isRecurrent(std::string_view name) {
 
 }  // namespace
 
-bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
+bool computesFreshProducts(const c10::FunctionSchema& schema) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"aten::_trilinear", "aten::addmm", "aten::baddbmm", "aten::bilinear", "aten::bmm",
-       "aten::einsum", "aten::linear", "aten::matmul", "aten::mm", "aten::tensordot"});
+       "aten::linear", "aten::matmul", "aten::mm", "aten::tensordot"});
   const std::string& name = schema.name();
   return std::ranges::count(kNames, name) > 0 || name.starts_with("aten::conv") ||
          name == "aten::_int_mm" || name.starts_with("aten::_weight_int") ||
@@ -27,6 +27,10 @@ bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
          name.ends_with("_attention_for_cpu_backward") ||
          name == "aten::scaled_dot_product_attention" || isRecurrent(name) ||
          name == "aten::cosine_similarity" || name == "aten::pairwise_distance";
+}
+
+bool isWorthAGroupAlone(const c10::FunctionSchema& schema) {
+  return computesFreshProducts(schema) || schema.name() == "aten::einsum";
 }
 
 std::optional<Instruction> readStep(const c10::FunctionSchema& schema, TracedCall traced,

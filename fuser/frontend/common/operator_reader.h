@@ -10,7 +10,10 @@
 namespace fusewire {
 
 /// Whether the operator is a product, a convolution, attention, recurrent or a measure of pairs,
-/// whose kernel outruns ATen's even with nothing to fuse.
+/// and never returns an alias. `einsum` is not, since it may only permute its operand.
+bool computesFreshProducts(const c10::FunctionSchema& schema);
+
+/// Whether the operator's kernel outruns ATen's even with nothing to fuse.
 bool isWorthAGroupAlone(const c10::FunctionSchema& schema);
 
 /// A call of an operator from outside ATen, for a plan to make between its kernels. Nothing if the

@@ -22,7 +22,7 @@ bool mayUpdateStatistics(const Node& node, const Graph& graph) {
 bool mayHideAlias(const Node& node) {
   const bool isComposite =
       node.op->hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
-  return (isComposite && !isWorthAGroupAlone(node.op->schema())) || node.name == "aten::einsum" ||
+  return (isComposite && !computesFreshProducts(node.op->schema())) ||
          node.name.find("unsafe") != std::string::npos;
 }
 
