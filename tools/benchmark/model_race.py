@@ -51,7 +51,7 @@ def run(
     _print_ratios("frozen TorchScript, through fusewire.load", results, "e-fusewire", ["fusewire"])
     _print_ratios("stock", results, "fusewire", ["stock"])
     _print_ratios("stock, both unfrozen", results, "u-fusewire", ["u-stock"])
-    _print_cold_starts(results, engines)
+    report.print_cold_starts({name: each.cold_seconds for name, each in results.items()}, engines)
     rates = {
         name: roofline.Work(result.work.operations / call, result.work.bytes / call)
         for name, result in results.items()
@@ -122,14 +122,6 @@ def _describe_last_call(refused: Sequence[str]) -> str:
     if log["graph_launches"]:
         text += f" in {log['graph_launches']} graphs"
     return text + (f", and ATen ran {', '.join(refused)}" if refused else "")
-
-
-def _print_cold_starts(results: dict[str, _Result], engines: Sequence[str]) -> None:
-    """Those through torch.compile include Dynamo and AOTAutograd."""
-    print(f"\n{'cold start (s)':<26}{''.join(f'{engine:>11}' for engine in engines)}")
-    for name, result in results.items():
-        seconds = (result.cold_seconds.get(engine, float("nan")) for engine in engines)
-        print(f"{name:<26}{''.join(f'{each:>11.2f}' for each in seconds)}")
 
 
 def _print_ratios(rival: str, results: dict[str, _Result], ours: str, peers: Sequence[str]) -> None:

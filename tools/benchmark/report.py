@@ -47,6 +47,14 @@ def print_summary(table: Table, engines: Sequence[str]) -> None:
         print(f"  cold start against inductor: {theirs / ours:.1f}x shorter")
 
 
+def print_cold_starts(by_model: dict[str, dict[str, float]], engines: Sequence[str]) -> None:
+    """Those through torch.compile include Dynamo and AOTAutograd."""
+    print()
+    _print_row("cold start (s)", engines)
+    for model, seconds in by_model.items():
+        _print_row(model, (f"{seconds.get(engine, float('nan')):.2f}" for engine in engines))
+
+
 def print_bandwidths(table: Table, engines: Sequence[str], copy_rate: float) -> None:
     """As shares of a copy's, for the workloads that memory bounds."""
     shares = {
