@@ -76,6 +76,23 @@ def test_costly_work_on_the_results_of_any_number_of_rows(backend):
 
 
 @compiled
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("pixels", [16, 37, 11003])
+def test_a_few_innermost_columns(backend, pixels, channels):
+    source = """
+y = (a * b).round().flatten(1)
+return y - y.sum(1, keepdim=True), y.argmax(1), y.double().softmax(1)
+"""
+    check(source, (sample(3, pixels, channels), sample(channels)))
+
+
+@compiled
+def test_a_loss_after_a_pixel_shuffle(backend):
+    source = "return (F.pixel_shuffle(a, 2) - b).round().abs().sum()"
+    check(source, *[(sample(5, 8, 31, w), sample(5, 2, 62, 2 * w)) for w in (64, 70, 9)])
+
+
+@compiled
 def test_many_long_rows(backend):
     check("a.round().sum(1)", (sample(520, 17003),))
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loopnest/analysis/cost.h"
 #include "loopnest/schedulers/common/canonical_reduction.h"
 #include "loopnest/schedulers/cpu/rows.h"
 #include "loopnest/schedulers/cpu/scheduler.h"
@@ -25,6 +26,32 @@ constexpr int64_t kMaxInterleavedRows = 4;
 /// A shorter row is better off without a cascade, and with one accumulator.
 constexpr int kShortRowVectors = 8;
 
+/// Whether vectors along `loop` reach `access` by shuffles, with no gather.
+bool isShuffled(const Access& access, const For& loop, int64_t widestStride) {
+  const std::optional<Expr> stride = strideIn(access.address(), loop.variable);
+  return stride && le(*stride, widestStride).is(1);
+}
+
+/// A few innermost columns, such as the channels of pixels, would leave most lanes idle. The loop
+/// around them then takes the vectors, unless its gathers would outweigh the work.
+ReductionNest withLongColumnsInnermost(ReductionNest nest, const Assumptions& assume) {
+  constexpr int64_t kFewestLongColumns = 16;
+  constexpr int64_t kMinCostToGather = 16;
+  std::vector<For>& columns = nest.columns;
+  if (columns.size() < 2 || !le(columns.back().extent, kMaxInterleavedRows).is(1)) {
+    return nest;
+  }
+  For& around = columns[columns.size() - 2];
+  const bool shuffles = std::ranges::all_of(accessesAlongRow(nest), [&](const Access& access) {
+    return isShuffled(access, around, kMaxInterleavedRows);
+  });
+  const bool isCostly = costOf(postOrder(nest.expressions())) >= kMinCostToGather;
+  if (assume.estimate(around.variable->limit) >= kFewestLongColumns && (shuffles || isCostly)) {
+    std::swap(around, columns.back());
+  }
+  return nest;
+}
+
 ScheduledCluster oneKernel(const Stmt& body) {
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
 }
@@ -36,13 +63,11 @@ bool CpuReductionScheduler::choosesOuter(const ReductionNest& nest) const {
     return false;
   }
   // A few interleaved rows, such as the coordinates of points, would leave most lanes idle.
-  const auto isShuffled = [&](const Access& access) {
-    const std::optional<Expr> stride = strideIn(access.address(), nest.columns.back().variable);
-    const int64_t widest = access.isStore() ? 1 : kMaxInterleavedRows;
-    return stride && le(*stride, widest).is(1);
+  const auto suitsColumns = [&](const Access& access) {
+    return isShuffled(access, nest.columns.back(), access.isStore() ? 1 : kMaxInterleavedRows);
   };
   return !le(nest.rows.back().extent, kMaxInterleavedRows).is(1) ||
-         !std::ranges::all_of(accessesAlongRow(nest), isShuffled);
+         !std::ranges::all_of(accessesAlongRow(nest), suitsColumns);
 }
 
 ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const ReductionNest& nest,
@@ -62,8 +87,11 @@ ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const Reducti
 ScheduledCluster CpuReductionScheduler::scheduleRows(const Rows& rows) {
   const auto schedule = [&](int64_t maxLength) {
     const CpuRowOptions options{target_, maxLength, freshName()};
-    return oneKernel(rows.isOuter ? scheduleOuterReduction(rows.nest, options, assume())
-                                  : scheduleInnerReduction(rows.nest, options, assume()));
+    if (rows.isOuter) {
+      return oneKernel(scheduleOuterReduction(rows.nest, options, assume()));
+    }
+    const ReductionNest nest = withLongColumnsInnermost(rows.nest, assume());
+    return oneKernel(scheduleInnerReduction(nest, options, assume()));
   };
   const int64_t shortRow = kShortRowVectors * target_.vectorBytes / byteSize(DType::Float32);
   const Expr isShort = le(iterationsOf(rows.nest.columns), shortRow);
