@@ -29,6 +29,10 @@ def test_a_plain_graph_skips_them_and_so_does_one_from_the_cache():
         assert not runs_wrappers(lambda x: (x * 2).relu(), sample(4))
 
 
+def test_an_input_that_is_returned_needs_none():
+    assert not runs_wrappers(lambda x: (x.contiguous(), (x * 2).relu()), sample(4))
+
+
 def test_a_write_to_an_input_keeps_them():
     assert runs_wrappers(lambda x: x.mul_(2).relu(), sample(4))
 
@@ -46,6 +50,7 @@ def describe(results, x):
     [
         "a.t()[1:], a * 2 + 1",
         "a, a.detach() * 2 + 1",
+        "a.contiguous(), a.float(), a.detach() * 2 + 1",
         "a.detach(), a.detach().sin() + 1",
         "y = a.detach() * 2 + 1\nreturn y, y[0], y.t()",
         "with torch.no_grad():\n    return a * 2 + 1, a[0]",

@@ -19,7 +19,11 @@ def needs_no_wrappers(module: fx.GraphModule, captured: fx.GraphModule) -> bool:
     if metadata is None or len(module.graph.find_nodes(op="placeholder")) != len(inputs):
         return False
     outputs: Any = module.graph.output_node().args[0]
-    output_types = {each.output_type for each in metadata.output_info}
+    output_types = {
+        each.output_type
+        for each, output in zip(metadata.output_info, outputs, strict=False)
+        if each.output_type != OutputType.is_input or output.op != "placeholder"
+    }
     has_gradients = any(each.requires_grad for each in metadata.input_info)
     # The wrappers turn gradients off, and make views that autograd knows of.
     if torch.is_grad_enabled() and (has_gradients or _may_run_other_code(module)):

@@ -63,8 +63,9 @@ def _on_gradients(report: Report, call: Circumstances) -> Iterator[str]:
 def _on_uncompiled_code(report: Report, call: Circumstances) -> Iterator[str]:
     if not call.ran_graph:
         yield (
-            "torch.compile gave Fusewire no graph. It has another back end, or it skipped the "
-            'model. Try torch.compile(model, backend="fusewire", fullgraph=True).'
+            "torch.compile gave Fusewire no graph with an operator. It has another back end, it "
+            "skipped the model, or the model computes nothing. Try "
+            'torch.compile(model, backend="fusewire", fullgraph=True).'
         )
     elif any("did not offer" in each for each in report.reasons()):
         yield (
