@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(fusewire VERSION 0.1.0 LANGUAGES C CXX)
+project(fusewire VERSION 0.2.0 LANGUAGES C CXX)
 
 option(FUSEWIRE_LLVM "Build the CPU back end; without it, CPU graphs run in ATen" ON)
 option(FUSEWIRE_ONEDNN "Use oneDNN; without it, ATen does products and convolutions" ON)

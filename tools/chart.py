@@ -1,84 +1,105 @@
-"""Draws docs/speed.svg from the first table of figures in docs/performance.md."""
+"""Draws docs/speed.svg from the tables of whole models in docs/performance.md."""
 
 import itertools
 import math
+import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 CHART = DOCS / "speed.svg"
 
-_TABLE_HEADING = "| Speed-up | small | medium | large |"
-_COLOURS = {"small": "#9ecae1", "medium": "#4292c6", "large": "#08519c"}  # By size of input.
-_TITLE = "Speed-up over the better of stock TorchScript and Inductor"
+_TITLE = "Speed-up over the fastest peer on each model"
+_PANELS = ("CPU, float32", "GPU, bfloat16")  # Each is the first heading of its table.
+_COLOURS = {"fusewire.load": "#08519c", "torch.compile": "#9ecae1"}  # By the column's heading.
 
-_WIDTH, _HEIGHT = 720, 300
-_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 700, 70, 265  # Of the area that the bars stand in.
-_BAR_WIDTH = 42
+_WIDTH = 720
+_LEFT, _TOP = 140, 86  # Of the first panel's bars.
+_PANEL_WIDTH = 290
+_LONGEST_BAR = 250
+_ROW_HEIGHT = 30
+_BAR_HEIGHT = 12
 
-SpeedUps = dict[str, list[float]]  # By device and dtype, with one for each size.
+SpeedUps = dict[str, list[float]]  # By model, with one for each of the colours.
 
 
-def read_speed_ups(page: str) -> SpeedUps:
-    lines = page.splitlines()
-    body = lines[lines.index(_TABLE_HEADING) + 2 :]
+def read_speed_ups(page: str, panel: str) -> SpeedUps:
+    """From the cells that have a time and then a speed-up, as in "20.8 (1.17x)"."""
+    lines = itertools.dropwhile(lambda line: not line.startswith(f"| {panel} |"), page.splitlines())
+    headings, _, *rows = (_cells(line) for line in itertools.takewhile(bool, lines))
+    columns = [headings.index(interface) for interface in _COLOURS]
     speed_ups = {}
-    for line in itertools.takewhile(bool, body):
-        label, *cells = (cell.strip() for cell in line.strip("|").split("|"))
-        speed_ups[label] = [float(cell.removesuffix("x")) for cell in cells]
+    for row in rows:
+        matches = [re.search(r"\(([\d.]+)x\)", row[column]) for column in columns]
+        if all(matches):
+            speed_ups[row[0]] = [float(match[1]) for match in matches if match]
     return speed_ups
 
 
-def render(speed_ups: SpeedUps) -> str:
-    highest = math.ceil(max(max(row) for row in speed_ups.values()))
-    unit = (_BOTTOM - _TOP) / highest
-    group_width = (_RIGHT - _LEFT) / len(speed_ups)
+def _cells(line: str) -> list[str]:
+    return [cell.strip(" `") for cell in line.strip("|").split("|")]
 
-    shapes = [_box(0, 0, _WIDTH, _HEIGHT, "white"), _text(_WIDTH / 2, 24, _TITLE, size=15)]
+
+def render(panels: dict[str, SpeedUps]) -> str:
+    models = list(next(iter(panels.values())))
+    highest = math.ceil(max(max(row) for panel in panels.values() for row in panel.values()))
+    height = _TOP + len(models) * _ROW_HEIGHT + 26
+
+    shapes = [_box(0, 0, _WIDTH, height, "white"), _text(_WIDTH / 2, 22, _TITLE, size=15)]
     shapes += _legend()
-    for level in range(highest + 1):
-        y = _BOTTOM - level * unit
-        shapes.append(_box(_LEFT, y, _RIGHT - _LEFT, 1, "#d95f02" if level == 1 else "#e0e0e0"))
-        shapes.append(_text(_LEFT - 16, y + 4, f"{level}x"))
-    for position, (label, row) in enumerate(speed_ups.items()):
-        shapes += _group(_LEFT + (position + 0.5) * group_width, label, row, unit)
+    for position, model in enumerate(models):
+        y = _TOP + position * _ROW_HEIGHT + 19
+        shapes.append(_text(_LEFT - 8, y, model, anchor="end"))
+    for position, (title, speed_ups) in enumerate(panels.items()):
+        left = _LEFT + position * _PANEL_WIDTH
+        shapes.append(_text(left + _LONGEST_BAR / 2, _TOP - 10, title, size=13))
+        shapes += _panel(left, [speed_ups[model] for model in models], highest)
 
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
-        'font-family="sans-serif" text-anchor="middle">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
+        'font-family="sans-serif">'
     )
     return "\n".join([opening, *shapes, "</svg>", ""])
 
 
 def _legend() -> list[str]:
     shapes = []
-    for position, (size, colour) in enumerate(_COLOURS.items()):
-        centre = _WIDTH / 2 + (position - 1) * 130
-        shapes += [_box(centre - 58, 38, 12, 12, colour), _text(centre + 6, 48, f"{size} inputs")]
+    for position, (interface, colour) in enumerate(_COLOURS.items()):
+        left = _WIDTH / 2 + (position - 1) * 120
+        shapes += [_box(left, 36, 12, 12, colour), _text(left + 18, 46, interface, anchor="start")]
     return shapes
 
 
-def _group(centre: float, label: str, row: list[float], unit: float) -> list[str]:
-    shapes = [_text(centre, _BOTTOM + 20, label, size=13)]
-    left = centre - len(row) * _BAR_WIDTH / 2
-    for speed_up, colour in zip(row, _COLOURS.values(), strict=True):
-        top = _BOTTOM - speed_up * unit
-        shapes.append(_box(left + 1, top, _BAR_WIDTH - 2, _BOTTOM - top, colour))
-        shapes.append(_text(left + _BAR_WIDTH / 2, top - 5, f"{speed_up:.2f}x"))
-        left += _BAR_WIDTH
+def _panel(left: float, rows: list[list[float]], highest: int) -> list[str]:
+    unit = _LONGEST_BAR / highest
+    height = len(rows) * _ROW_HEIGHT
+    shapes = []
+    for level in range(highest + 1):
+        x = left + level * unit
+        shapes.append(_box(x, _TOP, 1, height, "#d95f02" if level == 1 else "#e0e0e0"))
+        shapes.append(_text(x, _TOP + height + 16, f"{level}x"))
+    for position, row in enumerate(rows):
+        top = _TOP + position * _ROW_HEIGHT + 3
+        for speed_up, colour in zip(row, _COLOURS.values(), strict=True):
+            length = speed_up * unit
+            label_start = left + max(length, unit) + 4  # Clear of the line at 1x.
+            shapes.append(_box(left, top, length, _BAR_HEIGHT - 1, colour))
+            shapes.append(_text(label_start, top + 9, f"{speed_up:.2f}x", size=10, anchor="start"))
+            top += _BAR_HEIGHT
     return shapes
 
 
 def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
-    size = f'width="{width:.0f}" height="{height:.1f}"'
-    return f'<rect x="{x:.0f}" y="{y:.1f}" {size} fill="{colour}"/>'
+    size = f'width="{width:.1f}" height="{height:.0f}"'
+    return f'<rect x="{x:.1f}" y="{y:.0f}" {size} fill="{colour}"/>'
 
 
-def _text(x: float, y: float, words: str, size: int = 12) -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" font-size="{size}">{words}</text>'
+def _text(x: float, y: float, words: str, size: int = 12, anchor: str = "middle") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" font-size="{size}" text-anchor="{anchor}">{words}</text>'
 
 
 def current_chart() -> str:
-    return render(read_speed_ups((DOCS / "performance.md").read_text()))
+    page = (DOCS / "performance.md").read_text()
+    return render({panel: read_speed_ups(page, panel) for panel in _PANELS})
 
 
 if __name__ == "__main__":
