@@ -28,6 +28,8 @@ def check_compiled(function, *calls, dynamic=False, must_fuse=True, exact=False)
     types of exceptions and the state of the CPU's generator. `function` is a Python function or
     source text, and the other arguments are as for `check` and `torch.compile`.
     """
+    from fusewire._compile.effects import keeping_linalg_checks  # It loads Dynamo.
+
     __tracebackhide__ = True
     device = backends.current().device
     if isinstance(function, str):
@@ -38,7 +40,8 @@ def check_compiled(function, *calls, dynamic=False, must_fuse=True, exact=False)
 
     report = CompiledReport()
     for call in calls:
-        expected = observe(reference, make_arguments(call, device))
+        with keeping_linalg_checks():
+            expected = observe(reference, make_arguments(call, device))
         expected_state = torch.get_rng_state()
         arguments = make_arguments(call, device)
         with recording() as activity, warnings.catch_warnings():

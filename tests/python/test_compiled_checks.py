@@ -51,7 +51,10 @@ def test_a_check_raises_in_its_turn(statement, error):
     """The draw before it has moved the generator, and the one after it has not."""
     source = f"y = a * 2 + torch.rand_like(a)\n{statement}\nreturn y * torch.rand_like(a) + 1"
     report = check_compiled(source, (sample(3, 3), GOOD), (sample(3, 3), BAD))
-    if torch.__version__ >= "2.14":  # Older tracers drop some checks before any back end sees them.
+    is_traced_away = torch.__version__ < "2.14" and (
+        "one_hot" in statement or "[0] ==" in statement
+    )
+    if not is_traced_away:
         assert [type(each) for each in report.errors] == [type(None), error]
 
 
@@ -113,3 +116,20 @@ def test_the_checks_of_an_exported_program_that_tracing_settles_cut_no_kernel():
 
     (activity,) = check_compiled(converted, (sample(5),)).calls
     assert activity.kernel_launches == 1
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_singular_matrix_raises_as_in_eager(trains):
+    def function(x):
+        return (torch.linalg.inv(x * 2 + 1) * 3).tanh()
+
+    compiled = torch.compile(function, backend="fusewire")
+    x = (torch.eye(3) * 4).requires_grad_(trains)
+    with recording() as activity:
+        actual, expected = compiled(x), function(x)
+    assert activity.kernel_launches > 0
+    torch.testing.assert_close(actual, expected)
+    if trains:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (actual, expected)))
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(torch.zeros(3, 3, requires_grad=trains))

@@ -53,6 +53,9 @@ def test_bodies_fuse_forward_and_backward(function, fewest_launches, backend):
 
 @pytest.mark.parametrize("trains", [False, True])
 def test_the_function_of_an_associative_scan_fuses(trains, backend):
+    if torch.__version__ < "2.14" and backend.device != "cuda":
+        pytest.skip("eager takes such a scan only on a GPU")
+
     def function(x):
         return associative_scan(lambda a, b: a + b + a * b, x, 1)
 

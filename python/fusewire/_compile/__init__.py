@@ -21,7 +21,7 @@ from fusewire._compile.attention_seeds import drop_unread_seeds
 from fusewire._compile.caching import CompiledPass, are_plain, collecting_lone_passes, graph_cache
 from fusewire._compile.direct_calls import needs_no_wrappers
 from fusewire._compile.donation import donate_scores, run_as_owner
-from fusewire._compile.effects import inline_regions_with_effects
+from fusewire._compile.effects import inline_regions_with_effects, keeping_linalg_checks
 from fusewire._compile.flex_attention import expand_flex_attention
 from fusewire._compile.in_place import write_in_place
 from fusewire._compile.packing import pack_saved_tensors
@@ -112,6 +112,7 @@ def _accept_retained_graphs() -> None:
         metadata.bw_donated_idxs.clear()  # The list is shared.
 
 
+@keeping_linalg_checks()
 def backend(
     graph: fx.GraphModule,
     inputs: Sequence[Any],

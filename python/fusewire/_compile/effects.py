@@ -6,16 +6,28 @@ that is registered as having one.
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._higher_order_ops.effects import has_effects
+from torch._higher_order_ops.effects import _register_effectful_op, has_effects
+from torch._library.effects import EffectType
 from torch._subclasses.fake_tensor import maybe_get_fake_mode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewire._compile.bodies import body_of, higher_order_name, skip_dispatch
+
+
+@contextlib.contextmanager
+def keeping_linalg_checks() -> Iterator[None]:
+    """PyTorch 2.11 does not count that check as an effect, so its tracer drops it as dead code."""
+    check = torch.ops.aten._linalg_check_errors.default
+    with contextlib.ExitStack() as stack:
+        if not has_effects(check):
+            stack.callback(_register_effectful_op(check, EffectType.ORDERED).destroy)
+        yield
 
 
 def inline_regions_with_effects(module: fx.GraphModule) -> str | None:

@@ -126,6 +126,8 @@ def pointwise(a, b):
 @pytest.mark.backends("native", "avx2")
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
 def test_pointwise_operators_share_kernels(dtype):
+    if dtype == torch.int8 and torch.__version__ < "2.14":
+        pytest.skip("eager cannot broadcast such a product")
     a = levels((2, 37, 9, 11), 0.03125, 3, dtype).contiguous(memory_format=torch.channels_last)
     activity = check_bits(
         fresh(pointwise), pointwise, (a, levels((2, 37, 1, 1), 0.046875, 7, dtype, 1))
