@@ -166,6 +166,24 @@ Value* secondIfAheadOrNan(IrBuilder& builder, Value* isAhead, Value* a, Value* b
   return builder.CreateSelect(builder.CreateFCmpUNO(b, b), b, builder.CreateSelect(isAhead, b, a));
 }
 
+/// LLVM's own calls the C library for each lane. While floats can hold the whole quotient, one
+/// fused step is exact, and that quotient is at most 1 too large.
+Value* emitFloatRemainder(IrBuilder& builder, Value* a, Value* b) {
+  Value* dividend = builder.intrinsic(llvm::Intrinsic::fabs, {a});
+  Value* divisor = builder.intrinsic(llvm::Intrinsic::fabs, {b});
+  Value* quotient =
+      builder.intrinsic(llvm::Intrinsic::trunc, {builder.CreateFDiv(dividend, divisor)});
+  Value* rest =
+      builder.intrinsic(llvm::Intrinsic::fma, {builder.CreateFNeg(quotient), divisor, dividend});
+  Value* overshoots = builder.CreateFCmpOLT(rest, floatLike(a, 0));
+  Value* magnitude = builder.CreateSelect(overshoots, builder.CreateFAdd(rest, divisor), rest);
+  Value* usual = builder.intrinsic(llvm::Intrinsic::copysign, {magnitude, a});
+
+  Value* isHuge = builder.CreateFCmpUGE(quotient, floatLike(a, holdsFloat32(a) ? 0x1p24 : 0x1p53));
+  Value* isRare = builder.CreateOr(isHuge, builder.CreateFCmpUNO(rest, rest));
+  return builder.unless(builder.anyLane(isRare), usual, [&] { return builder.CreateFRem(a, b); });
+}
+
 Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value* b) {
   switch (node.op()) {
     case Op::Add:
@@ -180,7 +198,7 @@ Value* emitFloatArithmetic(IrBuilder& builder, const Expr& node, Value* a, Value
       }
       return builder.CreateFDiv(a, b);
     case Op::Rem:
-      return builder.CreateFRem(a, b);
+      return emitFloatRemainder(builder, a, b);
     case Op::Neg:
       return builder.CreateFNeg(a);
     case Op::Abs:
