@@ -1,6 +1,7 @@
 #pragma once
 
-// A convolution as a product whose rows are windows of the source, read where they lie.
+// A convolution as a product whose rows are windows of a channels-last source. Unlike
+// `convolveWindowByWindow`, it stores no window.
 
 #include "loopnest/graph/implementations/expansion.h"
 
