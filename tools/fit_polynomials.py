@@ -180,6 +180,11 @@ def logarithm(base: int) -> Polynomial:
     )
 
 
+def lgamma_over_zeros(u: Samples) -> Samples:
+    x = 2 * (1 + u) / (1 - u)
+    return np.array([math.lgamma(each) / ((each - 1) * (each - 2)) for each in x])
+
+
 # Reduced arguments overshoot a little, as the quotient that they come from is rounded.
 HALF_LN2 = 0.347
 QUARTER_PI = 0.795
@@ -234,6 +239,14 @@ FITS: list[Polynomial | Piecewise] = [
         np.ones_like,
         range(2, 10, 2),
         (0, QUARTER_PI),
+    ),
+    Polynomial(
+        "kLgammaOverZeros",
+        "lgamma(x) = (x - 1) (x - 2) P(u), where u = (x - 2) / (x + 2), for x in [0.5, 8].",
+        lgamma_over_zeros,
+        np.zeros_like,
+        range(14),
+        (-0.6, 0.6),
     ),
     # The offsets spread the pieces so that each fit errs by less than 1 ULP.
     Piecewise("kTanhIn32Pieces", math.tanh, 32, 4, offset=0.625, mantissa_bits=3, limit=9.25),

@@ -14,9 +14,7 @@ from mpmath import mp
 
 Real = Any  # mpmath's, which has no types.
 
-HEADER = (
-    Path(__file__).resolve().parent.parent / "tensorexpr/operators/pointwise/special_polynomials.h"
-)
+HEADER = Path(__file__).resolve().parent.parent / "tensorexpr/ir/special_polynomials.h"
 PREAMBLE = """\
 #pragma once
 
@@ -92,6 +90,10 @@ def digamma_remainder(v: Real) -> Real:
     return (mp.log(z) - 1 / (2 * z) - mp.digamma(z)) / v
 
 
+def erf_over_argument(square: Real) -> Real:
+    return mp.erf(mp.sqrt(square)) / mp.sqrt(square)
+
+
 def scaled_erfcx(t: Real) -> Real:
     x = 3 * (1 + t) / (1 - t)
     return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
@@ -136,6 +138,7 @@ FITS = [
         1 / 16,
         1 / 32,
     ),
+    Fit("kErfNearZero", "erf(x) = x P(x^2), up to 1.", erf_over_argument, 0, 1, 0),
     Fit("kErfcx", "erfcx(x) = P((x - 3) / (x + 3)) / (x + 1/2), from 0.", scaled_erfcx, -1, 1, 0),
     *bessel_fits(0),
     *bessel_fits(1),

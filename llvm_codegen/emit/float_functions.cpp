@@ -57,6 +57,8 @@ InlineFunction inlineFunctionFor(Op op) {
       return inlineSin;
     case Op::Cos:
       return inlineCos;
+    case Op::Lgamma:
+      return inlineLgamma;
     default:
       return nullptr;
   }
@@ -119,6 +121,14 @@ Value* emitLog1p(IrBuilder& builder, Value* x) {
                            {builder.CreateSelect(isHuge, restored, result), x});
 }
 
+/// SLEEF overflows where x log(x) does. Out there, f(x) = x (log(x) - 1).
+Value* emitLgamma(IrBuilder& builder, Value* x) {
+  Value* isHuge = builder.CreateFCmpOGT(x, floatLike(x, holdsFloat32(x) ? 0x1p120 : 0x1p1000));
+  Value* usual = callSleef(builder, Op::Lgamma, {x});
+  Value* factor = builder.CreateFSub(callSleef(builder, Op::Log, {x}), floatLike(x, 1));
+  return builder.CreateSelect(isHuge, builder.CreateFMul(x, factor), usual);
+}
+
 }  // namespace
 
 Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands) {
@@ -128,9 +138,12 @@ Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands) {
   Value* x = operands.front();
   const InlineFunction function = inlineFunctionFor(op);
   if (function != nullptr && holdsFloat32(x) && builder.target().isa >= VectorIsa::Avx2) {
-    const bool branches = op == Op::Sin || op == Op::Cos;
+    const bool branches = op == Op::Sin || op == Op::Cos || op == Op::Lgamma;
     return branches && lanesOf(x) == 0 ? callOutOfLine(builder, op, x)
                                        : emitInline(builder, function, x);
+  }
+  if (op == Op::Erf && builder.target().isa >= VectorIsa::Avx2) {
+    return inlineWideErf(Floats(builder, x)).value();
   }
   switch (op) {
     case Op::Rsqrt:
@@ -143,6 +156,8 @@ Value* emitFloatFunction(IrBuilder& builder, Op op, const Values& operands) {
       return emitAsinhOrAcosh(builder, op, x);
     case Op::Log1p:
       return emitLog1p(builder, x);
+    case Op::Lgamma:
+      return emitLgamma(builder, x);
     default:
       return callSleef(builder, op, operands);
   }

@@ -40,6 +40,12 @@ inline constexpr std::array kSinTail = {-0.16666654F, 0.008332105F, -0.000195076
 /// cos(r) = 1 + r^2 P(r^2), for |r| up to pi / 4.
 inline constexpr std::array kCosTail = {-0.5F, 0.041666646F, -0.0013887294F, 2.442943e-05F};
 
+/// lgamma(x) = (x - 1) (x - 2) P(u), where u = (x - 2) / (x + 2), for x in [0.5, 8].
+inline constexpr std::array kLgammaOverZeros = {
+    0.42278436F,   -0.40126923F, 0.12616523F,  -0.13897227F, 0.08315894F,
+    -0.08736665F,  0.059077524F, -0.06098202F, 0.07213698F,  -0.07241944F,
+    -0.032746766F, 0.030810455F, 0.144936F,    -0.14417508F};
+
 inline constexpr PiecewisePolynomial<32, 4> kTanhIn32Pieces = {
     .offset = 0.625F,
     .mantissaBits = 3,

@@ -1,5 +1,7 @@
 #include "llvm_codegen/maths/floats.h"
 
+#include "llvm_codegen/emit/sleef_call.h"
+
 namespace fusewire {
 namespace {
 
@@ -26,6 +28,10 @@ Floats operator*(Floats a, Floats b) {
   return a.with(a.builder().CreateFMul(a.value(), b.value()));
 }
 
+Floats operator/(Floats a, Floats b) {
+  return a.with(a.builder().CreateFDiv(a.value(), b.value()));
+}
+
 Floats operator-(Floats a) {
   return a.with(a.builder().CreateFNeg(a.value()));
 }
@@ -40,6 +46,16 @@ Floats mulAdd(Floats a, Floats b, Floats c) {
 
 Floats mulAdd(Floats a, float b, Floats c) {
   return mulAdd(a, a.constant(b), c);
+}
+
+Floats widened(Floats x) {
+  IrBuilder& builder = x.builder();
+  return x.with(builder.CreateFPExt(x.value(), shapedLike(x.value(), builder.getDoubleTy())));
+}
+
+Floats narrowed(Floats x) {
+  IrBuilder& builder = x.builder();
+  return x.with(builder.CreateFPTrunc(x.value(), shapedLike(x.value(), builder.getFloatTy())));
 }
 
 Floats magnitude(Floats x) {
@@ -62,12 +78,11 @@ Floats greater(Floats a, Floats b) {
   return choose(b < a, a, b);
 }
 
-Floats polynomial(Floats x, std::span<const float> coefficients) {
-  Floats sum = x.constant(coefficients.back());
-  for (size_t power = coefficients.size() - 1; power-- > 0;) {
-    sum = mulAdd(sum, x, x.constant(coefficients[power]));
-  }
-  return sum;
+Floats withSleefWhere(Value* isRare, Op op, Floats x, Floats usual) {
+  IrBuilder& builder = x.builder();
+  return x.with(builder.unless(builder.anyLane(isRare), usual.value(), [&] {
+    return choose(isRare, x.with(callSleef(builder, op, {x.value()})), usual).value();
+  }));
 }
 
 Floats scaled(Floats x, Floats n) {

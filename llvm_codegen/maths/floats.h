@@ -4,11 +4,12 @@
 #include <span>
 
 #include "llvm_codegen/emit/ir_builder.h"
+#include "tensorexpr/ir/op.h"
 
 namespace fusewire {
 
 /// A vector of float32 in generated code, so that formulas read as formulas. It fills one or more
-/// whole registers of AVX2 or AVX-512.
+/// whole registers of AVX2 or AVX-512. With float64 it takes only arithmetic.
 class Floats {
  public:
   Floats(IrBuilder& builder, Value* value) : builder_(&builder), value_(value) {}
@@ -21,7 +22,7 @@ class Floats {
   /// Other vectors of the same shape.
   Floats with(Value* value) const { return {*builder_, value}; }
   Floats withBits(Value* bits) const { return with(builder_->asFloat32(bits)); }
-  Floats constant(float value) const { return with(floatLike(value_, value)); }
+  Floats constant(double value) const { return with(floatLike(value_, value)); }
 
  private:
   IrBuilder* builder_;
@@ -31,6 +32,7 @@ class Floats {
 Floats operator+(Floats a, Floats b);
 Floats operator-(Floats a, Floats b);
 Floats operator*(Floats a, Floats b);
+Floats operator/(Floats a, Floats b);
 Floats operator-(Floats a);
 /// False for a NaN.
 Value* operator<(Floats a, Floats b);
@@ -38,6 +40,9 @@ Value* operator<(Floats a, Floats b);
 /// `a * b + c`, rounded once.
 Floats mulAdd(Floats a, Floats b, Floats c);
 Floats mulAdd(Floats a, float b, Floats c);
+
+Floats widened(Floats x);
+Floats narrowed(Floats x);
 
 Floats magnitude(Floats x);
 Floats withSignOf(Floats sign, Floats x);
@@ -47,8 +52,17 @@ Floats choose(Value* condition, Floats ifTrue, Floats ifFalse);
 Floats lesser(Floats a, Floats b);
 Floats greater(Floats a, Floats b);
 
+/// `usual`, but for SLEEF's result in the lanes that are `isRare`. It branches.
+Floats withSleefWhere(Value* isRare, Op op, Floats x, Floats usual);
+
 /// Coefficients start at the lowest power.
-Floats polynomial(Floats x, std::span<const float> coefficients);
+Floats polynomial(Floats x, const auto& coefficients) {
+  Floats sum = x.constant(coefficients.back());
+  for (size_t power = coefficients.size() - 1; power-- > 0;) {
+    sum = mulAdd(sum, x, x.constant(coefficients[power]));
+  }
+  return sum;
+}
 
 constexpr int kMantissaBits = 23;
 

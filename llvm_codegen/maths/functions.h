@@ -15,12 +15,18 @@ Floats inlineLog(Floats x);
 Floats inlineLog2(Floats x);
 Floats inlineLog10(Floats x);
 Floats inlineLog1p(Floats x);
+/// In float64. Far from 1 it has a few more right bits than a float32 holds.
+Floats widenedLog(Floats x);
 
 Floats inlineTanh(Floats x);
 Floats inlineErf(Floats x);
+/// Of float64, for which SLEEF before 3.6 takes twice as long as eager.
+Floats inlineWideErf(Floats x);
 
 /// These two branch, to SLEEF for huge arguments.
 Floats inlineSin(Floats x);
 Floats inlineCos(Floats x);
+/// It branches to SLEEF for negative arguments, where the bound does not hold near its zeros.
+Floats inlineLgamma(Floats x);
 
 }  // namespace fusewire

@@ -64,6 +64,13 @@ Floats inlineLog(Floats x) {
   return naturalLogarithm(mantissa - x.constant(1), k);
 }
 
+Floats widenedLog(Floats x) {
+  const auto [mantissa, k] = normalise(x);
+  const Floats f = mantissa - x.constant(1);
+  const Floats nearOne = widened(f) + widened(polynomial(f, kLogTail) * (f * f));
+  return mulAdd(widened(k), nearOne.constant(-std::numbers::ln2), nearOne);
+}
+
 Floats inlineLog2(Floats x) {
   const auto [mantissa, k] = normalise(x);
   const Floats f = mantissa - x.constant(1);

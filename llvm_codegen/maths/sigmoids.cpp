@@ -1,8 +1,10 @@
-// tanh and erf are odd and soon level off, so a small table of polynomials covers them, with no
-// exponential and no division.
+// tanh and erf are odd and soon level off, so a small table of polynomials covers them in float32,
+// with no exponential and no division.
 
+#include "llvm_codegen/emit/sleef_call.h"
 #include "llvm_codegen/maths/coefficients.h"
 #include "llvm_codegen/maths/functions.h"
+#include "tensorexpr/ir/special_polynomials.h"
 
 namespace fusewire {
 namespace {
@@ -32,6 +34,22 @@ Floats inlineTanh(Floats x) {
 
 Floats inlineErf(Floats x) {
   return x.hasAvx512() ? oddFunction(x, kErfIn32Pieces) : oddFunction(x, kErfIn8Pieces);
+}
+
+Floats inlineWideErf(Floats x) {
+  constexpr double kFirstRoundedToOne = 6;
+  constexpr double kPivot = 3;  // Of `kErfcx`.
+  const Floats one = x.constant(1);
+  const Floats a = lesser(x.constant(kFirstRoundedToOne), magnitude(x));
+  const Floats square = a * a;
+  auto excess = kErfNearZero.forFloat64;
+  excess.front() -= 1;  // Adding the argument last halves the error.
+  const Floats nearZero = mulAdd(a, polynomial(square, excess), a);
+
+  const Floats t = one - x.constant(2 * kPivot) / (a + x.constant(kPivot));
+  const Floats scaledTail = polynomial(t, kErfcx.forFloat64) / (a + x.constant(0.5));
+  const Floats gaussian = x.with(callSleef(x.builder(), Op::Exp, {(-square).value()}));
+  return withSignOf(x, choose(a < one, nearZero, mulAdd(-gaussian, scaledTail, one)));
 }
 
 }  // namespace fusewire

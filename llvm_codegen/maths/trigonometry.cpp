@@ -3,7 +3,6 @@
 #include <array>
 #include <numbers>
 
-#include "llvm_codegen/emit/sleef_call.h"
 #include "llvm_codegen/maths/coefficients.h"
 #include "llvm_codegen/maths/functions.h"
 
@@ -37,11 +36,7 @@ Floats sineAfterQuarterTurns(Floats x, int turns) {
 }
 
 Floats withSleefIfHuge(Op op, Floats x, Floats usual) {
-  IrBuilder& builder = x.builder();
-  Value* isHuge = x.constant(kLargestReducible) < magnitude(x);
-  return x.with(builder.unless(builder.anyLane(isHuge), usual.value(), [&] {
-    return choose(isHuge, x.with(callSleef(builder, op, {x.value()})), usual).value();
-  }));
+  return withSleefWhere(x.constant(kLargestReducible) < magnitude(x), op, x, usual);
 }
 
 }  // namespace

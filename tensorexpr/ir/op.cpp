@@ -75,7 +75,7 @@ constexpr std::array kTraits = {
     OpTraits{Op::Atanh, "atanh", 1, 150},
     OpTraits{Op::Erf, "erf", 1, 20},
     OpTraits{Op::Erfc, "erfc", 1, 150},
-    OpTraits{Op::Lgamma, "lgamma", 1, 400},
+    OpTraits{Op::Lgamma, "lgamma", 1, 150},
     OpTraits{Op::Pow, "pow", 2, 150},
     OpTraits{Op::Atan2, "atan2", 2, 100},
     OpTraits{Op::Hypot, "hypot", 2, 80},

@@ -68,11 +68,24 @@ TEST_P(Maths, WithinTwoUlps) {
   for (const Op op : kInlined) {
     const Samples results = resultsOf(backend(), op, 2 * floatLanes(), samples);
     for (size_t at = 0; at < samples.size(); ++at) {
-      if (ulpError(results[at], reference(op, samples[at]), DType::Float32) > kPromisedUlps) {
+      if (isPromised(op, samples[at]) &&
+          ulpError(results[at], reference(op, samples[at]), DType::Float32) > kPromisedUlps) {
         ADD_FAILURE() << nameOf(op) << std::hexfloat << "(" << samples[at] << ") = " << results[at];
         break;
       }
     }
+  }
+}
+
+TEST_P(Maths, Float64ErfIsWithinTwoUlps) {
+  Samples samples = hardSamples();
+  std::vector<double> results(samples.size());
+  const std::array<void*, 2> buffers = {samples.data(), results.data()};
+  const Scalar count{std::ssize(samples)};
+  backend().compile(applying(Op::Erf, floatLanes(), DType::Float64))->run({buffers.data(), &count});
+  for (size_t at = 0; at < samples.size(); ++at) {
+    const auto nearest = static_cast<double>(std::erf(static_cast<long double>(samples[at])));
+    ASSERT_LE(ulpError(results[at], nearest, DType::Float64), kPromisedUlps) << samples[at];
   }
 }
 
@@ -104,6 +117,8 @@ TEST_P(Maths, ExactWherePeopleRelyOnIt) {
             (Samples{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}));
   EXPECT_EQ(results(Op::Tanh, {10, -HUGE_VALF}), (Samples{1, -1}));
   EXPECT_EQ(results(Op::Erf, {4, -HUGE_VALF}), (Samples{1, -1}));
+  EXPECT_EQ(results(Op::Lgamma, {0, 1, 2, -1, HUGE_VALF}),
+            (Samples{HUGE_VALF, 0, 0, HUGE_VALF, HUGE_VALF}));
   EXPECT_EQ(results(Op::Cos, {0, std::numbers::pi_v<float>}), (Samples{1, -1}));
 }
 

@@ -54,7 +54,7 @@ bool isCorrectlyRounded(float actual, double expected) {
 
 class Sweep {
  public:
-  explicit Sweep(Op op) : reference_(op, hostIsa(), DType::Float64) {
+  explicit Sweep(Op op) : op_(op), reference_(op, hostIsa(), DType::Float64) {
     for (const VectorIsa isa : {VectorIsa::Avx2, VectorIsa::Avx512}) {
       if (isa <= hostIsa()) {
         inlined_.emplace_back(op, isa, DType::Float32);
@@ -98,7 +98,7 @@ class Sweep {
     for (const Function& function : inlined_) {
       function(inputs, actual.data());
       for (uint64_t at = 0; at < kBlockSize; ++at) {
-        if (!isCorrectlyRounded(actual[at], expected[at])) {
+        if (isPromised(op_, inputs[at]) && !isCorrectlyRounded(actual[at], expected[at])) {
           worst = std::max(worst, {ulpError(actual[at], expected[at], DType::Float32), inputs[at]});
         }
       }
@@ -106,6 +106,7 @@ class Sweep {
     return worst;
   }
 
+  Op op_;
   Function reference_;
   std::vector<Function> inlined_;
   std::atomic<uint64_t> nextTurn_ = 0;

@@ -7,9 +7,9 @@
 #include <span>
 
 #include "tensorexpr/ir/formulas.h"
+#include "tensorexpr/ir/special_polynomials.h"
 #include "tensorexpr/operators/common/autocast.h"
 #include "tensorexpr/operators/common/elementwise.h"
-#include "tensorexpr/operators/pointwise/special_polynomials.h"
 #include "tensorexpr/support/errors.h"
 
 namespace fusewire {
