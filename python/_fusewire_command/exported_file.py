@@ -31,7 +31,7 @@ class ExportedFile(fusewire.ExportedModel):
         self.inputs = self._inputs
 
     def __call__(self, /, *args: Any, **_kwargs: Any) -> Any:
-        return self._run_flat(list(args))
+        return self._run_flat(args)
 
     def examples(self, device: torch.device) -> list[Any]:
         """The inputs that it was exported with."""

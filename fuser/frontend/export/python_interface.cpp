@@ -21,8 +21,12 @@ intptr_t handleOf(LoadedModel model) {
 
 void runModel(torch::jit::Stack& stack) {
   std::vector<c10::IValue> inputs = torch::jit::pop(stack).toListRef().vec();
-  std::vector<c10::IValue> results = popModel(stack).run(std::move(inputs));
-  stack.emplace_back(c10::ivalue::Tuple::create(std::move(results)));
+  // PyTorch would work out the type of each item of a tuple, which is slow.
+  c10::impl::GenericList results(c10::AnyType::get());
+  for (c10::IValue& result : popModel(stack).run(std::move(inputs))) {
+    results.push_back(std::move(result));
+  }
+  stack.emplace_back(std::move(results));
 }
 
 void giveState(torch::jit::Stack& stack) {

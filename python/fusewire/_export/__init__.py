@@ -7,6 +7,7 @@ import io
 import os
 import warnings
 import weakref
+from collections.abc import Sequence
 from typing import IO, Any
 
 import torch
@@ -55,9 +56,12 @@ class ExportedModel:
         self._convention = CallingConvention(description["convention"])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._convention.nest_results(self._run_flat(self._convention.flatten(args, kwargs)))
+        convention = self._convention
+        is_flat = not kwargs and len(args) == convention.flat_count
+        leaves = args if is_flat else convention.flatten(args, kwargs)
+        return convention.nest_results(self._run_flat(leaves))
 
-    def _run_flat(self, leaves: list[Any]) -> Any:
+    def _run_flat(self, leaves: Sequence[Any]) -> Any:
         try:
             return _run(self._handle.address, leaves)
         except (RuntimeError, TypeError):
@@ -65,7 +69,7 @@ class ExportedModel:
             self._raise_for_strange_input(leaves)
             raise
 
-    def _raise_for_strange_input(self, leaves: list[Any]) -> None:
+    def _raise_for_strange_input(self, leaves: Sequence[Any]) -> None:
         """PyTorch's own message for an object that it cannot pass names no input."""
         for declared, leaf in zip(self._inputs, leaves, strict=False):
             if not isinstance(leaf, _LEAVES):

@@ -110,7 +110,9 @@ class CallingConvention:
         self._names: list[str] = arguments["keys"]
         self._trees = list(map(read_tree, arguments["children"], self._names))
         self._positional_count: int = description["positional"]
-        self._is_flat = self._positional_count == len(self._names) and not any(self._trees)
+        is_flat = self._positional_count == len(self._names) and not any(self._trees)
+        # So many positional arguments are their own leaves.
+        self.flat_count = self._positional_count if is_flat else None
         results = read_tree(description["results"], "the result")
         self.nest_results: Callable[[Sequence[Any]], Any] = (
             only_item if results is None else lambda flat: build(results, iter(flat))
@@ -118,8 +120,6 @@ class CallingConvention:
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """What was exported by position may be given by name too."""
-        if self._is_flat and not kwargs and len(args) == len(self._names):
-            return list(args)
         rest = self._names[len(args) :]
         if len(args) > self._positional_count:
             raise TypeError(f"The program takes ({self}), but got {len(args)} positional arguments")
