@@ -4,7 +4,7 @@
 namespace fusewire {
 
 Stages selectImplementations(Stages stages, const ScheduleOptions& options, Assumptions& assume) {
-  Expansion expansion(options, assume);
+  Expansion expansion(stages, options, assume);
   for (Stage& stage : stages) {
     if (const auto* attention = stage.as<Attention>()) {
       expansion.begin(stage);

@@ -12,6 +12,16 @@ OperandExpr elementsOf(const Stage& stage) {
 
 }  // namespace
 
+Expansion::Expansion(const std::vector<Stage>& originals, const ScheduleOptions& options,
+                     Assumptions& assume)
+    : options_(&options), assume_(&assume) {
+  for (const Stage& stage : originals) {
+    if (stage.is<Contraction>() && stage.as<Contraction>()->conv() != nullptr) {
+      lastConvolution_ = stage.buffer.name;
+    }
+  }
+}
+
 void Expansion::keep(Stage stage) {
   computed_.insert(stage.buffer.name);
   stages_.push_back(std::move(stage));

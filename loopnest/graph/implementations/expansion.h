@@ -11,8 +11,8 @@ namespace fusewire {
 /// Makes a new list of stages, in which several stand for one of the old list.
 class Expansion {
  public:
-  Expansion(const ScheduleOptions& options, Assumptions& assume)
-      : options_(&options), assume_(&assume) {}
+  Expansion(const std::vector<Stage>& originals, const ScheduleOptions& options,
+            Assumptions& assume);
 
   void keep(Stage stage);
 
@@ -27,6 +27,7 @@ class Expansion {
   Assumptions& assume() const { return *assume_; }
   Target target() const { return options_->targetOf(original_->device); }
   bool isInput(const Buffer& buffer) const { return !computed_.contains(buffer.name); }
+  bool isLastConvolution() const { return original_->buffer.name == lastConvolution_; }
   /// Passes on why a scheduler does not take the original.
   void noteDeclined(const char* scheduler, const char* reason) const;
 
@@ -57,6 +58,7 @@ class Expansion {
   Assumptions* assume_;
   std::vector<Stage> stages_;
   BufferNames computed_;
+  std::string lastConvolution_;
   const Stage* original_ = nullptr;
   size_t firstNew_ = 0;
   std::unordered_multimap<Expr, OperandExpr> copies_;    ///< By the value that they copy.

@@ -21,6 +21,15 @@ bool isBestReduced(const Expr& depth, const TensorType& type) {
                                  le(product(type.sizes) * depth, kMaxReducedProducts).is(1));
 }
 
+/// The tiles of a few rows would first store them turned, though each element is read just once.
+bool isColumnOfFewSums(const Assumptions& assume, const Contraction& matmul,
+                       const TensorType& type) {
+  constexpr int64_t kMaxRows = 32;
+  return type.device.isCpu() && type.sizes.back().is(1) &&
+         le(type.sizes[type.sizes.size() - 2], kMaxRows).is(1) &&
+         liesByColumns(assume, matmul.operands[ExternOp::kSource]);
+}
+
 /// cuBLAS gives each matrix of few rows one block, which then takes all its terms in turn.
 bool isSmallBatchOnGpu(Expansion& expansion, const Contraction& matmul, const TensorType& type) {
   constexpr int64_t kMaxRows = 8;
@@ -108,7 +117,8 @@ OperandExpr implementMatmul(Expansion& expansion, const Contraction& matmul,
   if (const auto result = implementMatmulOnGpu(expansion, matmul, type)) {
     return *result;
   }
-  if (isBestReduced(matmul.termExtents().front(), type)) {
+  if (isBestReduced(matmul.termExtents().front(), type) ||
+      isColumnOfFewSums(expansion.assume(), matmul, type)) {
     return asReduction(expansion, matmul, type);
   }
   const std::optional<OperandExpr> result = implementMatmulInTiles(expansion, matmul, type);

@@ -158,6 +158,7 @@ def test_a_depthwise_convolution_computes_a_cheap_source_but_pads_with_zeros(bac
     [
         ("F.conv_transpose2d(a, b, c, 2, 2, 1)", [(3, 4, 70, 61), (4, 9, 5, 4), (9,)]),
         ("F.conv_transpose2d(a, b, c, [1, 3], [0, 1])", [(3, 4, 70, 61), (4, 17, 2, 5), (17,)]),
+        ("F.conv_transpose2d(a, b, c, 2)", [(50, 1, 3, 13), (1, 24, 5, 5), (24,)]),
         ("F.conv_transpose1d(a, b, c, 4, 3, 2)", [(5, 3, 3000), (3, 10, 9), (10,)]),
     ],
 )

@@ -79,6 +79,12 @@ def test_products_of_several_blocks_and_chunks(backend, sizes):
         )
 
 
+@pytest.mark.parametrize("rows", [2, 5, 32])
+def test_a_few_columns_times_a_vector(backend, rows):
+    calls = [whole_operands((2, k, rows), (2, k, 1)) for k in (1100, 40, 2333)]
+    check("(a.mT @ b).relu()", *calls)
+
+
 def test_every_size_may_change(backend):
     sizes = [(20, 30, 40), (21, 31, 41), (47, 140, 33), (19, 17, 130), (64, 32, 64)]
     for source, order in ("F.linear(a, b).relu()", -1), ("(a @ b).relu()", 1):
@@ -155,6 +161,44 @@ def test_convolutions(backend, source, shapes, dtype):
     check(f"{source}.relu()", (a, b, c), *[(each, b, c) for each in longer])
     if a.dim() == 4:
         check(f"{source}.relu()", (channels_last(a), channels_last(b), c))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        ("F.conv1d(a, b, c, 1, 15)", [(2, 1, 70), (1, 1, 31), (1,)]),
+        ("F.conv1d(a, b, c, 1, 1, 3)", [(3, 2, 50), (37, 2, 3), (37,)]),
+        ("F.conv1d(a, b, c, 5, 2)", [(2, 1, 200), (41, 1, 10), (41,)]),
+        ("F.conv2d(a, b, c)", [(2, 9, 3, 32), (20, 9, 1, 1), (20,)]),
+        ("F.conv2d(a, b, c, [2, 1], [1, 2], [2, 1])", [(2, 3, 7, 19), (17, 3, 2, 5), (17,)]),
+        ("F.conv2d(a, b, c, 1, 3)", [(1, 5, 2, 21), (1, 5, 7, 7), (1,)]),
+        ("F.conv2d(a, b, c, 1, 1)", [(1, 1, 1, 17), (3, 1, 1, 1), (3,)]),
+        ("F.conv3d(a, b, c, 1, 1)", [(2, 2, 3, 2, 18), (9, 2, 3, 2, 3), (9,)]),
+    ],
+)
+def test_a_convolution_of_few_terms_or_channels_gives_planes(backend, source, shapes, dtype):
+    a, b, c = whole_operands(*shapes, dtype=dtype)
+    longer = torch.cat([a, a], -1), torch.cat([a, a, a]).narrow(-1, 0, a.size(-1) - 9)
+    report = check(f"{source}.relu()", (a, b, c), *[(each, b, c) for each in longer])
+    if dtype != torch.float16:  # The other pads. None turns the result.
+        assert report.calls[0].kernel_launches <= 2
+    if a.dim() == 4:
+        check(f"{source}.relu()", (channels_last(a), channels_last(b), c))
+
+
+@pytest.mark.parametrize("stride", [2, [1, 3]], ids=str)
+def test_a_strided_convolution_to_few_channels(backend, stride):
+    shapes = [[(2, 40, 9, width), (3, 40, 3, 3), (3,)] for width in (1, 20, 37)]
+    check(f"F.conv2d(a, b, c, {stride}, 1)", *[whole_operands(*each) for each in shapes])
+
+
+@pytest.mark.parametrize("image", [(1, 21), (6, 1), (1, 1)], ids=str)
+@pytest.mark.parametrize("arguments", ["1, 1", "2, 1", "1, 2, 2", "3, 2", "3, 3, 2", "1, 1, 1, 2"])
+def test_taps_that_reach_only_padding(backend, image, arguments):
+    channels = 10 if arguments == "1, 1, 1, 2" else 20
+    a, b, c = whole_operands((3, 20, *image), (64, channels, 3, 3), (64,))
+    check(f"F.conv2d(a, b, c, {arguments}).relu()", (a, b, c), (torch.cat([a, a]), b, c))
 
 
 # Large enough for Winograd's algorithm: the images, the channels of the result, and the padding.

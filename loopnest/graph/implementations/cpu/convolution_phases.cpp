@@ -70,9 +70,12 @@ bool isBestPhaseByPhase(Expansion& expansion, const Contraction& convolution,
     paddedArea = paddedArea * (size + ceilDiv(taps, conv.stride[dim]) - 1);
   }
   const Expr area = areaOf(convolution.operands[ExternOp::kSource]);
+  // Products of so few terms take less time than storing them, however many the padding adds.
+  constexpr int64_t kFewChannels = 16;
+  const Expr padsLittle = le(paddedArea * 2, area * 3) | lt(source[1], kFewChannels);
   return phases > 1 && phases <= kMaxPhases &&
          expansion.assume().holds(ge(type.sizes[1], kMinGroupChannels * conv.groups) &
-                                  gt(bytes, kMaxStoredBytes) & le(paddedArea * 2, area * 3));
+                                  gt(bytes, kMaxStoredBytes) & padsLittle);
 }
 
 OperandExpr convolvePhaseByPhase(Expansion& expansion, const Contraction& spreading,

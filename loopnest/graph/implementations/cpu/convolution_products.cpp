@@ -73,17 +73,20 @@ bool isBestTapByTap(Expansion& expansion, const Contraction& convolution, const 
   const ConvParams& conv = *convolution.conv();
   const Exprs terms = convolution.termExtents();
   const Expr taps = product(std::span(terms).subspan(1));
-  if (std::ranges::max(conv.stride) > 1) {
+  const int64_t steps =
+      std::accumulate(conv.stride.begin(), conv.stride.end(), int64_t{1}, std::multiplies());
+  if (steps > 1 && conv.spreads()) {
     // The products are at most this many times as large as the result.
     constexpr int64_t kMaxGrowth = 16;
-    const int64_t steps =
-        std::accumulate(conv.stride.begin(), conv.stride.end(), int64_t{1}, std::multiplies());
-    return conv.spreads() && expansion.assume().holds(le(taps, kMaxGrowth * steps));
+    return expansion.assume().holds(le(taps, kMaxGrowth * steps));
   }
+  // A stride leaves products unused. Up to this share of them costs less than idle lanes would.
+  constexpr int64_t kMaxSteps = 4;
   // Adding up a tap's products takes as long as this many channels of them.
   constexpr int64_t kMinChannels = 16;
   const Expr isSmall = le(taps * type.sizes[1], terms.front() * 2);
-  return conv.groups == 1 && hasNarrowGroups(expansion, type.sizes[1], type) &&
+  return conv.groups == 1 && steps <= kMaxSteps &&
+         hasNarrowGroups(expansion, type.sizes[1], type) &&
          expansion.assume().holds(ge(terms.front(), kMinChannels) & isSmall);
 }
 

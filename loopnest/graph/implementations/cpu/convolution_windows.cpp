@@ -26,7 +26,7 @@ class GatheringConvolution {
       kernel.operands = {inChannelsLast(source()), packedWeights(kernel)};
     } else {
       std::ranges::fill(std::get<ConvParams>(kernel.form).padding, 0);
-      kernel.operands = {inChannelsLast(paddedSource(padsBothEnds)),
+      kernel.operands = {inChannelsLast(paddedSource(*convolution_, *type_, padsBothEnds)),
                          needsPacking() ? packedWeights(kernel) : weightsAsTheyLie()};
     }
     TensorType sums = *type_;
@@ -49,26 +49,6 @@ class GatheringConvolution {
 
   OperandExpr weightsAsTheyLie() const {
     return expansion_->copy(weights(), weights().dtype(), channelsLastStrides(weights().sizes));
-  }
-
-  OperandExpr paddedSource(bool padsBothEnds) const {
-    Exprs sizes = source().sizes;
-    for (size_t dim = 0; dim < taps_.size(); ++dim) {
-      Expr& size = sizes[kLeadingDims + dim];
-      const Expr reach = (taps_[dim] - 1) * conv().dilation[dim];
-      size =
-          padsBothEnds ? size + 2 * conv().padding[dim] : type_->sizes[kLeadingDims + dim] + reach;
-    }
-    return OperandExpr::of(sizes, sizes, [&](Exprs indices) {
-      Expr exists = boolConstant(true);
-      for (size_t dim = 0; dim < taps_.size(); ++dim) {
-        const Expr last = source().sizes[kLeadingDims + dim] - 1;
-        const Expr position = indices[kLeadingDims + dim] - conv().padding[dim];
-        exists = exists & ge(position, 0) & le(position, last);
-        indices[kLeadingDims + dim] = minOf(maxOf(position, 0), last);
-      }
-      return select(exists, source().at(indices), 0);
-    });
   }
 
   /// The kernel packs for itself only the weights that have their terms in its order.
@@ -137,6 +117,29 @@ Contraction asGathering(Assumptions& assume, const Contraction& spreading, const
 }
 
 }  // namespace
+
+OperandExpr paddedSource(const Contraction& convolution, const TensorType& type,
+                         bool padsBothEnds) {
+  const ConvParams& conv = *convolution.conv();
+  const OperandExpr& source = convolution.operands[ExternOp::kSource];
+  const Exprs& weights = convolution.operands[ExternOp::kWeights].sizes;
+  Exprs sizes = source.sizes;
+  for (size_t dim = 0; dim < conv.padding.size(); ++dim) {
+    Expr& size = sizes[kLeadingDims + dim];
+    const Expr reach = (weights[kLeadingDims + dim] - 1) * conv.dilation[dim];
+    size = padsBothEnds ? size + 2 * conv.padding[dim] : type.sizes[kLeadingDims + dim] + reach;
+  }
+  return OperandExpr::of(sizes, sizes, [&](Exprs indices) {
+    Expr exists = boolConstant(true);
+    for (size_t dim = 0; dim < conv.padding.size(); ++dim) {
+      const Expr last = source.sizes[kLeadingDims + dim] - 1;
+      const Expr position = indices[kLeadingDims + dim] - conv.padding[dim];
+      exists = exists & ge(position, 0) & le(position, last);
+      indices[kLeadingDims + dim] = minOf(maxOf(position, 0), last);
+    }
+    return select(exists, source.at(indices), 0);
+  });
+}
 
 OperandExpr gatherWindows(Expansion& expansion, const Contraction& convolution,
                           const TensorType& type) {

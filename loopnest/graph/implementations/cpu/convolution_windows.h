@@ -7,6 +7,10 @@
 
 namespace fusewire {
 
+/// With zeros before it, and as many after it if it `padsBothEnds`. Otherwise it ends where the
+/// last window of a stride of 1 does.
+OperandExpr paddedSource(const Contraction& convolution, const TensorType& type, bool padsBothEnds);
+
 /// Narrower groups would leave most lanes idle.
 inline constexpr int64_t kMinGroupChannels = 8;
 

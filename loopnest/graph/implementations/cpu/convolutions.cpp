@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopnest/graph/implementations/cpu/convolution_phases.h"
+#include "loopnest/graph/implementations/cpu/convolution_planes.h"
 #include "loopnest/graph/implementations/cpu/convolution_products.h"
 #include "loopnest/graph/implementations/cpu/convolution_windows.h"
 #include "loopnest/graph/implementations/cpu/tiles.h"
@@ -18,14 +19,41 @@ Contraction asForward(const Contraction& gradient) {
   return {conv, {gradient.operands[ExternOp::kSource], gradient.operands[ExternOp::kWeights]}};
 }
 
+/// Along a dimension of one pixel, with one result, all taps but one lie in the padding.
+Contraction withoutPaddedTaps(Contraction convolution, const TensorType& type) {
+  auto& conv = std::get<ConvParams>(convolution.form);
+  if (conv.pass != Pass::Forward || conv.isTransposed) {
+    return convolution;
+  }
+  OperandExpr& weights = convolution.operands[ExternOp::kWeights];
+  for (size_t dim = 0; dim < conv.padding.size(); ++dim) {
+    const size_t own = kLeadingDims + dim;
+    const int64_t tap = conv.padding[dim] / conv.dilation[dim];
+    if (convolution.operands[ExternOp::kSource].sizes[own].is(1) && type.sizes[own].is(1) &&
+        tap > 0 && tap * conv.dilation[dim] == conv.padding[dim] &&
+        gt(weights.sizes[own], tap).is(1)) {
+      Exprs sizes = weights.sizes;
+      sizes[own] = indexConstant(1);
+      weights = OperandExpr::of(sizes, weights.strides, [&](Exprs at) {
+        at[own] = indexConstant(tap);
+        return weights.at(at);
+      });
+      conv.padding[dim] = 0;
+    }
+  }
+  return convolution;
+}
+
 const char* whyNotInTiles(Expansion& expansion, const Contraction& convolution,
                           const TensorType& type) {
-  if (hasNativeProducts(expansion, type.dtype)) {
-    return "the processor multiplies this dtype itself";
-  }
   const int64_t groups = convolution.conv()->groups;
   const bool isOfWeights = convolution.conv()->pass == Pass::WeightsGradient;
   const Expr channels = isOfWeights ? type.sizes[1] : floorDiv(type.sizes[1], groups);
+  // oneDNN would leave most lanes idle on so few channels.
+  const bool isNarrow = !isOfWeights && lt(type.sizes[1], kMinGroupChannels).is(1);
+  if (hasNativeProducts(expansion, type.dtype) && !isNarrow) {
+    return "the processor multiplies this dtype itself";
+  }
   return groups > 1 && expansion.assume().holds(lt(channels, kMinGroupChannels))
              ? "its groups are narrow"
              : nullptr;
@@ -34,8 +62,9 @@ const char* whyNotInTiles(Expansion& expansion, const Contraction& convolution,
 }  // namespace
 
 std::optional<OperandExpr> implementConvolutionInTiles(Expansion& expansion,
-                                                       const Contraction& convolution,
+                                                       const Contraction& whole,
                                                        const TensorType& type) {
+  const Contraction convolution = withoutPaddedTaps(whole, type);
   if (!generatesTiles(expansion, product(type.sizes) * product(convolution.termExtents()))) {
     return std::nullopt;
   }
@@ -55,6 +84,9 @@ std::optional<OperandExpr> implementConvolutionInTiles(Expansion& expansion,
   }
   if (isBestTapByTap(expansion, convolution, type)) {
     return convolveTapByTap(expansion, convolution, type);
+  }
+  if (isBestInPlanes(expansion, convolution, type)) {
+    return convolveInPlanes(expansion, convolution, type);
   }
   if (conv.spreads() && std::ranges::max(conv.stride) > 1) {
     expansion.noteDeclined("cpu_contraction", "it spreads too many taps with a stride");

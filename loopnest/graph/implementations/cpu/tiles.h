@@ -22,7 +22,7 @@ std::optional<OperandExpr> implementMatmulInTiles(Expansion& expansion, const Co
                                                   const TensorType& type);
 
 std::optional<OperandExpr> implementConvolutionInTiles(Expansion& expansion,
-                                                       const Contraction& convolution,
+                                                       const Contraction& whole,
                                                        const TensorType& type);
 
 }  // namespace fusewire

@@ -12,6 +12,8 @@ constexpr int64_t kBlockRows = 576;
 /// With so few tiles of rows, packing costs more than it saves.
 constexpr int64_t kMaxTilesInPlace = 2;
 
+constexpr int64_t kFewTerms = 32;
+
 // Of a block whose result is turned. Its rows are weights, which should be read only once.
 constexpr int64_t kTurnedRows = 192;
 constexpr int64_t kTurnedColumns = 256;
@@ -79,9 +81,10 @@ Blocking chooseBlocking(const Matrices& matrices, const LoopWriter& writer) {
   const int64_t budget = inCache / 4;
   chooseChunks(matrices, budget / width, writer.lanes(), blocking);
   blocking.keepsBlock = !blocking.chunks.is(1);
-  // Many rows are better written from end to end, and few are better divided by columns.
-  if (!blocking.keepsBlock &&
-      writer.estimate(matrices.rows()) > writer.estimate(matrices.columns())) {
+  // Many rows are better written from end to end, and few are better divided by columns, unless
+  // their sums are so short that writing takes most of the time.
+  const bool hasManyRows = writer.estimate(matrices.rows()) > writer.estimate(matrices.columns());
+  if (!blocking.keepsBlock && (hasManyRows || le(matrices.terms(), kFewTerms).is(1))) {
     blocking.blockPanels = staticEvenPart(blocking.panels, budget / (blocking.chunkTerms * width));
   }
   const bool isOneBlock = !blocking.keepsBlock && blocking.panels.is(blocking.blockPanels);

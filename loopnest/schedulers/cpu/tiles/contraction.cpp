@@ -21,7 +21,14 @@ bool takesWeights(const Stage& stage, const OperandExpr& weights) {
   const auto gathers = [](const Expr& node) {
     return node.op() == Op::Load && holdsLoad(node->operands);
   };
-  if (std::ranges::any_of(nodes, gathers) || costOf(nodes) > kMaxPrologueCost) {
+  const auto clamps = [](const Expr& node) { return node.op() == Op::Max && !node->uniform; };
+  // The two halves of quantised weights are clamped too, but are too small to be worth storing.
+  const auto pads = [&](const Expr& node) {
+    return node.op() == Op::Load && byteSize(node.dtype()) > 1 &&
+           std::ranges::any_of(postOrder(node->loadIndices()), clamps);
+  };
+  if (std::ranges::any_of(nodes, gathers) || std::ranges::any_of(nodes, pads) ||
+      costOf(nodes) > kMaxPrologueCost) {
     return false;
   }
   const OperandExpr right = Matrices::rightOf(stage, weights);
