@@ -1,5 +1,7 @@
 """Sorting, the largest few, and binary search."""
 
+import math
+
 import pytest
 import torch
 from reduction_checks import compiled_sweep, layouts_of, small_numbers, sweep
@@ -47,6 +49,51 @@ def test_layouts(dim):
         )
     for tensor in layouts_of(sample(4, 9, 5))[:3]:
         check_exactly(f"a.topk(2, {dim}), a.topk(4, {dim}, largest=False), a.msort()", (tensor,))
+
+
+@pytest.mark.backends("interpreter", "native")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32], ids=str)
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_a_few_greatest_across_the_layout_of_any_length(dtype, count):
+    shapes = [(2, 5, 19), (3, 70, 8), (1, 700, 33)]
+    orders = [torch.randperm(math.prod(shape)).view(shape) for shape in shapes]
+    source = f"a.topk({count}, 1), (a * 2).topk({count}, 1, largest=False)"
+    check_exactly(source, *[((order - 100).to(dtype),) for order in orders])
+
+
+@pytest.mark.backends("interpreter", "native")
+@pytest.mark.parametrize(
+    "line",
+    [
+        [3, 7, 7, 1, 0],
+        [7, 3, 3, 1, 0],
+        [0.0, -0.0, -1, -2, -3],
+        [1, math.nan, math.inf, 2, 3],
+        [1, math.nan, math.nan, 2, 3],
+        [5, *[-math.inf] * 4],
+        [5, *[-(2**31)] * 4],
+        [-(2**31)] * 5,
+    ],
+    ids=str,
+)
+def test_a_selection_across_the_layout_ties_as_eager_does(line):
+    dtype = torch.int32 if all(isinstance(each, int) for each in line) else torch.float32
+    usual = torch.arange(45, dtype=dtype).view(5, 9)
+    tied = usual.clone()
+    tied[:, 4] = torch.tensor(line)
+    check_exactly("a.topk(2, 0), a + 1", (usual,), (tied,), must_fuse=False)
+
+
+@compiled_sweep
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_very_short_lines_of_every_dtype(dtype, length):
+    values = edge_values(dtype)
+    lines = values[
+        torch.randint(len(values), (150, length), generator=torch.Generator().manual_seed(0))
+    ]
+    check_exactly(BOTH_WAYS.format(1), (lines,))
+    check_exactly(BOTH_WAYS.format(0), (lines.t(),))
 
 
 @sweep
