@@ -109,7 +109,13 @@ bool rowsShareLoads(const ReductionNest& nest) {
 }
 
 /// In an outer reduction, each lane of each thread may pass all its results through shared memory.
-int mostLanesAcrossRows(const ReductionNest& nest, const Target& target) {
+/// Costly terms of few rows need all the threads that they can get.
+int mostLanesAcrossRows(const ReductionNest& nest, const Target& target,
+                        const Assumptions& assume) {
+  if (costOf(postOrder(nest.expressions())) > kMaxHeldCost &&
+      assume.estimate(iterationsOf(nest.rows)) * kWarpSize < target.manyThreads()) {
+    return 1;
+  }
   int64_t bytesPerLane = 0;
   for (const RowReduction& rowReduction : nest.reductions) {
     bytesPerLane += kRowThreads * byteSize(rowReduction.result.dtype());
@@ -154,7 +160,8 @@ ScheduledCluster GpuReductionScheduler::schedulePointwise(const Stmts& nests) {
 GpuReductionScheduler::WideAccess GpuReductionScheduler::chooseWideAccess(const Rows& rows) const {
   const For& along = rows.isOuter ? rows.nest.rows.back() : rows.nest.columns.back();
   const int widest = widestDenseAccess(rows.nest, along);
-  const int mostLanes = rows.isOuter ? mostLanesAcrossRows(rows.nest, target_) : kMaxLanes;
+  const int mostLanes =
+      rows.isOuter ? mostLanesAcrossRows(rows.nest, target_, assume()) : kMaxLanes;
   const int sharing = rows.isOuter && rowsShareLoads(rows.nest) ? kRowsSharingLoads : 1;
   const int wanted = widest == 0 ? sharing : target_.vectorBytes / widest;
   for (int lanes = std::min({wanted, mostLanes, kMaxLanes}); lanes > 1; lanes /= 2) {
