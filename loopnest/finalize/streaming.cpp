@@ -18,6 +18,7 @@ constexpr int64_t kLookAheadBytes = 4096;
 constexpr int64_t kCacheBytesPerThread = 6 << 20;
 /// A load with a greater stride reads too little of what would be fetched.
 constexpr int64_t kWidestStreamStride = 4;
+constexpr int64_t kLongestGatheredRowBytes = 512;
 /// More in one vector step would hold up its loads.
 constexpr size_t kMaxPrefetchesPerStep = 24;
 
@@ -27,6 +28,36 @@ struct Traffic {
   Expr bytes = indexConstant(0);
   bool isRead = false;
 };
+
+/// Neighbouring elements that one vector step reads from.
+struct Run {
+  Expr first;  ///< It holds no load, since the index of a turn that does not exist must not.
+  int64_t elements = 0;
+};
+
+/// For a gather, that is the short row that it picks from. One miss would hold up all its lanes.
+std::optional<Run> runOf(const Expr& load, const For& vector) {
+  const Expr& index = load.operand(0);
+  if (!holdsLoad(Exprs{index})) {
+    const int64_t stride =
+        strideIn(index, vector.variable).value_or(indexConstant(0)).integer().value_or(0);
+    const bool isStream = stride >= 1 && stride <= kWidestStreamStride;
+    return isStream ? std::optional(Run{index, vector.lanes * stride}) : std::nullopt;
+  }
+  ExprMap origin;
+  for (const Expr& node : postOrder(index)) {
+    if (node.op() == Op::Cast && node.dtype() == DType::Index) {
+      origin.emplace(node, indexConstant(0));
+    }
+  }
+  const Expr first = substitute(index, origin);
+  const Interval reach = (index - first)->bounds;
+  if (holdsLoad(Exprs{first}) || contains(first, vector.variable) || reach.min < 0 ||
+      reach.max >= kLongestGatheredRowBytes / byteSize(load.dtype())) {
+    return std::nullopt;
+  }
+  return Run{first, reach.max + 1};
+}
 
 class Streamer {
  public:
@@ -39,7 +70,11 @@ class Streamer {
       traffic_.emplace(buffer.name, Traffic());
     }
     measure(call.kernel.body);
+    // Other data takes its share of the cache too.
+    exceedsCaches_ = 2 * assume.estimate(totalBytes()) >= target.lastLevelCacheBytes;
   }
+
+  bool exceedsCaches() const { return exceedsCaches_; }
 
   Expr totalBytes() const {
     Expr total = indexConstant(0);
@@ -182,14 +217,12 @@ class Streamer {
     if (node.op() != Op::Load || !isLarge(node->buffer.name)) {
       return std::nullopt;
     }
-    const Expr& index = node.operand(0);
-    const int64_t stride =
-        strideIn(index, vector.variable).value_or(indexConstant(0)).integer().value_or(0);
-    // The index of a turn that does not exist must not come from memory.
-    if (stride < 1 || stride > kWidestStreamStride || holdsLoad(Exprs{index})) {
+    const std::optional<Run> run = runOf(node, vector);
+    // The hardware keeps up with a stream from the last-level cache, but not with a gather.
+    if (!run || !(exceedsCaches_ || holdsLoad(node->operands))) {
       return std::nullopt;
     }
-    const int64_t elements = vector.lanes * stride;
+    const auto& [index, elements] = *run;
     int64_t bytesPerTurn = elements * rowCount * byteSize(node.dtype());
     Expr later;
     for (const For* loop : std::views::reverse(loops_)) {
@@ -215,6 +248,7 @@ class Streamer {
   const Assumptions* assume_;
   ExprMap arguments_;
   std::map<std::string, Traffic> traffic_;
+  bool exceedsCaches_ = false;
   std::vector<const For*> loops_;  ///< Around the statement in hand.
 };
 
@@ -224,12 +258,13 @@ void streamIfLarge(KernelCall& call, const Target& target, const Expr& threads,
                    const Assumptions& assume) {
   Streamer streamer(call, target, assume);
   const Expr bytes = streamer.totalBytes();
-  // Other data takes its share of the cache too.
-  if (2 * assume.estimate(bytes) < target.lastLevelCacheBytes) {
+  Kernel& kernel = call.kernel;
+  if (assume.estimate(bytes) > target.secondLevelCacheBytes) {
+    kernel.body = streamer.withPrefetches(kernel.body);
+  }
+  if (!streamer.exceedsCaches()) {
     return;
   }
-  Kernel& kernel = call.kernel;
-  kernel.body = streamer.withPrefetches(kernel.body);
   const Expr streams = gt(bytes, maxOf(threads * kCacheBytesPerThread, target.lastLevelCacheBytes));
   if (streams.is(0)) {
     return;

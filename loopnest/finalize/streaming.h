@@ -10,7 +10,8 @@
 
 namespace fusewire {
 
-/// Changes nothing unless the kernel's tensors are that large in this call.
+/// Changes nothing unless the kernel's tensors are that large in this call. A gather prefetches its
+/// rows once they exceed the second-level cache.
 void streamIfLarge(KernelCall& call, const Target& target, const Expr& threads,
                    const Assumptions& assume);
 

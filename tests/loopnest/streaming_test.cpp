@@ -1,5 +1,6 @@
 #include "loopnest/finalize/streaming.h"
 
+#include "tensorexpr/ir/clamped_index.h"
 #include "tensorexpr/ir/verifier.h"
 #include "tests/loopnest/loop_test.h"
 
@@ -35,6 +36,18 @@ TEST_F(Streaming, PrefetchesOperandsAndStreamsResults) {
   const KernelCall call = streamedCopy(z, 1 << 20);
   EXPECT_THAT(toString(call.kernel), HasSubstr("prefetch(b0[i0 * 16 + 1024], 16);"));
   EXPECT_THAT(call.kernel.streamed, ElementsAre("b1"));
+}
+
+TEST_F(Streaming, PrefetchesTheShortRowsThatAGatherPicksFrom) {
+  const Expr row = counter("row", 1 << 16);
+  const Expr lane = counter("lane", 16);
+  const Expr position = row * 16 + lane;
+  const Expr column = clampedIndex(cast(DType::Int64, load(y, {position})), indexConstant(32));
+  const Store pick{z, {position}, xAt(row * 32 + column)};
+  KernelCall call = extractKernel(loopOver(row, loopOver(lane, LoopKind::Vector, pick)));
+  streamIfLarge(call, Target(), indexConstant(2), Assumptions());
+  verify(call.kernel);
+  EXPECT_THAT(toString(call.kernel), HasSubstr("[i0 * 32 + 1024], 32);"));
 }
 
 TEST_F(Streaming, KeepsInTheCacheWhatItHasJustRead) {
