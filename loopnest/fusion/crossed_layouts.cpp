@@ -43,8 +43,8 @@ bool wouldGatherWindows(const Stage& stage, const StageRead& read, const StageCl
 
 /// Whether `stage` is large, and loads an array that is dense along another dimension than its own.
 bool transposesMuch(const Stage& stage, const Assumptions& assume) {
-  constexpr double kMinElements = 1 << 20;
-  if (!isOneFormula(stage) || estimateElements(stage.sizes, assume) < kMinElements) {
+  const double fewest = stage.device.isCpu() ? 1 << 15 : 1 << 20;
+  if (!isOneFormula(stage) || estimateElements(stage.sizes, assume) < fewest) {
     return false;
   }
   const Exprs& variables = stage.pieces.front().variables;

@@ -5,6 +5,7 @@
 
 #include "loopnest/fusion/stage_points.h"
 #include "loopnest/transforms/compute_at.h"
+#include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
@@ -15,6 +16,18 @@ constexpr size_t kMaxReductionsPerCluster = 16;
 
 /// Of a reduction that is read at a few more places than it has elements.
 constexpr double kMaxRepeats = 1.25;
+
+/// Whether a reduction loads an array whose terms lie far apart, and whose rows are neighbours.
+bool isOuter(const Stage& stage, const Assumptions& assume) {
+  return std::ranges::any_of(loadsOf(stage), [&](const Expr& load) {
+    const auto isDenseIn = [&](const Expr& variable) {
+      return assume.estimate(strideIn(addressOf(load), variable).value_or(indexConstant(0))) == 1;
+    };
+    const auto isRead = [&](const Expr& variable) { return contains(load, variable); };
+    return std::ranges::any_of(stage.pieces.front().variables, isDenseIn) &&
+           std::ranges::any_of(stage.reduced(), isRead);
+  });
+}
 
 FusionBlocker tryToAddScanOrSort(StageCluster& cluster, const Stage& stage, size_t along,
                                  const StageRead& read, Assumptions& assume) {
@@ -50,6 +63,9 @@ FusionBlocker tryToAddReduction(StageCluster& cluster, const Stage& stage, const
   }
   if (cluster.reductions.size() == kMaxReductionsPerCluster || cluster.scansOrSorts()) {
     return "its reader has too many reductions, or scans or sorts";
+  }
+  if (cluster.update && cluster.device.isCpu() && isOuter(stage, assume)) {
+    return "its reader scatters, and would gather its terms";
   }
   RowSplit split = splitIntoRows(cluster.variables(), read.indices, assume);
   Exprs added;

@@ -27,11 +27,50 @@ void moveIndependent(Stmts& from, Stmts& to, const Exprs& results) {
   from = std::move(staying);
 }
 
+/// Values that one nest stores for each of its rows, and a later one loads.
+class RowStores {
+ public:
+  explicit RowStores(std::string name) : name_(std::move(name)) {}
+
+  const std::vector<Scratch>& scratch() const { return scratch_; }
+
+  /// Has `nest` store `value` for each of its rows, and returns the load of that.
+  Expr add(ReductionNest& nest, const std::vector<For>& layout, const Expr& value) {
+    const Buffer buffer = Buffer::flat(name_ + std::to_string(scratch_.size()), value.dtype());
+    const Expr position = joinIndices(variablesOf(layout), limitsOf(layout));
+    scratch_.push_back({buffer, iterationsOf(nest.rows)});
+    nest.perRow.emplace_back(Store{buffer, {position}, value});
+    return load(buffer, {position});
+  }
+
+  /// Has `first` compute whatever `rest` needs of its results, once for each row.
+  void handOver(ReductionNest& first, ReductionNest& rest) {
+    const Exprs roots = rest.expressions();
+    Exprs unavailable = rest.results();
+    std::ranges::copy(variablesOf(rest.columns), std::back_inserter(unavailable));
+    const ExprSet later = dependentsOf(unavailable, roots);
+    const ExprSet reduced = dependentsOf(first.results(), roots);
+    const auto isReady = [&](const Expr& node) {
+      return reduced.contains(node) && !later.contains(node) && node.dtype() != DType::Index;
+    };
+    ExprMap loads;
+    for (const Expr& value : largestNodes(roots, isReady)) {
+      loads.emplace(value, add(first, first.rows, value));
+    }
+    Rewriter useLoads(std::move(loads));
+    rest.rewrite(useLoads);
+  }
+
+ private:
+  std::string name_;
+  std::vector<Scratch> scratch_;
+};
+
 class Factoriser {
  public:
   Factoriser(const ReductionNest& nest, const std::vector<size_t>& depths, Parts parts,
              std::string name)
-      : name_(std::move(name)), allResults_(nest.results()) {
+      : name_(std::move(name)), stores_(name_), allResults_(nest.results()) {
     for (size_t depth = 0; depth < nest.columns.size(); ++depth) {
       const bool countsParts = std::ranges::count(depths, depth) == 1;
       (countsParts ? merge_ : partial_).columns.push_back(nest.columns[depth]);
@@ -60,10 +99,10 @@ class Factoriser {
     }
     moveIndependent(rest_.perElement, partial_.perElement, allResults_);
     moveIndependent(rest_.perRow, merge_.perRow, rest_.results());
-    handOverRowValues();
+    stores_.handOver(merge_, rest_);
   }
 
-  Factored result() const { return {partial_, merge_, rest_, scratch_}; }
+  Factored result() const { return {partial_, merge_, rest_, stores_.scratch()}; }
 
  private:
   bool canFactor(const Reduction& reduction) const {
@@ -72,15 +111,6 @@ class Factoriser {
       varying.erase(varying.begin() + 1);
     }
     return !needsAny(varying, allResults_) && !needsAny(reduction.operands, rest_.results());
-  }
-
-  /// Has `nest` store `value` for each of its rows, and returns the load of that.
-  Expr storeForEachRow(ReductionNest& nest, const std::vector<For>& layout, const Expr& value) {
-    const Buffer buffer = Buffer::flat(name_ + std::to_string(scratch_.size()), value.dtype());
-    const Expr position = joinIndices(variablesOf(layout), limitsOf(layout));
-    scratch_.push_back({buffer, iterationsOf(nest.rows)});
-    nest.perRow.emplace_back(Store{buffer, {position}, value});
-    return load(buffer, {position});
   }
 
   /// A part's result, as `partial_` and as `merge_` see it.
@@ -97,7 +127,7 @@ class Factoriser {
     const Expr result =
         placeholder(fmt::format("{}part{}", name_, loads_.size()), reduction.dtype());
     partial_.reductions.push_back({reduction, result});
-    return {result, loads_[result] = storeForEachRow(partial_, partLayout_, result)};
+    return {result, loads_[result] = stores_.add(partial_, partLayout_, result)};
   }
 
   /// The reduction over the parts that gives what `whole` gives over all columns.
@@ -144,31 +174,13 @@ class Factoriser {
            distance * scale * ((deviations * 2 + count * distance) * scale);
   }
 
-  /// The merge computes whatever the rest needs of its results, once for each row.
-  void handOverRowValues() {
-    const Exprs roots = rest_.expressions();
-    Exprs unavailable = rest_.results();
-    std::ranges::copy(variablesOf(rest_.columns), std::back_inserter(unavailable));
-    const ExprSet later = dependentsOf(unavailable, roots);
-    const ExprSet merged = dependentsOf(merge_.results(), roots);
-    const auto isReady = [&](const Expr& node) {
-      return merged.contains(node) && !later.contains(node) && node.dtype() != DType::Index;
-    };
-    ExprMap loads;
-    for (const Expr& value : largestNodes(roots, isReady)) {
-      loads.emplace(value, storeForEachRow(merge_, merge_.rows, value));
-    }
-    Rewriter useLoads(std::move(loads));
-    rest_.rewrite(useLoads);
-  }
-
   std::string name_;
+  RowStores stores_;
   Exprs allResults_;
   ReductionNest partial_;
   ReductionNest merge_;
   ReductionNest rest_;
   std::vector<For> partLayout_;
-  std::vector<Scratch> scratch_;
   ExprMap loads_;  ///< Of the results of `partial_`.
 };
 
@@ -178,6 +190,15 @@ Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, P
                  const std::string& name) {
   requireLegal(!nest.reductions.empty(), "there is no reduction");
   return Factoriser(nest, depths, parts, name).result();
+}
+
+Distributed distribute(const ReductionNest& nest, const std::string& name) {
+  Distributed result{.first = nest, .second = {.rows = nest.rows, .columns = nest.columns}};
+  std::swap(result.first.perElement, result.second.perElement);
+  RowStores stores(name);
+  stores.handOver(result.first, result.second);
+  result.scratch = stores.scratch();
+  return result;
 }
 
 Factored rfactorChunks(const ReductionNest& nest, size_t depth, const Expr& factor, Parts parts,

@@ -31,6 +31,16 @@ enum class Parts : uint8_t { Outermost, Innermost, OutermostButStoredByRow };
 Factored rfactor(const ReductionNest& nest, const std::vector<size_t>& depths, Parts parts,
                  const std::string& name);
 
+/// Two nests that run one after another.
+struct Distributed {
+  ReductionNest first;
+  ReductionNest second;
+  std::vector<Scratch> scratch;
+};
+
+/// Moves the statements for each element to a nest of their own, which loads the rows' results.
+Distributed distribute(const ReductionNest& nest, const std::string& name);
+
 /// Splits the column loop at `depth`, clamped, and factors all loops down to its outer part.
 Factored rfactorChunks(const ReductionNest& nest, size_t depth, const Expr& factor, Parts parts,
                        const std::string& name);

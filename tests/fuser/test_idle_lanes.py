@@ -50,6 +50,26 @@ def test_a_costly_scan_of_short_rows():
     check("F.softplus(a.cumsum(-1))", *[(sample(rows, 7),) for rows in (100, 37)])
 
 
+def test_a_running_count():
+    check("(a > 0).cumsum(1)", *[(sample(30, length),) for length in (200, 64, 7)])
+
+
+def test_a_scan_of_repeated_rows():
+    calls = [(sample(n, 2, 7, 103)[..., :100].round(),) for n in (6, 11)]
+    check("a.repeat_interleave(2, 0).cumsum(2)", *calls)
+
+
+@pytest.mark.parametrize("width", [9, 10, 17])
+def test_a_costly_function_of_rows_with_a_sparse_tail(width):
+    calls = [(sample(n, width), torch.randperm(n), sample(n, width).double()) for n in (70, 9)]
+    check("torch.atan2(a[b].double(), c)", *calls)
+
+
+def test_costly_terms_of_a_few_gathered_columns():
+    calls = [(sample(n, 2), torch.randperm(n)) for n in (5000, 90)]
+    check("(a[b].abs() ** 0.3 * 4).round().sum(0)", *calls)
+
+
 def test_a_scan_leaves_a_large_transposition_to_another_kernel():
     images = sample(16, 32, 64, 32).round().contiguous(memory_format=torch.channels_last)
     assert check("(a * 2).cumsum(0)", (images,)).calls[0].kernel_launches == 2

@@ -93,6 +93,41 @@ def test_a_loss_after_a_pixel_shuffle(backend):
 
 
 @compiled
+@pytest.mark.parametrize("step", [2, 3, 20])
+def test_strided_columns_of_far_rows(backend, step):
+    calls = [(sample(n, 9, 5 * step)[..., ::step],) for n in (70, 131, 9)]
+    check(statistics(0), *calls)
+
+
+@pytest.mark.backends("avx512")
+def test_costly_work_on_the_elements_of_short_rows_gets_a_kernel(backend):
+    source = "y = F.layer_norm(a, [8])\nreturn (y.abs() + 3).lgamma(), y.sin()"
+    report = check(source, *[(sample(n, 3, 8),) for n in (37, 50, 1)])
+    assert [call.kernel_launches for call in report.calls] == [2, 2, 2]
+
+
+@pytest.mark.backends("interpreter", "avx512", "avx2")
+@pytest.mark.parametrize("source", ["F.linear(a.t(), b)", "(a.t()[:, None] - b).abs().amax(2)"])
+def test_an_operand_that_would_be_gathered_often_is_packed(backend, source):
+    sizes = [(21, 50, 19), (30, 67, 33), (9, 70, 40)]
+    calls = [(whole_numbers(k, m).int(), whole_numbers(n, k, seed=1).int()) for m, k, n in sizes]
+    assert check(source, *calls).calls[0].kernel_launches == 2
+
+
+@compiled
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(a.repeat_interleave(2, 2) * b).tanh().mul(4).round().sum()",
+        "(b[:, 0, :3, None] * b[:, None, :, 0]).round().sum(0)",
+        "y = b[..., :3].contiguous()\nreturn (y - y.amax(0)).tanh().exp().sin()",
+    ],
+)
+def test_a_long_loop_takes_the_vectors_from_short_ones(backend, source):
+    check(source, *[(sample(n, 40, 8), sample(n, 40, 16, seed=1)) for n in (9, 300)])
+
+
+@compiled
 def test_many_long_rows(backend):
     check("a.round().sum(1)", (sample(520, 17003),))
 

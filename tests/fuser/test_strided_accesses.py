@@ -35,6 +35,13 @@ def test_a_transpose_in_large_tiles(backend):
     check("a + b.t()", *calls, exact=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float64], ids=str)
+def test_a_transpose_of_every_other_column(backend, dtype):
+    shapes = [(130, 67), (16, 200), (9, 8)]
+    calls = [(sample(m, n), sample(n, 2 * m - 1, dtype=dtype)[:, ::2]) for m, n in shapes]
+    check("a + b.t()", *calls, exact=True)
+
+
 @pytest.mark.backends("simulated_gpu_nvrtc", "cuda")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_vectors_run_on_across_rows_of_an_odd_length(backend, dtype):

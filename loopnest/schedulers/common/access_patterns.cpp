@@ -13,6 +13,8 @@ namespace {
 
 /// Up to this stride, a few dense loads and shuffles serve better than a tile.
 constexpr int64_t kMaxShuffledStride = 8;
+/// Of the rows that a tile reads, as in every other column of an array.
+constexpr int64_t kMaxTransposedStride = 2;
 /// A narrower tile is mostly edge.
 constexpr int64_t kMinTileSide = 8;
 
@@ -24,22 +26,22 @@ std::optional<int64_t> constantStride(const Access& access, const For& loop) {
   return stride ? stride->integer() : std::nullopt;
 }
 
+}  // namespace
+
 bool isFarApartIn(const Access& access, const For& loop) {
   const std::optional<int64_t> stride = constantStride(access, loop);
   return !stride || std::abs(*stride) > kMaxShuffledStride;
 }
 
-/// Neither predicated nor gathered, so that a tile of it is a plain copy.
 bool isPlainLoad(const Access& access) {
   return !access.isStore() && access.load->loadPredicate().is(1) && !holdsLoad(access.indices);
 }
 
-}  // namespace
-
 Exprs transposedLoads(const Nest& nest, size_t depth) {
   Exprs loads;
   for (const Access& access : accessesOf(nest.body)) {
-    if (isPlainLoad(access) && constantStride(access, nest.loops[depth]) == 1 &&
+    const int64_t step = constantStride(access, nest.loops[depth]).value_or(0);
+    if (isPlainLoad(access) && step >= 1 && step <= kMaxTransposedStride &&
         isFarApartIn(access, nest.loops.back()) && loads.size() < kMaxTransposedLoads) {
       loads.push_back(access.load);
     }
@@ -50,7 +52,8 @@ Exprs transposedLoads(const Nest& nest, size_t depth) {
 int transposedBytes(const Nest& nest, size_t depth) {
   int bytes = 0;
   for (const Expr& transposed : transposedLoads(nest, depth)) {
-    bytes += byteSize(transposed.dtype());
+    const Expr step = strideIn(transposed.operand(0), nest.loops[depth].variable).value();
+    bytes += byteSize(transposed.dtype()) * static_cast<int>(step.integer().value());
   }
   return bytes;
 }

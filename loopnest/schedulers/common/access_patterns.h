@@ -12,11 +12,17 @@ namespace fusewire {
 /// Each takes a tile of cache or of shared memory.
 constexpr size_t kMaxTransposedLoads = 4;
 
-/// The loads that are dense in the loop at `depth` and far apart in the innermost one, up to that
-/// many.
+/// Whether vectors along `loop` would gather it, or scatter it.
+bool isFarApartIn(const Access& access, const For& loop);
+
+/// Neither predicated nor gathered, so that a tile of it is a plain copy.
+bool isPlainLoad(const Access& access);
+
+/// The loads that are nearly dense in the loop at `depth` and far apart in the innermost one, up to
+/// that many.
 Exprs transposedLoads(const Nest& nest, size_t depth);
 
-/// Of one element of each of those loads.
+/// Of one element of each of those loads, with the gap after it.
 int transposedBytes(const Nest& nest, size_t depth);
 
 /// The depth of the loop with the most transposed loads, if tiling it is worthwhile.

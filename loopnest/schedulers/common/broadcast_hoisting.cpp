@@ -80,9 +80,8 @@ class BroadcastFinder {
       return false;
     }
     const int64_t cost = costWithStrides(postOrder(node), nest_->loops.back().variable);
-    if (!loops[extents_.size() - 1] &&
-        (extents_.back() >= kShortRow || cost < kMinCostOncePerRow)) {
-      return false;
+    if (!loops[extents_.size() - 1]) {  // A row loads it once, wherever it lies.
+      return extents_.back() < kShortRow && cost >= kMinCostOncePerRow;
     }
     return cost >= (iterationsOf(loops) <= kCachedElements ? kMinCostInCache : kMinCostInMemory);
   }

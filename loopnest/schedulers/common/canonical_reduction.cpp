@@ -92,6 +92,16 @@ int strideCostAlong(const For& loop, const ReductionNest& nest) {
   return cost;
 }
 
+/// Whether neighbouring rows lie closer in memory than neighbouring columns.
+bool areRowsCloser(const ReductionNest& nest, const Assumptions& assume) {
+  const Expr address = leadingAddress(nest);
+  const auto distanceIn = [&](const For& loop) {
+    const std::optional<Expr> stride = strideIn(address, loop.variable);
+    return stride && (*stride)->uniform ? std::abs(assume.estimate(*stride)) : INT64_MAX;
+  };
+  return distanceIn(nest.rows.back()) < distanceIn(nest.columns.back());
+}
+
 }  // namespace
 
 ReductionNest canonicalize(ReductionNest nest, const Assumptions& assume, bool keepsRows) {
@@ -117,7 +127,10 @@ bool isOuterReduction(const ReductionNest& nest, const Assumptions& assume) {
   if (isShort(nest.rows.back())) {
     return alongRows + kStreamWeight <= alongColumns;
   }
-  return alongRows < alongColumns || (alongRows == alongColumns && isShort(nest.columns.back()));
+  if (alongRows != alongColumns) {
+    return alongRows < alongColumns;
+  }
+  return isShort(nest.columns.back()) || (alongRows > 0 && areRowsCloser(nest, assume));
 }
 
 bool hasShortColumnsInsideRows(const ReductionNest& nest, const Assumptions& assume) {

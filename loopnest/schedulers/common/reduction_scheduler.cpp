@@ -7,6 +7,18 @@
 namespace fusewire {
 
 ScheduledCluster ReductionScheduler::schedule(const ReductionNest& nest) {
+  const std::optional<Distributed> parts =
+      nest.reductions.empty() ? std::nullopt : split(canonicalize(nest, assume()));
+  if (!parts) {
+    return scheduleUnsplit(nest);
+  }
+  ScheduledCluster result = scheduleUnsplit(parts->first);
+  result.append(scheduleUnsplit(parts->second));
+  result.append({.scratch = parts->scratch});
+  return result;
+}
+
+ScheduledCluster ReductionScheduler::scheduleUnsplit(const ReductionNest& nest) {
   if (nest.reductions.empty()) {
     const Stmts nests = nest.toPointwiseNests();
     return nests.empty() ? ScheduledCluster() : schedulePointwise(nests);

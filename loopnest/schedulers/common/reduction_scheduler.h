@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ class ReductionScheduler {
 
   /// Whether to run a canonical nest as an outer reduction.
   virtual bool choosesOuter(const ReductionNest& nest) const;
+  /// Two nests that are faster than a canonical one, if there are such.
+  virtual std::optional<Distributed> split(const ReductionNest& /*nest*/) { return std::nullopt; }
   virtual Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const = 0;
   virtual Parts partsOfOuterRows() const { return Parts::Outermost; }
   virtual ScheduledCluster scheduleRows(const Rows& rows) = 0;
@@ -51,6 +54,7 @@ class ReductionScheduler {
   std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
 
  private:
+  ScheduledCluster scheduleUnsplit(const ReductionNest& nest);
   ScheduledCluster scheduleCanonical(const ReductionNest& nest);
   ScheduledCluster scheduleChunks(const ReductionNest& nest, bool isOuter, int64_t chunk);
   /// The merge and the rest.

@@ -16,7 +16,8 @@ ScheduledCluster scheduleScansOrSorts(const ReductionNest& nest, const Target& t
 // These take a canonical nest.
 
 /// The terms are combined strictly in order, as eager does it.
-Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Assumptions& assume);
+Stmt scheduleCpuScans(const ReductionNest& canonical, const Target& target,
+                      const Assumptions& assume);
 Stmt scheduleGpuScans(const ReductionNest& nest, const Assumptions& assume);
 
 // A sort finds each item's place by counting the keys that come before its own. That is quadratic,

@@ -4,10 +4,11 @@
 
 #include "loopnest/analysis/cost.h"
 #include "loopnest/schedulers/common/canonical_reduction.h"
+#include "loopnest/schedulers/cpu/lane_loops.h"
+#include "loopnest/schedulers/cpu/reduction_splits.h"
 #include "loopnest/schedulers/cpu/rows.h"
 #include "loopnest/schedulers/cpu/scheduler.h"
 #include "loopnest/schedulers/cpu/threads.h"
-#include "tensorexpr/analysis/index_analysis.h"
 
 namespace fusewire {
 namespace {
@@ -21,36 +22,10 @@ constexpr int64_t kMinOuterChunk = 128;
 /// With this many rows, threads have enough to share.
 constexpr int64_t kManyRows = 1 << 13;
 
-constexpr int64_t kMaxInterleavedRows = 4;
+constexpr int64_t kMinColumnsToDistribute = 32;
 
 /// A shorter row is better off without a cascade, and with one accumulator.
 constexpr int kShortRowVectors = 8;
-
-/// Whether vectors along `loop` reach `access` by shuffles, with no gather.
-bool isShuffled(const Access& access, const For& loop, int64_t widestStride) {
-  const std::optional<Expr> stride = strideIn(access.address(), loop.variable);
-  return stride && le(*stride, widestStride).is(1);
-}
-
-/// A few innermost columns, such as the channels of pixels, would leave most lanes idle. The loop
-/// around them then takes the vectors, unless its gathers would outweigh the work.
-ReductionNest withLongColumnsInnermost(ReductionNest nest, const Assumptions& assume) {
-  constexpr int64_t kFewestLongColumns = 16;
-  constexpr int64_t kMinCostToGather = 16;
-  std::vector<For>& columns = nest.columns;
-  if (columns.size() < 2 || !le(columns.back().extent, kMaxInterleavedRows).is(1)) {
-    return nest;
-  }
-  For& around = columns[columns.size() - 2];
-  const bool shuffles = std::ranges::all_of(accessesAlongRow(nest), [&](const Access& access) {
-    return isShuffled(access, around, kMaxInterleavedRows);
-  });
-  const bool isCostly = costOf(postOrder(nest.expressions())) >= kMinCostToGather;
-  if (assume.estimate(around.variable->limit) >= kFewestLongColumns && (shuffles || isCostly)) {
-    std::swap(around, columns.back());
-  }
-  return nest;
-}
 
 ScheduledCluster oneKernel(const Stmt& body) {
   return {.kernels = {{{.condition = boolConstant(true), .body = body}}}};
@@ -59,15 +34,27 @@ ScheduledCluster oneKernel(const Stmt& body) {
 }  // namespace
 
 bool CpuReductionScheduler::choosesOuter(const ReductionNest& nest) const {
-  if (!isOuterReduction(nest, assume())) {
-    return false;
+  return isOuterReduction(nest, assume()) && !hasFewInterleavedRows(nest);
+}
+
+std::optional<Distributed> CpuReductionScheduler::split(const ReductionNest& nest) {
+  const bool isOuter = choosesOuter(nest);
+  if (idlesLanesOnCostlyElements(nest, iterationsOf(isOuter ? nest.rows : nest.columns), target_)) {
+    return distribute(nest, freshName());
   }
-  // A few interleaved rows, such as the coordinates of points, would leave most lanes idle.
-  const auto suitsColumns = [&](const Access& access) {
-    return isShuffled(access, nest.columns.back(), access.isStore() ? 1 : kMaxInterleavedRows);
-  };
-  return !le(nest.rows.back().extent, kMaxInterleavedRows).is(1) ||
-         !std::ranges::all_of(accessesAlongRow(nest), suitsColumns);
+  if (isOuter && !nest.perElement.empty()) {
+    // Only its stores may keep a few interleaved rows from having vectors along them.
+    Distributed parts = distribute(nest, freshName());
+    if (hasFewInterleavedRows(parts.first) &&
+        assume().estimate(nest.columns.back().extent) >= kMinColumnsToDistribute) {
+      return parts;
+    }
+  }
+  const For& lanes = isOuter ? nest.rows.back() : nest.columns.back();
+  if (const std::optional<Expr> gathered = findRepeatedGather(nest, lanes, assume())) {
+    return packOperand(nest, *gathered, lanes, freshName());
+  }
+  return std::nullopt;
 }
 
 ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const ReductionNest& nest,
@@ -85,12 +72,13 @@ ReductionScheduler::Chunking CpuReductionScheduler::chooseChunking(const Reducti
 }
 
 ScheduledCluster CpuReductionScheduler::scheduleRows(const Rows& rows) {
+  const ReductionNest nest = rows.isOuter ? withLongRowsInnermost(rows.nest, assume())
+                                          : withLongColumnsInnermost(rows.nest, assume());
   const auto schedule = [&](int64_t maxLength) {
     const CpuRowOptions options{target_, maxLength, freshName()};
     if (rows.isOuter) {
-      return oneKernel(scheduleOuterReduction(rows.nest, options, assume()));
+      return oneKernel(scheduleOuterReduction(nest, options, assume()));
     }
-    const ReductionNest nest = withLongColumnsInnermost(rows.nest, assume());
     return oneKernel(scheduleInnerReduction(nest, options, assume()));
   };
   const int64_t shortRow = kShortRowVectors * target_.vectorBytes / byteSize(DType::Float32);

@@ -12,6 +12,7 @@ class CpuReductionScheduler final : public ReductionScheduler {
 
  private:
   bool choosesOuter(const ReductionNest& nest) const override;
+  std::optional<Distributed> split(const ReductionNest& nest) override;
   Chunking chooseChunking(const ReductionNest& nest, bool isOuter) const override;
   ScheduledCluster scheduleRows(const Rows& rows) override;
   ScheduledCluster schedulePointwise(const Stmts& nests) override;

@@ -5,6 +5,7 @@
 #include "loopnest/schedulers/common/loops.h"
 #include "loopnest/schedulers/common/row_passes.h"
 #include "loopnest/schedulers/common/scans_and_sorts.h"
+#include "loopnest/schedulers/cpu/lane_loops.h"
 #include "loopnest/schedulers/cpu/threads.h"
 #include "loopnest/schedulers/cpu/vectors.h"
 #include "loopnest/transforms/split.h"
@@ -17,6 +18,8 @@ namespace {
 constexpr int64_t kBlockColumns = 64;
 /// Work that costs no more hides behind the latency of combining, even without vectors.
 constexpr int64_t kMaxScalarCost = 12;
+/// That of a load and a cast.
+constexpr int64_t kMaxCostOfPlainTerms = 2;
 /// Vectors along such a row would be part empty, and would wait for its scalar stores.
 constexpr int64_t kMaxShortColumns = 12;
 constexpr int64_t kInterleavedRows = 4;
@@ -145,10 +148,18 @@ bool combinesSlowly(const RowReduction& rowReduction) {
   return rowReduction.reduction.reducer == Reducer::LogAddExp;
 }
 
+/// Within a cycle, so that no chain of combinations holds up the next.
+bool combinesAtOnce(const RowReduction& rowReduction) {
+  return rowReduction.reduction.reducer == Reducer::Sum && !isFloat(rowReduction.result.dtype());
+}
+
 }  // namespace
 
-Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Assumptions& assume) {
-  const bool isCheap = costOf(postOrder(nest.expressions())) <= kMaxScalarCost;
+Stmt scheduleCpuScans(const ReductionNest& canonical, const Target& target,
+                      const Assumptions& assume) {
+  const ReductionNest nest = withLongRowsInnermost(canonical, assume);
+  const int64_t cost = costOf(postOrder(nest.expressions()));
+  const bool isCheap = cost <= kMaxScalarCost;
   const bool hasShortRows = le(nest.columns.front().extent, kMaxShortColumns).is(1);
   const bool prefersLanes =
       !nest.rows.empty() &&
@@ -157,7 +168,10 @@ Stmt scheduleCpuScans(const ReductionNest& nest, const Target& target, const Ass
   if (prefersLanes || isOuterReduction(nest, assume)) {
     return scheduler.acrossRows();
   }
-  return isCheap ? scheduler.interleaved() : scheduler.alongRows();
+  const bool hasLongRows = assume.estimate(nest.columns.front().extent) >= kBlockColumns;
+  const bool hidesNoWork = hasLongRows && cost > kMaxCostOfPlainTerms &&
+                           std::ranges::all_of(nest.reductions, combinesAtOnce);
+  return isCheap && !hidesNoWork ? scheduler.interleaved() : scheduler.alongRows();
 }
 
 }  // namespace fusewire

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "loopnest/analysis/cost.h"
 #include "loopnest/fusion/stage_points.h"
 #include "loopnest/schedulers/common/canonical_nest.h"
 #include "loopnest/schedulers/common/loops.h"
@@ -22,6 +23,11 @@ constexpr int64_t kCheapUpdate = 128;
 constexpr int64_t kThreadsForCheapUpdates = 4;
 /// Narrower slices of the destination would share cache lines.
 constexpr int64_t kMinSlice = 16;
+
+constexpr int64_t kMaxShortBatch = 12;
+constexpr int64_t kShortBatchesPerTask = 64;
+/// A cheaper update would spend longer on dividing the joined loop's index than vectors save.
+constexpr int64_t kMinCostToJoinBatches = 12;
 
 bool isUpdate(const Stmt& stmt) {
   return stmt.as<Store>() != nullptr;
@@ -77,7 +83,9 @@ class ScatterScheduler {
     const std::span<const For> batches(nest_.rows.begin(), firstUpdate);
     if (assume_->estimate(iterationsOf(batches)) >= kEnoughBatches ||
         firstUpdate == nest_.rows.end()) {
-      return {{boolConstant(true), shareBatches(batches.size())}};
+      const size_t count = batches.size();
+      return {{boolConstant(true),
+               hasShortBatches(count) ? shareShortBatches(count) : shareBatches(count)}};
     }
 
     ScheduledCluster::Variants variants;
@@ -107,6 +115,32 @@ class ScatterScheduler {
                         oneBatch.rows.begin() + static_cast<ptrdiff_t>(count));
     return shareAmongThreads(loops, count, scheduleUpdates(oneBatch, {}, target_, *assume_),
                              nest_.expressions(), *assume_);
+  }
+
+  /// Whether a batch alone would leave most lanes idle, on work that is worth staging.
+  bool hasShortBatches(size_t count) const {
+    const Expr updates = iterationsOf(std::span(nest_.rows).subspan(count));
+    const auto isUniform = [](const For& loop) { return loop.extent->uniform; };
+    return count > 0 && nest_.columns.empty() && le(updates, kMaxShortBatch).is(1) &&
+           std::ranges::all_of(nest_.rows, isUniform) &&
+           costOf(postOrder(update_.value)) >= kMinCostToJoinBatches;
+  }
+
+  /// A task takes the updates of many batches as one loop.
+  Stmt shareShortBatches(size_t count) const {
+    const Expr width = iterationsOf(std::span(nest_.rows).subspan(count)) * kShortBatchesPerTask;
+    ReductionNest task = nest_;
+    Rewriter toJoined(joinLoops(task.rows, 0));
+    task.rewrite(toJoined);
+    For whole = task.rows.front();
+    whole.kind = LoopKind::Unordered;
+    const auto [tasks, inTask] = splitHeader(whole, width);
+    task.rows = {inTask};
+    Rewriter toTask(ExprMap{{whole.variable, tasks.variable * width + inTask.variable}});
+    task.rewrite(toTask);
+    return shareAmongThreads(std::vector{tasks, inTask}, 1,
+                             scheduleUpdates(task, {}, target_, *assume_), nest_.expressions(),
+                             *assume_);
   }
 
   /// Each thread takes a slice of the loop at `depth`, along which no two iterations meet.

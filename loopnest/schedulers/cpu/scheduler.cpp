@@ -14,6 +14,7 @@
 #include "loopnest/transforms/peel_borders.h"
 #include "loopnest/transforms/reorder.h"
 #include "loopnest/transforms/split.h"
+#include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
 
@@ -182,17 +183,30 @@ class CpuScheduler {
     Block copies;
     std::vector<Scratch> local;
     for (const Expr& transposed : transposedLoads(Nest::of(tile), 0)) {
-      const Precomputed parts = precompute(tile, {transposed}, {0, 1}, freshName());
+      Precomputed parts = precompute(tile, {transposed}, {0, 1}, freshName());
+      if (strideIn(transposed.operand(0), Nest::of(tile).loops.front().variable) !=
+          indexConstant(1)) {
+        // Registers take only dense rows, so a first copy closes the gaps.
+        const Stmt alongSource = moveLoop(parts.producer, 1, 0);
+        const Expr value = Nest::of(alongSource).body.as<Store>()->value;
+        const Precomputed dense = precompute(alongSource, {value}, {0, 1}, freshName());
+        copies.statements.push_back(withRowsInVectors(dense.producer));
+        local.push_back(dense.scratch.front());
+        parts.producer = moveLoop(dense.consumer, 1, 0);
+      }
       const int side =
           target_.vectorBytes / std::max(byteSize(transposed.dtype()), byteSize(DType::Float32));
       copies.statements.push_back(vectorizeTransposingCopy(parts.producer, side));
       local.push_back(parts.scratch.front());
       tile = parts.consumer;
     }
+    return allocateLocally(local, Block{{copies, withRowsInVectors(tile)}});
+  }
+
+  Stmt withRowsInVectors(const Stmt& tile) const {
     const Nest nest = Nest::of(tile);
     const VectorShape shape = chooseVectorShape(nest.body, {nest.loops.back().variable}, target_);
-    tile = atDepth(tile, 1, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
-    return allocateLocally(local, Block{{copies, tile}});
+    return atDepth(tile, 1, [&](const Stmt& row) { return vectorizeLoop(row, shape); });
   }
 
   /// Schedules what is inside the outermost `depth` loops, and shares those among threads.

@@ -64,17 +64,7 @@ ExprMap joinShortLoops(std::vector<For>& rows, const Assumptions& assume) {
          assume.estimate(iterationsOf({first, rows.end()})) < kShortLoop) {
     --first;
   }
-  const std::vector<For> joined(first, rows.end());
-  ExprMap places;
-  if (joined.size() > 1) {
-    rows.erase(first, rows.end());
-    rows.push_back(loopOver(loopVariable("update", iterationsOf(joined)), {}));
-    const Exprs point = splitIndex(rows.back().variable, limitsOf(joined));
-    for (size_t depth = 0; depth < joined.size(); ++depth) {
-      places.emplace(joined[depth].variable, point[depth]);
-    }
-  }
-  return places;
+  return joinLoops(rows, first - rows.begin());
 }
 
 class UpdateScheduler {
@@ -195,6 +185,20 @@ class UpdateScheduler {
 };
 
 }  // namespace
+
+ExprMap joinLoops(std::vector<For>& rows, size_t first) {
+  const std::vector<For> joined(rows.begin() + static_cast<ptrdiff_t>(first), rows.end());
+  ExprMap places;
+  if (joined.size() > 1) {
+    rows.resize(first);
+    rows.push_back(loopOver(loopVariable("update", iterationsOf(joined)), {}));
+    const Exprs point = splitIndex(rows.back().variable, limitsOf(joined));
+    for (size_t depth = 0; depth < joined.size(); ++depth) {
+      places.emplace(joined[depth].variable, point[depth]);
+    }
+  }
+  return places;
+}
 
 Stmt scheduleUpdates(const ReductionNest& nest, const Expr& isOwn, const Target& target,
                      const Assumptions& assume) {

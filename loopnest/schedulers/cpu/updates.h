@@ -8,6 +8,9 @@
 
 namespace fusewire {
 
+/// Makes one loop of the `rows` from `first` on. Returns their variables' values.
+ExprMap joinLoops(std::vector<For>& rows, size_t first);
+
 /// Runs the rows of `nest` in order, with plain stores for its atomic ones. If `isOwn` is defined,
 /// it leaves out the rows for which that is false.
 Stmt scheduleUpdates(const ReductionNest& nest, const Expr& isOwn, const Target& target,

@@ -11,6 +11,7 @@
 #include "loopnest/transforms/unroll.h"
 #include "tensorexpr/ir/builders.h"
 #include "tensorexpr/ir/stmt_traversal.h"
+#include "tensorexpr/support/integers.h"
 
 namespace fusewire {
 namespace {
@@ -32,6 +33,18 @@ Stmt unlessEmpty(const Stmt& stmt, const Transform& transform) {
 
 bool isRounding(const Expr& node) {
   return node.op() == Op::Cast && isReducedFloat(node.dtype());
+}
+
+/// Whether vectors along the innermost loop alone would leave so many lanes idle, on a body of this
+/// `cost`, that it pays to flatten that loop and gather the operands.
+bool outweighsGathers(const Nest& nest, int64_t cost, int64_t lanes) {
+  constexpr int64_t kMinIdleCost = 48;
+  const int64_t length = nest.loops.back().extent.integer().value_or(0);
+  if (nest.loops.size() < 2 || length == 0) {
+    return false;
+  }
+  const int64_t idle = divideUp(length, lanes) * lanes - length;
+  return idle * cost >= length * kMinIdleCost;
 }
 
 Stmt vectorizeMasked(const Stmt& loop, int lanes) {
@@ -92,14 +105,17 @@ std::optional<ShortLoops> findShortLoops(const Nest& nest, const VectorShape& sh
     ++count;
   }
   int64_t copies = period / std::gcd(period, lanes);
-  const bool isCostly = copies > 1 && copies * costOf(allNodesOf(nest.body)) > kMaxCopiedCost;
-  // Otherwise a vector takes the innermost loop alone.
-  const bool wouldIdle = count > 0 && 2 * nest.loops.back().extent.integer().value() <= lanes;
-  if (count == 0 || (isCostly ? !wouldIdle : copies > kMaxCopies)) {
-    return std::nullopt;
+  const int64_t cost = costOf(allNodesOf(nest.body));
+  if (count == 0 || (copies > 1 && copies * cost > kMaxCopiedCost)) {
+    if (!outweighsGathers(nest, cost, lanes)) {
+      return std::nullopt;
+    }
+    // Several gathers then wait for memory together.
+    const int chains = cost <= kMaxInterleavedCost ? 4 : 1;
+    return ShortLoops{std::max<size_t>(count, 1), {.nativeLanes = lanes, .lanes = lanes * chains}};
   }
-  if (isCostly) {
-    copies = 1;  // Gathering its operands costs less than the idle lanes would.
+  if (copies > kMaxCopies) {
+    return std::nullopt;
   }
   return ShortLoops{count,
                     {.nativeLanes = lanes, .lanes = lanes, .copies = static_cast<int>(copies)}};

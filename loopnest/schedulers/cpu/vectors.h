@@ -20,7 +20,7 @@ VectorShape chooseVectorShape(const Stmt& body, const Exprs& variables, const Ta
 
 /// Innermost loops too short to fill a vector. They are flattened into the loop around them, and
 /// a step then spans whole periods, so each lane's place in the period is a constant. A
-/// costly body takes one vector a step instead.
+/// costly body gathers its operands instead, and may so take a longer loop with a sparse tail.
 struct ShortLoops {
   size_t count = 0;
   VectorShape shape;

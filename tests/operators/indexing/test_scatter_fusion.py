@@ -37,6 +37,7 @@ OTHERS = [
     "torch.zeros_like(a).scatter(1, a.argmax(1, keepdim=True), 1.0) * a",
     "a.index_add(0, a[b].argmax(1), a[c])",
     "torch.cat([a.index_add(0, c, a[b]), a])",
+    "torch.zeros_like(a[0]).scatter_add(0, a[0].abs().long(), a.amax(0))",
 ]
 
 
@@ -61,6 +62,17 @@ def test_among_other_operators(source, backend):
     check_gather(
         source, graph(24, 50, 16), graph(41, 67, 21), signed_zeros=False, steps=Steps.EITHER
     )
+
+
+@pytest.mark.parametrize("width", [2, 3, 12])
+def test_costly_updates_of_many_short_rows(width, backend):
+    source = "torch.zeros_like(a).scatter_add(2, b, (a.abs() ** 0.5 * 8).round())"
+    calls = [
+        (whole_numbers(n, 3, width + 1)[..., 1:], positions(width, n * 3 * width).view(n, 3, width))
+        for n in (70, 2311, 1)
+    ]
+    with threads(2):
+        check_gather(source, *calls, signed_zeros=False)
 
 
 @pytest.mark.backends("interpreter", "simulated_gpu")
