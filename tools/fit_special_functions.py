@@ -15,6 +15,7 @@ from mpmath import mp
 Real = Any  # mpmath's, which has no types.
 
 HEADER = Path(__file__).resolve().parent.parent / "tensorexpr/ir/special_polynomials.h"
+ERFCX_PIVOT = 3
 PREAMBLE = """\
 #pragma once
 
@@ -95,7 +96,7 @@ def erf_over_argument(square: Real) -> Real:
 
 
 def scaled_erfcx(t: Real) -> Real:
-    x = 3 * (1 + t) / (1 - t)
+    x = ERFCX_PIVOT * (1 + t) / (1 - t)
     return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
 
 
@@ -139,7 +140,14 @@ FITS = [
         1 / 32,
     ),
     Fit("kErfNearZero", "erf(x) = x P(x^2), up to 1.", erf_over_argument, 0, 1, 0),
-    Fit("kErfcx", "erfcx(x) = P((x - 3) / (x + 3)) / (x + 1/2), from 0.", scaled_erfcx, -1, 1, 0),
+    Fit(
+        "kErfcx",
+        "erfcx(x) = P((x - pivot) / (x + pivot)) / (x + 1/2), from 0.",
+        scaled_erfcx,
+        -1,
+        1,
+        0,
+    ),
     *bessel_fits(0),
     *bessel_fits(1),
 ]
@@ -148,7 +156,8 @@ FITS = [
 def main() -> None:
     mp.dps = 60
     declarations = "\n".join(each.declaration() for each in FITS)
-    HEADER.write_text(f"{PREAMBLE}\n{declarations}\n}}  // namespace fusewire\n")
+    pivot = f"inline constexpr double kErfcxPivot = {ERFCX_PIVOT};\n"
+    HEADER.write_text(f"{PREAMBLE}\n{pivot}\n{declarations}\n}}  // namespace fusewire\n")
     subprocess.run(["clang-format-22", "-i", HEADER], check=True)
 
 

@@ -125,8 +125,10 @@ Value* emitLog1p(IrBuilder& builder, Value* x) {
 Value* emitLgamma(IrBuilder& builder, Value* x) {
   Value* isHuge = builder.CreateFCmpOGT(x, floatLike(x, holdsFloat32(x) ? 0x1p120 : 0x1p1000));
   Value* usual = callSleef(builder, Op::Lgamma, {x});
-  Value* factor = builder.CreateFSub(callSleef(builder, Op::Log, {x}), floatLike(x, 1));
-  return builder.CreateSelect(isHuge, builder.CreateFMul(x, factor), usual);
+  return builder.unless(builder.anyLane(isHuge), usual, [&] {
+    Value* factor = builder.CreateFSub(callSleef(builder, Op::Log, {x}), floatLike(x, 1));
+    return builder.CreateSelect(isHuge, builder.CreateFMul(x, factor), usual);
+  });
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 
 namespace fusewire {
 
-/// A vector of float32 in generated code, so that formulas read as formulas. It fills one or more
-/// whole registers of AVX2 or AVX-512. With float64 it takes only arithmetic.
+/// Floats in generated code, so that formulas read as formulas. What works on bits or calls an
+/// instruction by name needs float32 that fills whole registers of AVX2 or AVX-512.
 class Floats {
  public:
   Floats(IrBuilder& builder, Value* value) : builder_(&builder), value_(value) {}

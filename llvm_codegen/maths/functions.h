@@ -1,7 +1,8 @@
 #pragma once
 
-// The float32 functions that are inlined. Each is within 2 ULP of the true result for every input,
-// and treats NaN, infinities, signed zeros and subnormals as C does.
+// The functions that are inlined. Unless its comment says otherwise, each takes float32, is within
+// 2 ULP of the true result for every input, and treats NaN, infinities, signed zeros and subnormals
+// as C does.
 
 #include "llvm_codegen/maths/floats.h"
 

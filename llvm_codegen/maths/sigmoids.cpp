@@ -38,7 +38,6 @@ Floats inlineErf(Floats x) {
 
 Floats inlineWideErf(Floats x) {
   constexpr double kFirstRoundedToOne = 6;
-  constexpr double kPivot = 3;  // Of `kErfcx`.
   const Floats one = x.constant(1);
   const Floats a = lesser(x.constant(kFirstRoundedToOne), magnitude(x));
   const Floats square = a * a;
@@ -46,7 +45,7 @@ Floats inlineWideErf(Floats x) {
   excess.front() -= 1;  // Adding the argument last halves the error.
   const Floats nearZero = mulAdd(a, polynomial(square, excess), a);
 
-  const Floats t = one - x.constant(2 * kPivot) / (a + x.constant(kPivot));
+  const Floats t = one - x.constant(2 * kErfcxPivot) / (a + x.constant(kErfcxPivot));
   const Floats scaledTail = polynomial(t, kErfcx.forFloat64) / (a + x.constant(0.5));
   const Floats gaussian = x.with(callSleef(x.builder(), Op::Exp, {(-square).value()}));
   return withSignOf(x, choose(a < one, nearZero, mulAdd(-gaussian, scaledTail, one)));

@@ -48,6 +48,10 @@ Exprs limitsOf(std::span<const For> loops) {
   return limits;
 }
 
+bool areUniform(std::span<const For> loops) {
+  return std::ranges::all_of(loops, [](const For& loop) { return loop.extent->uniform; });
+}
+
 Expr iterationsOf(std::span<const For> loops) {
   return product(limitsOf(loops));
 }

@@ -31,6 +31,9 @@ Exprs limitsOf(std::span<const For> loops);
 /// The product of the limits of the loops' variables.
 Expr iterationsOf(std::span<const For> loops);
 
+/// Whether no extent depends on a loop.
+bool areUniform(std::span<const For> loops);
+
 /// A load or a store.
 struct Access {
   Buffer buffer;

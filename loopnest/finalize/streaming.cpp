@@ -31,7 +31,8 @@ struct Traffic {
 
 /// Neighbouring elements that one vector step reads from.
 struct Run {
-  Expr first;  ///< It holds no load, since the index of a turn that does not exist must not.
+  /// It holds no load: the index of a turn that does not exist must not come from memory.
+  Expr first;
   int64_t elements = 0;
 };
 

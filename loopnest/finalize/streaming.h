@@ -10,8 +10,8 @@
 
 namespace fusewire {
 
-/// Changes nothing unless the kernel's tensors are that large in this call. A gather prefetches its
-/// rows once they exceed the second-level cache.
+/// A gather prefetches its rows once they exceed the second-level cache. All else changes only if
+/// the kernel's tensors take half of the last one in this call.
 void streamIfLarge(KernelCall& call, const Target& target, const Expr& threads,
                    const Assumptions& assume);
 

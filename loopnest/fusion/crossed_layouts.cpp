@@ -4,7 +4,6 @@
 
 #include "loopnest/fusion/stage_points.h"
 #include "loopnest/schedulers/common/access_patterns.h"
-#include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
@@ -50,7 +49,7 @@ bool transposesMuch(const Stage& stage, const Assumptions& assume) {
   const Exprs& variables = stage.pieces.front().variables;
   return std::ranges::any_of(loadsOf(stage), [&](const Expr& load) {
     const auto strideAlong = [&](const Expr& variable) {
-      return assume.estimate(strideIn(addressOf(load), variable).value_or(indexConstant(0)));
+      return estimateStride(load, variable, assume);
     };
     return strideAlong(variables[densestDimension(stage, assume)]) > 1 &&
            std::ranges::count(variables, 1, strideAlong) > 0;

@@ -5,7 +5,6 @@
 
 #include "loopnest/fusion/stage_points.h"
 #include "loopnest/transforms/compute_at.h"
-#include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/ir/builders.h"
 
 namespace fusewire {
@@ -17,11 +16,11 @@ constexpr size_t kMaxReductionsPerCluster = 16;
 /// Of a reduction that is read at a few more places than it has elements.
 constexpr double kMaxRepeats = 1.25;
 
-/// Whether a reduction loads an array whose terms lie far apart, and whose rows are neighbours.
+/// Whether a reduction loads its terms from an array in which its rows are the neighbours.
 bool isOuter(const Stage& stage, const Assumptions& assume) {
   return std::ranges::any_of(loadsOf(stage), [&](const Expr& load) {
     const auto isDenseIn = [&](const Expr& variable) {
-      return assume.estimate(strideIn(addressOf(load), variable).value_or(indexConstant(0))) == 1;
+      return estimateStride(load, variable, assume) == 1;
     };
     const auto isRead = [&](const Expr& variable) { return contains(load, variable); };
     return std::ranges::any_of(stage.pieces.front().variables, isDenseIn) &&

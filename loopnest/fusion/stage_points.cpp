@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorexpr/analysis/index_analysis.h"
 #include "tensorexpr/analysis/index_complexity.h"
 #include "tensorexpr/ir/builders.h"
 
@@ -44,6 +45,11 @@ double estimateIterations(const Exprs& variables, const Assumptions& assume) {
     iterations *= static_cast<double>(assume.estimate(variable->limit));
   }
   return iterations;
+}
+
+int64_t estimateStride(const Expr& load, const Expr& variable, const Assumptions& assume) {
+  const std::optional<Expr> stride = strideIn(addressOf(load), variable);
+  return stride && (*stride)->uniform ? assume.estimate(*stride) : 0;
 }
 
 bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,

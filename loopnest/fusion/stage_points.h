@@ -24,6 +24,9 @@ double estimateElements(const Exprs& sizes, const Assumptions& assume);
 /// The product of the limits of `variables` in this call.
 double estimateIterations(const Exprs& variables, const Assumptions& assume);
 
+/// Of `load` along `variable` in this call, or 0 unless it is the same at every point.
+int64_t estimateStride(const Expr& load, const Expr& variable, const Assumptions& assume);
+
 /// Whether `indices` reach each element of `stage` once while `digits` run over their extents.
 bool covers(const Stage& stage, const Exprs& indices, const std::vector<Digit>& digits,
             Assumptions& assume);

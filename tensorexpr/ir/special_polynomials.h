@@ -15,6 +15,8 @@ struct FittedPolynomial {
   std::array<double, Long> forFloat64;
 };
 
+inline constexpr double kErfcxPivot = 3;
+
 /// erfinv(x) = x P(w), for w = -log(1 - x^2) up to 6.25.
 inline constexpr FittedPolynomial<11, 24> kErfinvCentre = {
     3.125,
@@ -72,7 +74,7 @@ inline constexpr FittedPolynomial<7, 12> kErfNearZero = {
      1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08,
      -7.795898827002142e-10}};
 
-/// erfcx(x) = P((x - 3) / (x + 3)) / (x + 1/2), from 0.
+/// erfcx(x) = P((x - pivot) / (x + pivot)) / (x + 1/2), from 0.
 inline constexpr FittedPolynomial<12, 24> kErfcx = {
     0,
     {0.6265040281757248, -0.06781055002919902, -0.023781078073177038, 0.0648223604576942,

@@ -128,6 +128,12 @@ def test_a_long_loop_takes_the_vectors_from_short_ones(backend, source):
 
 
 @compiled
+@pytest.mark.parametrize("rows", ["a.flip(0)", "a[:1].expand(3000, 10, 3)"])
+def test_a_few_columns_of_many_chunks(backend, rows):
+    check(f"{rows}.round().sum([0, 1])", (sample(3000, 10, 8)[..., :3],))
+
+
+@compiled
 def test_many_long_rows(backend):
     check("a.round().sum(1)", (sample(520, 17003),))
 

@@ -24,7 +24,7 @@ bool isVeryShort(const For& loop) {
 /// Whether vectors along `loop` reach `access` by shuffles, with no gather.
 bool isShuffled(const Access& access, const For& loop, int64_t widestStride) {
   const std::optional<Expr> stride = strideIn(access.address(), loop.variable);
-  return stride && le(*stride, widestStride).is(1);
+  return stride && (le(*stride, widestStride) & ge(*stride, -widestStride)).is(1);
 }
 
 void moveLongLoopInnermost(std::vector<For>& loops, const ReductionNest& nest, bool mayGather,
@@ -37,7 +37,10 @@ void moveLongLoopInnermost(std::vector<For>& loops, const ReductionNest& nest, b
     const auto shuffles = [&](const Access& access) {
       return isShuffled(access, loop, kMaxVeryShortLoop);
     };
+    // The last chunk of a split row is shorter, so chunks cannot share a vector.
+    const auto variesIn = [&](const For& column) { return contains(column.extent, loop.variable); };
     return assume.estimate(loop.variable->limit) >= kMinLongLoop &&
+           std::ranges::none_of(nest.columns, variesIn) &&
            (mayGather || std::ranges::all_of(accesses, shuffles));
   };
   const auto found = std::find_if(loops.rbegin() + 1, loops.rend(), suitsVectors);

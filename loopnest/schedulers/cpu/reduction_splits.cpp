@@ -44,9 +44,7 @@ bool idlesLanesOnCostlyElements(const ReductionNest& nest, const Expr& lanes,
 std::optional<Expr> findRepeatedGather(const ReductionNest& nest, const For& lanes,
                                        const Assumptions& assume) {
   const int64_t gathers = assume.estimate(iterationsOf(nest.rows) * iterationsOf(nest.columns));
-  const auto isUniform = [](const For& loop) { return loop.extent->uniform; };
-  if (gathers < kMinGathersToPack ||
-      !std::ranges::all_of(joined(nest.rows, nest.columns), isUniform)) {
+  if (gathers < kMinGathersToPack || !areUniform(joined(nest.rows, nest.columns))) {
     return std::nullopt;
   }
   const ExprSet afterReductions = dependentsOf(nest.results(), nest.expressions());

@@ -120,10 +120,8 @@ class ScatterScheduler {
   /// Whether a batch alone would leave most lanes idle, on work that is worth staging.
   bool hasShortBatches(size_t count) const {
     const Expr updates = iterationsOf(std::span(nest_.rows).subspan(count));
-    const auto isUniform = [](const For& loop) { return loop.extent->uniform; };
     return count > 0 && nest_.columns.empty() && le(updates, kMaxShortBatch).is(1) &&
-           std::ranges::all_of(nest_.rows, isUniform) &&
-           costOf(postOrder(update_.value)) >= kMinCostToJoinBatches;
+           areUniform(nest_.rows) && costOf(postOrder(update_.value)) >= kMinCostToJoinBatches;
   }
 
   /// A task takes the updates of many batches as one loop.

@@ -79,9 +79,8 @@ class CpuScheduler {
   /// For a nest that pads as it transposes: between the borders, tiles need not gather.
   std::optional<PeeledLoop> peelToTranspose(const Stmt& stmt) const {
     const Nest nest = Nest::of(stmt);
-    const auto isUniform = [](const For& loop) { return loop.extent->uniform; };
     if (assume_->estimate(iterationsOf(nest.loops)) < kPointsWorthPeeling ||
-        !std::ranges::all_of(nest.loops, isUniform)) {
+        !areUniform(nest.loops)) {
       return std::nullopt;
     }
     for (size_t depth = 0; depth + 1 < nest.loops.size(); ++depth) {

@@ -88,8 +88,7 @@ Lower bessel(int order, Scaling scaling) {
 }
 
 Expr scaledErfcOfPositive(const Expr& x) {
-  constexpr double kPivot = 3;
-  return valueOf(kErfcx, 1 - 2 * kPivot / (x + kPivot)) / (x + 0.5);
+  return valueOf(kErfcx, 1 - 2 * kErfcxPivot / (x + kErfcxPivot)) / (x + 0.5);
 }
 
 Expr scaledErfc(const Expr& x) {
