@@ -13,7 +13,7 @@ pytestmark = pytest.mark.backends("native")
 STEPS = {
     "draws": "t = t * 0.9 + torch.randn_like(x)",
     "products": "t = t + x[:, {i}:{i} + 4] @ x[{i}:{i} + 4]",
-    "convolutions": "t = t + torch.conv2d(x[None], x[None, None, {i}:{i} + 1, :1])[0]",
+    "convolutions": "t = t + torch.conv2d(x[None], x[None, None, {i}:{i} + 3, :3], None, 1, 1)[0]",
     "depthwise convolutions": "t = t.view(planes.shape)"
     " + torch.conv2d(planes, x[:16, {i}:{i} + 9].reshape(16, 1, 3, 3), None, 1, 1, 1, 16)",
     "scans": "t = t + (x + {i}).cumsum(0).t()",
