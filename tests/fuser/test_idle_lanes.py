@@ -50,6 +50,22 @@ def test_a_costly_scan_of_short_rows():
     check("F.softplus(a.cumsum(-1))", *[(sample(rows, 7),) for rows in (100, 37)])
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[b] @ c",
+        "(a[b][:, :, None] * c).amax(1)",
+        "y = a[b][:, :, None] + c\nreturn y - y.amax(1, True)",
+    ],
+)
+def test_all_lanes_share_a_gathered_row(source):
+    calls = [
+        (sample(m, k).mul(9).long(), torch.randperm(m), sample(k, n).mul(9).long())
+        for m, k, n in [(5, 40, 70), (9, 700, 33)]
+    ]
+    check(source, *calls)
+
+
 def test_a_running_count():
     check("(a > 0).cumsum(1)", *[(sample(30, length),) for length in (200, 64, 7)])
 

@@ -94,13 +94,22 @@ class PassSplitter {
     return load(buffers.back(), {slot});
   }
 
+  bool isSharedInteger(const Expr& value) const {
+    if (!policy_.acrossLanes.defined() || !isInteger(value.dtype())) {
+      return false;
+    }
+    Exprs varying = nest_->results();
+    varying.push_back(policy_.acrossLanes);
+    return !dependentsOf(varying, Exprs{value}).contains(value);
+  }
+
   void hoistRowValues() {
     ExprMap locals;
     for (RowPass& pass : result_.passes) {
       Rewriter useEarlier(locals);
       rewriteAll(pass.before, useEarlier);
       for (const Expr& value : rowValuesIn(*nest_, rootsOf(pass))) {
-        if (!locals.contains(value)) {
+        if (!locals.contains(value) && !isSharedInteger(value)) {
           locals[value] = addLocal(result_.rowValues, value.dtype(), result_.rowSlot);
           pass.before.emplace_back(assign(locals[value], useEarlier(value)));
         }

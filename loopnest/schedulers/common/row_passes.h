@@ -39,6 +39,9 @@ struct RowPasses {
 struct CachePolicy {
   int64_t bytesPerElement = 0;  ///< Of all caches together.
   int64_t minCost = 0;          ///< A value that is cheaper is computed again.
+  /// The variable of the row loop that a CPU's vectors run along, if there is one. An integer that
+  /// all lanes share is not kept, since an address that followed from its copies would gather.
+  Expr acrossLanes;
 };
 
 RowPasses splitIntoPasses(const ReductionNest& nest, const CachePolicy& policy,

@@ -262,7 +262,9 @@ Stmt scheduleOuterReduction(const ReductionNest& nest, const CpuRowOptions& opti
   const int64_t length = longestRow(nest, options);
   const auto [strips, withinStrip] = splitHeader(nest.rows.back(), indexConstant(width));
   const RowPasses row = splitIntoPasses(
-      nest, {maxCacheBytes(options.target) / width / length, kMinCachedCost}, options.name);
+      nest,
+      {maxCacheBytes(options.target) / width / length, kMinCachedCost, nest.rows.back().variable},
+      options.name);
   const Expr& slot = withinStrip.variable;
   Rewriter toStrips(ExprMap{{nest.rows.back().variable, strips.variable * width + slot},
                             {row.rowSlot, slot},
