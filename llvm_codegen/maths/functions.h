@@ -21,7 +21,7 @@ Floats widenedLog(Floats x);
 
 Floats inlineTanh(Floats x);
 Floats inlineErf(Floats x);
-/// Of float64, for which SLEEF before 3.6 takes twice as long as eager.
+/// Of float64, for which SLEEF 3.5 is slower than eager.
 Floats inlineWideErf(Floats x);
 
 /// These two branch, to SLEEF for huge arguments.

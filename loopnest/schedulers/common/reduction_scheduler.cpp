@@ -7,23 +7,21 @@
 namespace fusewire {
 
 ScheduledCluster ReductionScheduler::schedule(const ReductionNest& nest) {
-  const std::optional<Distributed> parts =
-      nest.reductions.empty() ? std::nullopt : split(canonicalize(nest, assume()));
-  if (!parts) {
-    return scheduleUnsplit(nest);
-  }
-  ScheduledCluster result = scheduleUnsplit(parts->first);
-  result.append(scheduleUnsplit(parts->second));
-  result.append({.scratch = parts->scratch});
-  return result;
+  return schedule(nest, /*maySplit=*/true);
 }
 
-ScheduledCluster ReductionScheduler::scheduleUnsplit(const ReductionNest& nest) {
+ScheduledCluster ReductionScheduler::schedule(const ReductionNest& nest, bool maySplit) {
   if (nest.reductions.empty()) {
     const Stmts nests = nest.toPointwiseNests();
     return nests.empty() ? ScheduledCluster() : schedulePointwise(nests);
   }
   const ReductionNest canonical = canonicalize(nest, assume());
+  if (const std::optional<Distributed> parts = maySplit ? split(canonical) : std::nullopt) {
+    ScheduledCluster result = schedule(parts->first, /*maySplit=*/false);
+    result.append(schedule(parts->second, /*maySplit=*/false));
+    result.append({.scratch = parts->scratch});
+    return result;
+  }
   if (hasShortColumnsInsideRows(canonical, assume())) {
     const size_t innermost = canonical.columns.size() - 1;
     const Factored factored = rfactor(canonical, {innermost}, Parts::Innermost, freshName());

@@ -54,7 +54,7 @@ class ReductionScheduler {
   std::string freshName() { return scratchPrefix_ + std::to_string(names_++) + "_"; }
 
  private:
-  ScheduledCluster scheduleUnsplit(const ReductionNest& nest);
+  ScheduledCluster schedule(const ReductionNest& nest, bool maySplit);
   ScheduledCluster scheduleCanonical(const ReductionNest& nest);
   ScheduledCluster scheduleChunks(const ReductionNest& nest, bool isOuter, int64_t chunk);
   /// The merge and the rest.

@@ -42,11 +42,11 @@ std::optional<Distributed> CpuReductionScheduler::split(const ReductionNest& nes
   if (idlesLanesOnCostlyElements(nest, iterationsOf(isOuter ? nest.rows : nest.columns), target_)) {
     return distribute(nest, freshName());
   }
-  if (isOuter && !nest.perElement.empty()) {
+  if (isOuter && !nest.perElement.empty() &&
+      assume().estimate(nest.columns.back().extent) >= kMinColumnsToDistribute) {
     // Only its stores may keep a few interleaved rows from having vectors along them.
     Distributed parts = distribute(nest, freshName());
-    if (hasFewInterleavedRows(parts.first) &&
-        assume().estimate(nest.columns.back().extent) >= kMinColumnsToDistribute) {
+    if (hasFewInterleavedRows(parts.first)) {
       return parts;
     }
   }

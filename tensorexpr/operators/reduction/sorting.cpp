@@ -50,6 +50,10 @@ Expr keyOf(const Expr& x) {
   return select(isNan(wide), highest, select(lt(bits, 0), -magnitude, magnitude));
 }
 
+Expr keyOf(const Expr& x, bool isDescending) {
+  return isDescending ? ~keyOf(x) : keyOf(x);
+}
+
 class Sort {
  public:
   Sort(Call& call, int64_t dim, bool isDescending, Limits limits)
@@ -103,10 +107,7 @@ class Sort {
     });
   }
 
-  Expr keyAt(const Exprs& indices) const {
-    const Expr key = keyOf(self_.at(indices));
-    return isDescending_ ? ~key : key;
-  }
+  Expr keyAt(const Exprs& indices) const { return keyOf(self_.at(indices), isDescending_); }
 
   /// The item that comes to `indices`, in a line of `count`.
   Expr itemOfRank(const Exprs& indices, int64_t count, const Formula& item) const {
@@ -167,9 +168,7 @@ Value selectTop(Lowering& lowering, const Tensor& self, int64_t dim, int64_t cou
   refuseUnless(lowering.assume().holds(gt(length, count) & le(length, INT32_MAX)),
                "the lines are too short or too long");
   const Rows lines(lowering, self, {dim}, /*keepsDims=*/true);
-  const auto key = [&](const Exprs& element) {
-    return isLargest ? keyOf(self.at(element)) : ~keyOf(self.at(element));
-  };
+  const auto key = [&](const Exprs& element) { return keyOf(self.at(element), !isLargest); };
   const DType keyType = keyTypeOf(self.dtype());
   const Expr lowest = constant(keyType, keyType == DType::Int64 ? INT64_MIN : INT32_MIN);
   std::vector<Tensor> keys;
