@@ -81,6 +81,7 @@ def test_a_selection_across_the_layout_ties_as_eager_does(line):
     usual = torch.arange(45, dtype=dtype).view(5, 9)
     tied = usual.clone()
     tied[:, 4] = torch.tensor(line)
+    check_exactly("a.topk(2, 0), a + 1", (usual,))
     check_exactly("a.topk(2, 0), a + 1", (usual,), (tied,), must_fuse=False)
 
 
